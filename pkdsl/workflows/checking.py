@@ -1,9 +1,6 @@
 """`pkdsl.check`."""
 
-import logging
-import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +10,7 @@ from pkdsl.language import warnings
 from pkdsl.model.ir import Model
 from pkdsl.model.printing import describe
 from pkdsl.model.program import MEAN, VARIANCE, lower
-from pkdsl.nonmem import is_control_stream
-from pkdsl.results.fit import Fit
-from pkdsl.workflows.inputs import ModelLike, read_model, read_pair
-
-log = logging.getLogger("pkdsl")
+from pkdsl.workflows.inputs import ModelLike, has_own_data, read_model, read_pair, show_notes
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,21 +34,14 @@ def check(model: ModelLike, data: Any = None, *, method: str | None = None) -> C
     is needed where pkdsl lacks that one.
     """
     counts, notes = {}, list[str]()
-    if data is not None or _has_own_data(model):
+    if data is not None or has_own_data(model):
         model, study, notes = read_pair(model, data, method)
         counts = _counts(study)
     model = read_model(model)
     lower(model, [MEAN, VARIANCE])  # what no engine could solve is refused here
     found = (*warnings(model), *notes)
-    for warning in found:
-        log.warning(warning)
+    show_notes(found)
     return Checked(model, counts, found)
-
-
-def _has_own_data(model: ModelLike) -> bool:
-    if isinstance(model, str | os.PathLike):
-        return is_control_stream(model) or (Path(model) / "data.csv").is_file()
-    return isinstance(model, Fit)
 
 
 def _counts(study: Study) -> dict[str, int]:

@@ -18,7 +18,7 @@ from pkdsl.results.output import PathLike, check_file, new_file
 from pkdsl.workflows.columns import Layout
 from pkdsl.workflows.extrapolation import MARK, range_check
 from pkdsl.workflows.guards import guards
-from pkdsl.workflows.inputs import ModelLike, input_files, read_model
+from pkdsl.workflows.inputs import ModelLike, input_files, read_inputs, show_notes
 from pkdsl.workflows.simulation import check_counts
 
 log = logging.getLogger("pkdsl")
@@ -52,7 +52,8 @@ def predict(
     inputs = [*input_files(fit), data]
     if out is not None:
         check_file(out, force=force, inputs=inputs)
-    model = read_model(fit)
+    model, data, notes = read_inputs(fit, data)
+    show_notes(notes)
     study = read_study(data, model, design=True)
     everywhere = np.ones(len(study.records), bool)
     simulator = Simulator(model, study, everywhere, engine=engine)

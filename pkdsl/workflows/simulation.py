@@ -4,7 +4,7 @@ import logging
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import fields
+from dataclasses import fields, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from pkdsl.results.draws import streams
 from pkdsl.results.output import PathLike, new_file
 from pkdsl.workflows.design import Design, apply_settings, read_design
 from pkdsl.workflows.exposure import Bands, Exposure
-from pkdsl.workflows.inputs import ModelLike, input_files, read_model
+from pkdsl.workflows.inputs import ModelLike, input_files, read_inputs, show_notes
 from pkdsl.workflows.profiles import Profiles
 from pkdsl.workflows.regimen import Regimen, regimen_design
 from pkdsl.workflows.simulated import Part, Run
@@ -81,14 +81,14 @@ def simulate(
             stack.enter_context(new_file(path, force=force, inputs=inputs)) if path else None
             for path in (out, plot)
         )
-        changed, settings = apply_settings(read_model(model), set or {})
+        given = read_inputs(model, covariates if design is None else design)
+        changed, settings = apply_settings(given.model, set or {})
         if design is None:
-            plan = regimen_design(regimen, changed, settings)
+            plan = regimen_design(replace(regimen, covariates=given.data), changed, settings)
         else:
-            plan = read_design(design, changed, settings)
+            plan = read_design(given.data, changed, settings)
         _check_size(plan, replicates, held=bool(plot or not (out or summary)))
-        for note in plan.study.notes:
-            log.warning(note)
+        show_notes(given.notes, plan.study.notes)
 
         if seed is None and (uncertainty or not typical):
             seed = secrets.randbelow(10**9)

@@ -7,7 +7,6 @@ delta method. So a theta stays within its bounds, and a block stays positive def
 import logging
 from collections.abc import Iterator, Mapping
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,9 @@ from pkdsl.errors import UsageError
 from pkdsl.estimation.space import Space
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import cholesky, parameter_vector, with_parameters
-from pkdsl.results.fit import Fit
 from pkdsl.results.networks import weight_names
 from pkdsl.workflows.design import apply_settings
-from pkdsl.workflows.inputs import read_fit
+from pkdsl.workflows.inputs import is_fit, read_fit
 
 log = logging.getLogger("pkdsl")
 
@@ -32,7 +30,7 @@ def drawn_models(
     given: Any, settings: Mapping[str, Any], stream: np.random.Generator, count: int
 ) -> Iterator[Model]:
     """`count` models from a fit or its folder. What `settings` name keeps its set value."""
-    if isinstance(given, Model) or not (isinstance(given, Fit) or Path(given).is_dir()):
+    if not is_fit(given):
         raise UsageError("--uncertainty needs a fit or its folder: a model has no standard errors")
     fit = read_fit(given)
     sheet = fit.sheets.get("weights_covariance", fit.sheets.get("covariance"))
