@@ -16,6 +16,8 @@ _CHOICES = {
     "COVARIANCE": ("SANDWICH", "R", "S", "NONE"),
     "LOSS": ("MSE", "WMSE"),
     "OPTIMIZER": ("ADAM",),
+    "SHRINKAGE": ("INFORMED", "ALL"),
+    "LNTWOPI": ("YES", "NO"),
 }
 _OPTIONS = (*_CHOICES, "MAXEVAL", "TOL", "SEED")
 _CONTRADICTIONS = {("FO", "YES"), ("FOCE", "YES"), ("FOCEI", "NO")}
@@ -39,7 +41,8 @@ def read_settings(sections: list[Section], report: Report) -> Settings:
     if "loss" in values and method not in (None, "POOLED"):
         remedy = "leave out LOSS or METHOD"
         report.add(places["LOSS"], f"LOSS is for pooled fits, not for {method}", remedy)
-    return Settings(**values, interaction=interaction != "NO")
+    lntwopi = values.pop("lntwopi", None) == "YES"
+    return Settings(**values, interaction=interaction != "NO", lntwopi=lntwopi)
 
 
 def _option(item: Node) -> tuple[Node, Node]:

@@ -169,6 +169,10 @@ class Settings:
     tol: float | None = None
     """The solver's relative tolerance."""
     seed: int | None = None
+    shrinkage: str = "INFORMED"
+    """Whose etas count towards shrinkage: ALL subjects', or only those INFORMED by some data."""
+    lntwopi: bool = False
+    """Whether the OFV includes `log(2 pi)` for each normally distributed observation."""
 
 
 @dataclass(frozen=True, slots=True)

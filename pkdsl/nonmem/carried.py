@@ -64,6 +64,7 @@ def hold_between_calls(draft: Draft) -> None:
     for key in sorted(syntax.reads(draft.code["PK"]) & data.columns.keys()):
         if not np.array_equal(values := data.columns[key][latest], data.columns[key]):
             held[key] = draft.derive(f"{key}_FIRST", values, f"{key} on {meaning} (CALLFL={flag})")
+        draft.assumed_constant.add(held[key].key if key in held else key)
     draft.code |= syntax.substituted({"PK": draft.code["PK"]}, held)
 
 
@@ -79,8 +80,11 @@ def write_out_carried(draft: Draft) -> None:
     starts: dict[str, Body] = {}
     columns, gains = set(), Gains(draft)
     with_amounts: list[Statement] = []
+    of_data = _made_of_data(draft)
     for key in Unassigned(_with_outputs_read(draft)).unproven:
         history, line = histories.get(key, _History()), assigned[key]
+        # A dose's time that is 0 throughout this study is not 0 in the next one.
+        history.matters |= bool(history.kept) and key in of_data and history.is_data
         _note(draft, key, history, line)
         if not history.matters:
             if key != "Y" or key in found.early:  # `.pkm` reports an observation without a Y
@@ -89,13 +93,28 @@ def write_out_carried(draft: Draft) -> None:
             meaning = f"kept from record to record; set on line {line} of the control stream"
             columns.add(draft.add_column(key, np.array(history.final), meaning).key)
         else:
-            restored = tuple(_restore(draft, key, history, gains, line))
+            restored = tuple(_restore(draft, key, history, gains, line, key in of_data))
             starts[key] = tuple(s for s in restored if not _reads_amounts(s))
             with_amounts += filter(_reads_amounts, restored)
     code = syntax.without(draft.code, columns)
     code["ERROR"] = (*with_amounts, *code["ERROR"])
     draft.code = {block: tuple(_with_starts(body, starts)) for block, body in code.items()}
     gains.finish()
+
+
+def _made_of_data(draft: Draft) -> set[str]:
+    """The variables of the fit that take a value from the data when an event sets them."""
+    by_events = syntax.downstream(
+        {"TIME", "DV", *DOSE_ITEMS}, syntax.dependencies(draft.statements)
+    )
+    return syntax.downstream(draft.data.columns, _value_sources(draft)) & by_events & draft.live()
+
+
+def _value_sources(draft: Draft) -> dict[str, set[str]]:
+    sources: dict[str, set[str]] = {}
+    for statement, _ in syntax.assignments(draft.statements):
+        sources.setdefault(statement.target, set()).update(syntax.names(statement.value))
+    return sources
 
 
 def _reads_amounts(statement: Statement) -> bool:
@@ -122,10 +141,9 @@ def _with_outputs_read(draft: Draft) -> Body:
 def _zero_when_unassigned(draft: Draft, found: Unassigned) -> set[str]:
     """Variables of etas or amounts, less those that the code keeps on purpose."""
     roots = [k for k in syntax.reads(draft.statements) if kind_of(k) in ("ETA", "EPS", "A")]
-    edges: dict[str, set[str]] = {}
+    edges = _value_sources(draft)
     first: dict[str, set[str]] = {}
     for statement, _ in syntax.assignments(draft.statements):
-        edges.setdefault(statement.target, set()).update(syntax.names(statement.value))
         first.setdefault(statement.target, syntax.names(statement.value))
     random = syntax.downstream(roots, edges) & edges.keys()
     started_plain = {key for key in random if not first[key] & (random | set(roots))}
@@ -216,7 +234,7 @@ def _shape(formula: Expression) -> tuple[Expression, list[float]]:
 
 
 def _restore(
-    draft: Draft, key: str, history: _History, gains: Gains, line: int
+    draft: Draft, key: str, history: _History, gains: Gains, line: int, of_data: bool
 ) -> Iterator[Statement]:
     """Statements that give the key what the previous record left in it.
 
@@ -239,7 +257,7 @@ def _restore(
         for slot, values in zip(count(), np.array(list(rows.values())).T):
             column = np.zeros(size)
             column[list(rows)] = values
-            same = (values == values[0]).all()
+            same = (values == values[0]).all() and not of_data
             parts[str(slot)] = (
                 Number(float(values[0])) if same else draft.derive(f"{stem}_KEPT", column, meaning)
             )

@@ -49,7 +49,9 @@ _FOREIGN = re.compile(
     r"(DO\s*WHILE|DO|END\s*DO|CALL|RETURN|EXIT|WRITE|PRINT|OPEN|CLOSE|REWIND|INCLUDE)\b(?!\s*=)(.*)",
     re.IGNORECASE,
 )
-_HARMLESS = {"EXIT", "WRITE", "PRINT", "OPEN", "CLOSE", "REWIND"}
+EXITED = "EXIT_REACHED"
+"""A variable that is set to 1 in place of an EXIT statement."""
+_HARMLESS = {"WRITE", "PRINT", "OPEN", "CLOSE", "REWIND"}
 _STEP_LIMIT = re.compile(
     r'"(FIRST|COMMON/PRCOMG/[\w,]+|INTEGER(IDUM\d|IMAX|,)+|USEPRDATA,ONLY:MXSTP\d*'
     r"|USEPRCOM_INT,ONLY:IMAX|(?P<sets>IMAX|MXSTP\d*)=\d+)?"
@@ -102,6 +104,10 @@ class CodeReader:
             nest.add(self._calling_protocol(text, line))
         elif foreign := _FOREIGN.fullmatch(text):
             word = " ".join(foreign[1].upper().split())
+            if word == "EXIT" and foreign[2].split()[:1] != ["0"]:
+                marking = f"{text[: foreign.start(1)]}{EXITED} = 1"
+                self._add_tree(nest, self._parse(marking, line.number), line)
+                return
             harmless = word in _HARMLESS or "NONMEM_RESERVED" in foreign[2].upper()
             nest.add(Foreign(word, line.number, harmless))
         else:

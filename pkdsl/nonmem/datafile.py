@@ -179,7 +179,11 @@ def _lines(stream: Stream, data: Any, line: int) -> tuple[str, list[tuple[int, s
     try:
         if not path.is_file() or path.stat().st_size > MOST_BYTES:
             raise OSError("it is not a file of at most 1 GB" if path.exists() else "no such file")
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        number = error.object.count(b"\n", 0, error.start) + 1
+        cause = "the encoding is not UTF-8; save the file as 'CSV UTF-8'"
+        raise DataError(f"{path}:{number}: error: {cause}") from None
     except (OSError, ValueError) as error:
         place = stream.place(line)
         raise DataError(f"{place}: error: cannot read the data {path}: {error}") from None

@@ -99,7 +99,7 @@ def read_dataset(stream: Stream, cells: Cells, with_events: bool, one_subject: b
         if key not in data.columns:
             raise stream.error(cells.labels[0].line, f"$INPUT has no {key}")
     _raise_faults(data, ["ID", "DV", "MDV"])
-    _convert_times(stream, data, cells, texts)
+    _convert_times(stream, data, cells, texts, with_events)
     _raise_faults(data, sorted(RESERVED_LABELS - DATE_ORDERS.keys()) if with_events else ["TIME"])
     data.refuse(
         data.column("MDV") >= 100,
@@ -117,8 +117,14 @@ def _raise_faults(data: Dataset, keys: list[str]) -> None:
             raise data.faults[key]
 
 
-def _add_numbers(data: Dataset, cells: Cells, key: str, texts: list[str]) -> None:
+def _null(cells: Cells) -> str:
+    """What stands for a null cell: 0, unless `NULL` gives another character."""
     null = cells.options["NULL"][-1].unquoted if "NULL" in cells.options else ""
+    return "0" if cell_number(null.strip()) == 0 else null
+
+
+def _add_numbers(data: Dataset, cells: Cells, key: str, texts: list[str]) -> None:
+    null = _null(cells)
     missing = {cell_number(item.text) for item in cells.options.get("MISDAT", [])} - {None}
     numbers = {text: cell_number(null if text in ("", ".") else text) for text in set(texts)}
     numbers = {text: 0.0 if number in missing else number for text, number in numbers.items()}
@@ -130,16 +136,19 @@ def _add_numbers(data: Dataset, cells: Cells, key: str, texts: list[str]) -> Non
 
 
 def _convert_times(
-    stream: Stream, data: Dataset, cells: Cells, texts: dict[str, list[str]]
+    stream: Stream, data: Dataset, cells: Cells, texts: dict[str, list[str]], with_events: bool
 ) -> None:
     date = next((key for key in texts if key in DATE_ORDERS), None)
     digits = {}
+    # NM-TRAN counts the hours from a subject's first record, and again from each reset.
+    resets = np.isin(data.column("EVID"), (3, 4)) & with_events
+    periods = np.union1d(data.starts, np.flatnonzero(resets))
     try:
         for key in sorted({"TIME", "II"} & texts.keys()):
-            clock = ["0" if text in ("", ".") else text for text in texts[key]]
+            clock = [_null(cells) if text in ("", ".") else text for text in texts[key]]
             if key == "TIME" and (date or any(":" in text for text in clock)):
                 dates = (texts[date], DATE_ORDERS[date]) if date else (None, None)
-                data.columns[key] = elapsed_hours(clock, data.starts, *dates)
+                data.columns[key] = elapsed_hours(clock, periods, *dates)
             elif any(":" in text for text in clock):
                 data.columns[key] = clock_hours(clock, key)
             else:
@@ -154,6 +163,6 @@ def _convert_times(
         if not match or not float(match[2]) or match[1] not in data.columns:
             raise stream.error(word.line, "TRANSLATE takes TIME/factor/digits or II/factor/digits")
         data.columns[match[1]] = data.columns[match[1]] / float(match[2])
-        digits[match[1]] = min(int(match[4] or 0), 12) or len(match[3] or "") or CLOCK_DIGITS
+        digits[match[1]] = min(int(match[4] or len(match[3] or "")), 12) or CLOCK_DIGITS
     for key, count in digits.items():
         data.columns[key] = np.array([round(value, count) for value in data.columns[key].tolist()])

@@ -15,6 +15,8 @@ from pkdsl.nonmem.syntax import Body, Code, Name, Statement
 
 DOSE_TERMS = {"F": "F", "LAG": "ALAG", "RATE": "R", "DURATION": "D"}
 """The terms of `$DOSE`, and NONMEM's names for them. The code assigns `LAG(1)` and so on."""
+REPLICATE = "REPLICATE()"
+"""The key of IREP in a simulation. Nothing defines it."""
 _OUTPUT = re.compile(rf"Y|F_FLAG|(DADT|A_0|{'|'.join(DOSE_TERMS)})\(\d+\)")
 
 
@@ -39,6 +41,8 @@ class Draft:
     """The columns that the translation added, each with what it holds."""
     dose_record_columns: set[str] = field(default_factory=set)
     """Those that `$DOSE` reads from the dose's own record."""
+    assumed_constant: set[str] = field(default_factory=set)
+    """Columns that would need another translation if they changed within a subject."""
     taken: set[str] = field(default_factory=set)
 
     @property
@@ -106,14 +110,16 @@ class Draft:
         self.code = syntax.without(self.code, lost)
 
     def between_records(self) -> set[str]:
-        """The changing columns whose value between records matters: NONMEM takes the next one's."""
+        """The columns whose value between records matters: NONMEM takes the next one's."""
         edges = syntax.dependencies(self.statements)
         for block in self.parameters.omegas:
             edges |= {member.key: {block.per} for member in block.members if block.per}
 
         def reaching(*kinds: str) -> set[str]:
             found = syntax.upstream([key for key in edges if kind_of(key) in kinds], edges)
-            return set(filter(self.data.changes, found))
+            # One that is constant in these data gets the rule too, where it would serve others.
+            free = set() if self.dose_record_columns else found - self.assumed_constant
+            return set(filter(self.data.changes, found)) | (free & self.data.columns.keys())
 
         dosed = reaching(*DOSE_TERMS)
         if dosed <= self.dose_record_columns:

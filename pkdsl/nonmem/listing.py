@@ -108,7 +108,7 @@ class Listing:
 
     def _word(self, item: Item) -> str:
         for name, word in _QUALIFIERS.items():
-            if item.means(name, min(3, len(name))):
+            if item.spells(name):
                 return word
         raise self.stream.error(
             item.line, f"{item.text[:40]!r} is not a number or an option of ${self.record.name}"

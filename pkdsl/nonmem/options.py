@@ -16,7 +16,11 @@ _NEED_A_VALUE = {
     "DATA": ("IGNORE", "NULL", "RECORDS", "MISDAT"),
     "SUBROUTINES": ("TOL", "ATOL"),
     "MODEL": ("NCOMPARTMENTS", "NCOMPS", "NCM", "NPARAMETERS"),
-    "ESTIMATION": ("METHOD", "MAXEVALS", "FNLETA", "MCETA"),
+    "ESTIMATION": (
+        *("METHOD", "MAXEVALS", "FNLETA", "MCETA", "ETASTYPE", "ETADER", "NOCOV", "EONLY"),
+        *("PRINT", "SIGDIGITS", "NSIGDIGITS", "SIGLO", "MSFO", "FILE", "FORMAT", "SEED", "ATOL"),
+    ),
+    "SIMULATION": ("SUBPROBLEMS", "NSUBPROBLEMS", "TRUE"),
     "COVARIANCE": ("MATRIX",),
 }
 """The `=` after these may be left out."""
@@ -62,6 +66,10 @@ class Item:
     def means(self, name: str, shortest: int = 3) -> bool:
         """Whether this is `name`, which may be cut short."""
         return self.is_word and len(self.text) >= shortest and name.startswith(self.upper)
+
+    def spells(self, name: str) -> bool:
+        """As `means`, for names of which some have only two letters."""
+        return self.means(name, min(3, len(name)))
 
 
 @dataclass(frozen=True, slots=True)

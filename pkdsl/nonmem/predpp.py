@@ -104,9 +104,7 @@ def _fill_compartments(draft: Draft, layout: Layout) -> None:
     """Give each dose and observation its compartment, where `.pkm` would choose another."""
     data = draft.data
     given, evid = data.column("CMT"), data.column("EVID")
-    dosed = (evid == 1) | (evid == 4)
-    default = np.where(dosed, layout.default_dose, (evid == 0) * layout.default_observation)
-    filled = np.where(given == 0, default, given)
+    filled = np.where(given == 0, _default_compartments(draft, layout), given)
     output = len(layout.names) + 1
     filled = _with_output_numbered(filled, output)
     if "PCMT" in data.columns:
@@ -174,13 +172,26 @@ def _hold_off(draft: Draft, layout: Layout) -> None:
 
 def _dose_terms(draft: Draft, layout: Layout) -> None:
     assigned = syntax.targets(draft.code["PK"])
-    routed = "CMT" in draft.data.columns
-    for number in range(1, len(layout.names) + 1) if routed else [layout.default_dose]:
+    for number in range(1, len(layout.names) + 1):
         for term, prefix in DOSE_TERMS.items():
             key = f"{prefix}{number}"
             # Without a RATE column NONMEM gives boluses, where `.pkm` would use the term.
             if key in assigned and (term in ("F", "LAG") or "RATE" in draft.data.columns):
                 draft.append("PK", Assign(f"{term}({number})", Name(key), assigned[key]))
+                if number != layout.default_dose:
+                    _name_compartments(draft, layout)
+
+
+def _name_compartments(draft: Draft, layout: Layout) -> None:
+    """Give data without CMT that column, for a model that reads it or has several routes."""
+    if "CMT" not in draft.data.columns:
+        draft.data.columns["CMT"] = _default_compartments(draft, layout)
+
+
+def _default_compartments(draft: Draft, layout: Layout) -> np.ndarray:
+    evid = draft.data.column("EVID")
+    dosed = (evid == 1) | (evid == 4)
+    return np.where(dosed, float(layout.default_dose), (evid == 0) * layout.default_observation)
 
 
 def _prediction(draft: Draft, layout: Layout) -> None:
@@ -189,12 +200,15 @@ def _prediction(draft: Draft, layout: Layout) -> None:
     statements: list[syntax.Statement] = [
         Assign("F", _scaled(draft, layout, layout.default_observation), layout.line)
     ]
+    others = [k for k in range(1, len(draft.compartments) + 1) if k != layout.default_observation]
+    scaled = any(isinstance(_scaled(draft, layout, number), Chain) for number in others)
+    chooses = scaled or "CMT" in syntax.reads(draft.code["ERROR"])
     for key, rows, relation in (("CMT", observed, "=="), ("PCMT", ~observed, "!=")):
-        values = draft.data.column(key)[rows]
-        item = f"ABS({key})" if (values < 0).any() else key
-        for number in range(1, len(draft.compartments) + 1):
-            if number in np.abs(values) and number != layout.default_observation:
-                condition = formula(f"EVID {relation} 0 AND {item} == {number}")
+        named = np.isin(np.abs(draft.data.column(key)[rows]), others).any()
+        # Where any other compartment is of interest, all are written: other data may name them.
+        if named or (key == "CMT" and key in draft.data.columns and chooses):
+            for number in others:
+                condition = formula(f"EVID {relation} 0 AND ABS({key}) == {number}")
                 value = Assign("F", _scaled(draft, layout, number), layout.line)
                 statements.append(syntax.when(condition, value))
     draft.prepend("ERROR", *statements)

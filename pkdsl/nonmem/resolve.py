@@ -8,7 +8,7 @@ import numpy as np
 
 from pkdsl.nonmem import syntax
 from pkdsl.nonmem.abbreviations import Abbreviations
-from pkdsl.nonmem.code import formula
+from pkdsl.nonmem.code import EXITED, formula
 from pkdsl.nonmem.draft import Draft, kind_of
 from pkdsl.nonmem.options import DEEPEST
 from pkdsl.nonmem.syntax import (
@@ -75,6 +75,7 @@ def resolve(draft: Draft, abbreviations: Abbreviations) -> None:
         block: syntax.edit(body, lambda s: [replace(s, value=convert(s.value))], convert)
         for block, body in draft.code.items()
     }
+    _exits(draft)
     _clock(draft)
     _logs_of_time(draft)
     _subscripts(draft, abbreviations)
@@ -94,9 +95,6 @@ def _prune(draft: Draft, body: Body) -> Body:
             result.append(statement)
         elif not statement.harmless:
             raise draft.stream.refusal(statement.line, statement.what)
-        elif statement.what == "EXIT":
-            message = "EXIT is skipped: the search is not kept from the values that it rejects"
-            draft.stream.note(statement.line, message)
         else:
             draft.stream.note(statement.line, f"{statement.what} is skipped")
     return tuple(result)
@@ -108,11 +106,11 @@ def _prune_branches(draft: Draft, statement: If) -> Body:
         if kept and kept[-1].condition is None:
             condition: Expression | None = ZERO
         else:
-            condition = branch.condition and _decide(branch.condition, _DURING_ESTIMATION)
+            condition = branch.condition and settled(branch.condition, _DURING_ESTIMATION)
         if condition != ZERO:
             kept.append(Branch(None if condition == ONE else condition, _prune(draft, branch.body)))
             continue
-        at_start = branch.condition and [_decide(branch.condition, {"ICALL": k}) for k in (0, 1)]
+        at_start = branch.condition and [settled(branch.condition, {"ICALL": k}) for k in (0, 1)]
         if at_start and ONE in at_start and syntax.targets(branch.body):
             raise draft.stream.refusal(statement.line, "code that runs at ICALL 0 or 1")
         draft.stream.note(statement.line, "code that does not run during estimation is skipped")
@@ -121,7 +119,7 @@ def _prune_branches(draft: Draft, statement: If) -> Body:
     return (If(tuple(kept), statement.line),) if kept else ()
 
 
-def _decide(condition: Expression, known: dict[str, int]) -> Expression:
+def settled(condition: Expression, known: dict[str, int]) -> Expression:
     """A condition less its parts that the known variables settle; ONE or ZERO if they all do."""
     read = syntax.names(condition)
     if read and read <= known.keys():
@@ -129,7 +127,7 @@ def _decide(condition: Expression, known: dict[str, int]) -> Expression:
         return condition if value is None else Number(float(bool(value)))
     if isinstance(condition, Chain) and condition.operators[0] in ("AND", "OR"):
         decisive, idle = (ZERO, ONE) if condition.operators[0] == "AND" else (ONE, ZERO)
-        parts = [_decide(part, known) for part in condition.operands]
+        parts = [settled(part, known) for part in condition.operands]
         rest = [part for part in parts if part != idle] or [idle]
         return decisive if decisive in parts else syntax.join(condition.operators[0], *rest)
     return condition
@@ -149,6 +147,17 @@ def _function(node: Expression, protect: bool) -> Expression:
     if name in FUNCTIONS and count == (2 if name in ("MIN", "MAX", "MOD") else 1):
         return Call(name, node.operands)
     return Name(f"{node.function}(...)")
+
+
+def _exits(draft: Draft) -> None:
+    """EXIT rejects the parameters, and so does a Y without a finite value."""
+    for block, body in draft.code.items():
+        if line := syntax.targets(body).get(EXITED):
+            draft.prepend(block, Assign(EXITED, ZERO, line))
+            rejected = Assign("Y", formula(f"LOG(1 - {EXITED})"), line)
+            draft.append("ERROR", syntax.when(syntax.equals(EXITED, 1), rejected))
+            draft.stream.note(line, "EXIT leaves Y without a value, which the search avoids")
+            return
 
 
 def _clock(draft: Draft) -> None:
@@ -315,6 +324,7 @@ def _model_times(draft: Draft) -> None:
             continue
         if any(map(draft.data.changes, syntax.upstream([key], edges))):
             raise draft.stream.refusal(line, f"{key} that changes within a subject")
+        draft.assumed_constant |= syntax.upstream([key], edges)
         keys[key] = draft.fresh(f"MTIME_{key[6:-1]}")
         if (past := key.replace("MTIME", "MPAST")) in read:
             keys[past] = draft.fresh(f"MPAST_{key[6:-1]}")

@@ -4,7 +4,7 @@ import re
 
 from pkdsl.language.habits import numbered_variable
 from pkdsl.nonmem import syntax
-from pkdsl.nonmem.draft import Draft, kind_of
+from pkdsl.nonmem.draft import REPLICATE, Draft, kind_of
 
 _DECLARED_IN = {"THETA": "$THETA", "ETA": "$OMEGA", "EPS": "$SIGMA", "A": "$MODEL"}
 
@@ -52,6 +52,8 @@ def _tell_apart(draft: Draft, amounts: set[str]) -> None:
 
 def _why_unknown(key: str) -> str:
     kind = kind_of(key)
+    if key == REPLICATE:
+        return "IREP in code; the output of a simulation has it as REP"
     if kind == "PK":
         return f"{key[3:-1]} in $PK, which is the amount at the previous record"
     if key.endswith("(...)"):

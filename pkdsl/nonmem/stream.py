@@ -135,6 +135,10 @@ def read_stream(path: Path) -> Stream:
     stream.source = re.sub(r"[\x00-\x09\x0b-\x1f\x85\u2028\u2029]", " ", text).split("\n")
     _cut(stream)
     for record in stream.records:
+        # A byte that is not UTF-8 was read as U+FFFD. It is harmless in a comment or the title.
+        for line in record.lines if record.name != "PROBLEM" else ():
+            if "\ufffd" in line.text:
+                raise stream.error(line.number, "this is not UTF-8 text", "save it as UTF-8")
         if record.name in REFUSED:
             raise stream.refusal(record.line, f"${record.name} ({REFUSED[record.name]})")
         if record.name in SKIPPED:

@@ -26,6 +26,13 @@ from pkdsl.nonmem.parameters import Parameters, read_parameters
 from pkdsl.nonmem.predpp import write_out_predpp
 from pkdsl.nonmem.resolve import resolve
 from pkdsl.nonmem.review import check_names, drop_unread_settings
+from pkdsl.nonmem.simulation import (
+    Simulation,
+    Tasks,
+    has_simulation_code,
+    read_simulation,
+    write_out_simulation,
+)
 from pkdsl.nonmem.stream import Stream, read_stream
 from pkdsl.nonmem.syntax import Code
 from pkdsl.nonmem.tables import list_table_variables
@@ -45,9 +52,31 @@ class Translation:
 
 
 def translate_stream(path: Path, data: Any, method: str | None) -> Translation:
+    """With the code of both estimation and simulation, or else with that of the stream's task."""
     stream = read_stream(path)
-    step = read_steps(stream)
-    draft = _read(stream, step, data)
+    step, simulation = read_steps(stream), read_simulation(stream)
+    notes = dict(stream.notes)
+    try:
+        return _translate(stream, step, simulation, Tasks.BOTH, data, method)
+    except ModelError as error:
+        if not has_simulation_code(_code(stream, _reader(stream))):
+            raise
+        stream.notes = notes
+        if not simulation.only:
+            cause = str(error).partition("\n")[0].partition("error: ")[2]
+            stream.note(0, f"a simulation would lack the code for ICALL 4: {cause}")
+        tasks = Tasks.SIMULATION if simulation.only else Tasks.ESTIMATION
+    return _translate(stream, step, simulation, tasks, data, method)
+
+
+def _reader(stream: Stream) -> CodeReader:
+    return CodeReader(stream, read_abbreviations(stream).replace)
+
+
+def _translate(
+    stream: Stream, step: Step, simulation: Simulation, tasks: Tasks, data: Any, method: str | None
+) -> Translation:
+    draft = _read(stream, step, simulation, tasks, data)
     has_etas = any(block.rows[0][0] for block in draft.parameters.omegas)
     chosen = settings(stream, step, method, has_etas)
     list_table_variables(draft)
@@ -70,14 +99,14 @@ def translate_stream(path: Path, data: Any, method: str | None) -> Translation:
     )
 
 
-def _read(stream: Stream, step: Step, data: Any) -> Draft:
+def _read(stream: Stream, step: Step, simulation: Simulation, tasks: Tasks, data: Any) -> Draft:
     """The model with all that NM-TRAN and PREDPP would add to it."""
     abbreviations = read_abbreviations(stream)
     reader = CodeReader(stream, abbreviations.replace)
     code = _code(stream, reader)
     layout = None if stream.named("PRED") else read_layout(stream)
     parameters = read_parameters(stream)
-    one_subject = _is_one_subject(parameters, code, step)
+    one_subject = _is_one_subject(parameters, code, step) and not simulation.sets_dv
     if one_subject:
         code = _etas_as_errors(stream, parameters, code)
     dataset = read_dataset(stream, read_cells(stream, data), bool(layout), one_subject)
@@ -86,6 +115,7 @@ def _read(stream: Stream, step: Step, data: Any) -> Draft:
         raise stream.refusal(parameters.sigmas[0].line, what)
     draft = Draft(stream, parameters, dataset, code, reader.spellings)
     draft.compartments = list(layout.names) if layout else []
+    write_out_simulation(draft, simulation, tasks)
     resolve(draft, abbreviations)
     if layout:
         write_out_predpp(draft, layout)

@@ -32,11 +32,12 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
         estimate.objective,
         estimate.point.unsoftened().ofv,
     )
+    added = _added_constants(estimate)
     found = diagnose(estimate, options)
     sheets = {
         "table": _table(study, found),
-        "etas": _etas(estimate, found.etas),
-        "trace": _trace(estimate),
+        "etas": _etas(estimate, found.etas, added),
+        "trace": _trace(estimate, added.sum()),
     }
     names, covariance = _covariance(estimate)
     errors = np.sqrt(covariance.diagonal())
@@ -57,7 +58,7 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
         "converged": estimate.converged,
         "estimated": estimate.estimated,
         "message": estimate.message,
-        "ofv": ofv,
+        "ofv": ofv + float(added.sum()),
         **({"loss": _loss(model, study, found)} if model.settings.loss else {}),
         "aic": deviance + 2 * size,
         "bic": deviance + size * math.log(len(objective.rows)),
@@ -81,6 +82,14 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
         "warnings": [*notes, *estimate.warnings, *_correlated(model, names, correlation)],
     }
     return Fit(model, study, result, sheets)
+
+
+def _added_constants(estimate: Estimate) -> Floats:
+    """By subject, what `LNTWOPI` adds to the OFV. The search has no need of it."""
+    objective = estimate.objective
+    normal = (objective.rows["kind"] == MEASURED) & estimate.model.settings.lntwopi
+    counts = np.diff(np.concatenate(([0], np.cumsum(normal)))[objective.engine.job.starts])
+    return counts * math.log(2 * math.pi)
 
 
 def _rewritten(estimate: Estimate) -> Model:
@@ -116,7 +125,7 @@ def _table(study: Study, found: Diagnostics) -> Columns:
     return given | found.columns | variables
 
 
-def _etas(estimate: Estimate, etas: Floats) -> Columns:
+def _etas(estimate: Estimate, etas: Floats, added: Floats) -> Columns:
     """An eta that is switched off is zero, and one for an occasion that never came is empty."""
     job = estimate.objective.engine.job
     columns: Columns = {"ID": job.study.ids}
@@ -128,7 +137,7 @@ def _etas(estimate: Estimate, etas: Floats) -> Columns:
         for occasion in range(last.max() + 1):
             slot = first + stride * occasion
             columns[job.etas.names[slot]] = np.where(occasion <= last, etas[:, slot], np.nan)
-    return _apart(columns, "OBJ") | {"OBJ": estimate.point.unsoftened().shares.ofvs}
+    return _apart(columns, "OBJ") | {"OBJ": estimate.point.unsoftened().shares.ofvs + added}
 
 
 def _estimated(estimate: Estimate) -> dict[str, int]:
@@ -137,10 +146,10 @@ def _estimated(estimate: Estimate) -> dict[str, int]:
     return {p.name: k for k, p in named if not p.fixed and p.name != LOSS_ERROR}
 
 
-def _trace(estimate: Estimate) -> Columns:
+def _trace(estimate: Estimate, added: float) -> Columns:
     ofvs, vectors = map(np.array, zip(*estimate.trace, strict=True))
     columns = {name: vectors[:, k] for name, k in _estimated(estimate).items()}
-    return {"iteration": np.arange(float(len(ofvs))), "ofv": ofvs} | _apart(
+    return {"iteration": np.arange(float(len(ofvs))), "ofv": ofvs + added} | _apart(
         columns, "iteration", "ofv"
     )
 
@@ -179,17 +188,18 @@ def _parameters(
     groups: dict[str, dict[str, Any]] = {"theta": {}, "omega": {}, "sigma": {}}
     free, etas = _estimated(estimate), sheets["etas"]
     residuals = sheets["table"]["IWRES"]
+    informed_only = estimate.model.settings.shrinkage == "INFORMED"
     for p in named_parameters(estimate.model):
         entry = {"estimate": p.value, "se": errors.get(p.name), "fixed": p.name not in free}
         if p.group == "omega" and "," not in p.name:
             columns = [c for name, c in etas.items() if name.partition("[")[0] == p.name]
-            entry["shrinkage"] = _shrinkage(np.concatenate(columns), p.value, skip_zero=True)
+            entry["shrinkage"] = _shrinkage(np.concatenate(columns), p.value, informed_only)
         groups[p.group][p.name] = entry
     return groups | {"residual_shrinkage": _shrinkage(residuals, 1.0, skip_zero=False)}
 
 
 def _shrinkage(values: Floats, variance: float, skip_zero: bool) -> float | None:
-    """`1 - SD / sqrt(variance)`. As in NONMEM, etas that no observation touches are left out."""
+    """`1 - SD / sqrt(variance)`. An eta that no observation touches is exactly zero."""
     values = values[np.isfinite(values) & ((values != 0) | (not skip_zero))]
     if len(values) < 2 or variance <= 0:
         return None

@@ -94,7 +94,7 @@ def test_without_a_rate_column_doses_are_boluses(predpp):
 @pytest.mark.parametrize(
     ("first_line", "carry", "derived"),
     [
-        ("", {"WT": "NOCB", "TIME": "NOCB", "AMT": "NOCB", "AGE": None}, None),
+        ("", {"WT": "NOCB", "TIME": "NOCB", "AMT": "NOCB", "AGE": "NOCB"}, None),
         ("CALLFL=1", {"WT_FIRST": None, "AMT_FIRST": None}, [70, 70, 70]),
         ("(NEW TIME)", {"WT_FIRST": "NOCB", "TIME": "NOCB"}, [70, 70, 90]),
     ],
