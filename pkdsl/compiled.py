@@ -2,18 +2,23 @@
 
 import hashlib
 import logging
+import pickle
 from collections.abc import Callable
-from functools import cache, partial
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import event
+from numba.core import event, sigutils
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.ccallback import CFunc
+from numba.core.serialize import dumps
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-OPTIONS = {
+OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract"},  # anything more would break the tests for NaN
     "_nrt": False,  # nothing allocates, so arrays need no reference counts
@@ -37,8 +42,14 @@ def entry_point(*sources: Path) -> Callable[[Function], Function]:
     of `sources`: the other files and folders that its routines come from.
     """
 
-    compile = partial(numba.njit, nogil=True, no_cfunc_wrapper=True)
-    return lambda function: _cached(compile, function, sources)
+    def decorate(function: Any) -> Any:
+        _name_after(function, sources)
+        options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
+        compiled = numba.njit(function, **options)
+        _keep_on_disk(compiled, function)
+        return compiled
+
+    return decorate
 
 
 def callback(signature: Any, *sources: Path) -> Callable[[Callable[..., Any]], Any]:
@@ -47,15 +58,56 @@ def callback(signature: Any, *sources: Path) -> Callable[[Callable[..., Any]], A
     numba optimises a routine again in each of its callers, and theirs. A large one that lies deep
     is therefore compiled much sooner as a callback.
     """
-    return lambda function: _cached(partial(numba.cfunc, signature), function, sources)
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        _name_after(function, sources)
+        compiled = CFunc(function, sigutils.normalize_signature(signature), {}, dict(OPTIONS))
+        _keep_on_disk(compiled, function)
+        compiled.compile()
+        return compiled
+
+    return decorate
 
 
-def _cached(compile: Any, function: Callable[..., Any], sources: tuple[Path, ...]) -> Any:
+def _name_after(function: Callable[..., Any], sources: tuple[Path, ...]) -> None:
     function.__qualname__ += f"_{fingerprint(*sources)[:12]}"
-    try:
-        return compile(cache=True, **OPTIONS)(function)
-    except RuntimeError:  # no folder can be written to
-        return compile(**OPTIONS)(function)
+
+
+def _keep_on_disk(compiled: Any, function: Callable[..., Any]) -> None:
+    """What numba's `cache=True` does, with files that are checked."""
+    with suppress(RuntimeError):  # no folder can be written to
+        kept = FunctionCache(function)
+        stamp = kept._impl.locator.get_source_stamp()
+        kept._cache_file = _CheckedFiles(kept.cache_path, kept._impl.filename_base, stamp)
+        compiled._cache = kept
+
+
+class _CheckedFiles(IndexDataCacheFile):
+    """numba runs whatever its cache holds. Here an entry that is damaged counts as missing.
+
+    Each holds its own key, since two processes that compile at once can give theirs one file name.
+    Unpickling damaged bytes can raise any exception.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        content = dumps((key, data))
+        with suppress(OSError):  # on a full disk, the next run compiles again
+            super().save(key, (hashlib.sha256(content).digest(), content))
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):
+            digest, content = super().load(key)
+            if hashlib.sha256(content).digest() == digest:
+                stored_key, data = pickle.loads(content)
+                return data if stored_key == key else None
+        return None
+
+    def _load_index(self) -> dict[Any, str]:
+        with suppress(Exception):
+            index = super()._load_index()
+            names = {self._data_name(number + 1) for number in range(len(index))}
+            return {key: name for key, name in index.items() if name in names}
+        return {}
 
 
 @cache

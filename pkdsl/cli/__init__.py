@@ -4,6 +4,8 @@ A command's module imports nothing heavy at its top, and calls `pkdsl.<command>`
 """
 
 import gc
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -43,6 +45,8 @@ class _Commands(click.Group):
         """As a process. Imports make a million lasting objects, and searching them for cycles again
         and again, and once more at the end, would be a quarter of a short command's time."""
         gc.set_threshold(GARBAGE_THRESHOLD)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a label's letters
+            sys.stdout.reconfigure(errors="replace")
         try:
             return self.main(*arguments, **options)
         finally:

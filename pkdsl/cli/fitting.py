@@ -1,6 +1,7 @@
 """`pkdsl fit`."""
 
 import logging
+import os
 from typing import Any
 
 import click
@@ -46,11 +47,11 @@ def fit(model: str, data: str | None, out: str | None, **settings: Any) -> None:
 
     MODEL is a .pkm file, a fit folder or a NONMEM control stream. The last two bring their data.
     """
-    from pkdsl.results.output import next_free
+    from pkdsl.results.output import NextFree
 
-    folder = out or next_free(model)
+    folder = out or NextFree(model)
     result = pkdsl.fit(model, data, out=folder, **options.given(settings))
     show(result)
-    logging.getLogger("pkdsl").info(f"Wrote {folder}")
+    logging.getLogger("pkdsl").info(f"Wrote {os.fspath(folder)}")
     if result.result["estimated"] and not result.converged:
         raise click.exceptions.Exit(NOT_CONVERGED)

@@ -1,11 +1,12 @@
 """The fit folder: writing it, and reading it back."""
 
 import csv
-import hashlib
 import json
-import re
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,32 +14,44 @@ from pkdsl.data import read_study, write_csv, write_data
 from pkdsl.data.cells import clean
 from pkdsl.errors import UsageError
 from pkdsl.language import load
+from pkdsl.model.ir import Model
+from pkdsl.model.parameters import named_parameters
+from pkdsl.results.checksums import FILES, RESULTS, SHEETS, changed_files, checksums
 from pkdsl.results.fit import Columns, Fit
-from pkdsl.results.output import PathLike, new_folder
+from pkdsl.results.output import FolderTaken, NextFree, PathLike, check_folder, new_folder
+from pkdsl.results.ownership import fit_files, network_files
+from pkdsl.results.swap import settle
 
 FORMAT = 1
 """The version of the folder's format."""
 
-SHEETS = ("table", "etas", "trace", "covariance", "weights_covariance")
 
-FILES = ("model.pkm", "data.csv", "result.json", *(f"{name}.csv" for name in SHEETS))
-DERIVED = (
-    "report.html",
-    "networks.csv",
-    "network_*.png",
-    "derivative_*.png",
-    "bootstrap/*",
-    "sir/*",
-)
-"""What is made from a fit and kept in its folder, and so goes when the fit is replaced."""
+def check_fit_folder(
+    path: PathLike, model: Model, *, force: bool = False, inputs: Sequence[object] = ()
+) -> None:
+    """Refuse, before the work, a folder that `save_fit` would."""
+    if isinstance(path, NextFree):
+        path.advance()
+    check_folder(path, _names(model), force=force, inputs=inputs, earlier=fit_files)
 
 
 def save_fit(
     fit: Fit, path: PathLike, *, force: bool = False, inputs: Sequence[object] = ()
 ) -> Path:
-    with new_folder(path, (*FILES, *DERIVED), force=force, inputs=inputs) as folder:
-        write_fit(fit, folder)
-    return Path(path)
+    names, force = _names(fit.model), force and not isinstance(path, NextFree)
+    while True:
+        try:
+            with new_folder(path, names, force=force, inputs=inputs, earlier=fit_files) as folder:
+                write_fit(fit, folder)
+            return Path(path)
+        except FolderTaken:
+            if not isinstance(path, NextFree):
+                raise
+            path.advance()
+
+
+def _names(model: Model) -> list[str]:
+    return [*FILES, *network_files(model)]
 
 
 def write_fit(fit: Fit, folder: Path) -> None:
@@ -46,7 +59,8 @@ def write_fit(fit: Fit, folder: Path) -> None:
     write_data(fit.study, folder / "data.csv")
     for name, columns in fit.sheets.items():
         write_csv(columns, folder / f"{name}.csv")
-    text = json.dumps(fit.result | {"checksums": _checksums(folder)}, indent=2, allow_nan=False)
+    stored = fit.result | {"checksums": checksums(folder, fit.result)}
+    text = json.dumps(stored, indent=2, allow_nan=False)
     (folder / "result.json").write_text(text + "\n", encoding="utf-8")
     if fit.model.networks:
         from pkdsl.plots.networks import save_figures
@@ -59,18 +73,9 @@ def write_fit(fit: Fit, folder: Path) -> None:
 def load_fit(path: PathLike) -> Fit:
     """Read a fit folder."""
     folder = Path(path)
-    if not (folder / "result.json").is_file():
-        raise UsageError(f"{folder} is not a fit folder: it has no result.json")
-    try:
-        result = json.loads((folder / "result.json").read_bytes())
-        if result["format"] > FORMAT:
-            raise UsageError(f"{folder} was written by pkdsl {result['pkdsl']}: upgrade to read it")
-        stored, present = result.pop("checksums"), _checksums(folder)
-        if changed := [name for name in FILES if stored.get(name) != present.get(name)]:
-            raise UsageError(
-                f"{folder}: {changed[0]} has been edited or removed since the fit, so the results"
-                " no longer belong to it; give the model and data files themselves, or fit again"
-            )
+    result = checked_result(folder)
+    with _undamaged(folder):
+        stored = result.pop("checksums")
         model = load(folder / "model.pkm")
         study = read_study(folder / "data.csv", model)
         texts = {"ID", "", *(h for h, column in study.columns.items() if column.dtype == object)}
@@ -79,24 +84,63 @@ def load_fit(path: PathLike) -> Fit:
             n: _read_sheet(folder / f"{n}.csv", texts) for n in SHEETS if f"{n}.csv" in stored
         }
         fit = Fit(model, study, result, sheets)
+        if RESULTS not in stored and not _agrees_with_its_tables(fit):
+            raise _edited(folder, "result.json")
         repr(fit)
-    except (ValueError, KeyError, TypeError, AttributeError, OSError, csv.Error) as error:
-        raise UsageError(
-            f"{folder} is damaged ({type(error).__name__}: {error}): fit again"
-        ) from None
     return fit
 
 
+def checked_result(folder: Path, needed: Sequence[str] = FILES) -> dict[str, Any]:
+    """What `result.json` holds. Refuses a folder whose `needed` files have changed."""
+    settle(folder)
+    if not (folder / "result.json").is_file():
+        raise UsageError(f"{folder} is not a fit folder: it has no result.json")
+    with _undamaged(folder / "result.json"):
+        result = json.loads((folder / "result.json").read_bytes())
+        if result["format"] > FORMAT:
+            raise UsageError(f"{folder} was written by pkdsl {result['pkdsl']}: upgrade to read it")
+        if not {"model.pkm", "data.csv", "table.csv", "etas.csv"} <= result["checksums"].keys():
+            raise _edited(folder, "result.json")
+        if changed := [name for name in changed_files(folder, result) if name in needed]:
+            raise _edited(folder, changed[0])
+    return result
+
+
 def _checksums(folder: Path) -> dict[str, str]:
-    """Of the files that go with `result.json`. Line ends and the model's comments do not count."""
-    checksums = {}
-    for name in FILES:
-        if name != "result.json" and (folder / name).is_file():
-            content = (folder / name).read_bytes().replace(b"\r\n", b"\n")
-            if name == "model.pkm":
-                content = b" ".join(re.sub(rb";.*", b"", content).split())
-            checksums[name] = hashlib.sha256(content).hexdigest()[:16]
-    return checksums
+    return checksums(folder, {})
+
+
+def _edited(folder: Path, name: str) -> UsageError:
+    return UsageError(
+        f"{folder}: {name} has been edited or removed since the fit, so the results no longer"
+        " belong to it; give the model and data files themselves, or fit again"
+    )
+
+
+@contextmanager
+def _undamaged(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError, OSError, csv.Error) as error:
+        raise UsageError(
+            f"{place} is damaged ({type(error).__name__}: {error}): fit again"
+        ) from None
+
+
+def _agrees_with_its_tables(fit: Fit) -> bool:
+    """For a `result.json` without a checksum of its own: the other files hold its figures too."""
+    result, covariance = fit.result, fit.sheets.get("covariance", {"": np.array([])})
+    variances = {name: float(covariance[name][k]) for k, name in enumerate(covariance[""])}
+    size, count = result["parameters"], result["observations"]
+    pairs = [
+        (fit.ofv, fit.sheets["etas"]["OBJ"].sum()),
+        (fit.bic, fit.aic + size * (math.log(count) - 2)),
+    ]
+    for parameter in named_parameters(fit.model):
+        entry = result[parameter.group][parameter.name]
+        pairs.append((entry["estimate"], parameter.value))
+        pairs.append((entry["se"] or 0.0, math.sqrt(variances.get(parameter.name, 0.0))))
+    return all(math.isclose(*pair, rel_tol=1e-8, abs_tol=1e-12) for pair in pairs)
 
 
 def _read_sheet(path: Path, texts: set[str]) -> Columns:

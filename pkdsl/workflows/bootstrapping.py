@@ -3,8 +3,8 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -17,26 +17,31 @@ from pkdsl.estimation import estimate
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.results import samples as tables
 from pkdsl.results.fit import Columns, Fit
+from pkdsl.results.intervals import intervals_checksum
 from pkdsl.results.output import PathLike, new_file
-from pkdsl.results.samples import Samples, band_sheet, interval_sheet, sample_sheet
+from pkdsl.results.samples import Samples, band_sheet, interval_sheet, sample_sheet, spread
 from pkdsl.workflows.inputs import FitLike, input_files, read_fit
 from pkdsl.workflows.many import (
+    FolderJournal,
     Journal,
     Problem,
     Runner,
     attempt,
     digest,
-    open_journal,
     refit_options,
 )
+from pkdsl.workflows.many.information import uninformed
 from pkdsl.workflows.sampling import check_count, check_seed, doubts_about, finish, folder_for
 
 log = logging.getLogger("pkdsl")
 
-FILES = (*tables.FILES, "bands.csv", "bands.png")
+BANDS = ("bands.csv", "bands.png")
 
 ENOUGH = 200
 """With fewer refits, fewer than five lie beyond each end of an interval."""
+
+FEW_SUBJECTS = 20
+"""With fewer, a 95% percentile interval holds even a normal mean less than 93% of the time."""
 
 REFRESH_SECONDS = 2.0
 """How often `samples.csv` is brought up to date while the refits run."""
@@ -78,21 +83,23 @@ def bootstrap(
         "strata": [stratum.tolist() for stratum in strata] if stratify else None,
         "seed": seed,
     }
+    files = (*tables.FILES, *(BANDS if fit.model.networks else ()))
     with Runner(scheduler, threads) as runner:
-        journal = open_journal(folder, FILES, settings, force=force, inputs=input_files(given))
+        journal = FolderJournal(folder, files, settings, force=force, inputs=input_files(given))
         seed = journal.settings["seed"]
         shared = _Resampling(Problem.of(fit.model, fit.study, refit_options(fit)), strata, seed)
         numbers = {str(number): number for number in range(1, samples + 1)}
-        refresh = _refresher(fit, journal, folder)
+        refresh = _refresher(fit, journal)
         refits = runner.map(_refit, shared, numbers, journal, "Refits", refresh)
 
     sheet = _sheet(fit, journal)
-    sheets = {"samples": sheet, "intervals": interval_sheet(fit, sheet)}
+    sheets = {"samples": sheet, "intervals": _intervals(fit, sheet)}
     if fit.model.networks:
         vectors = [refit["values"] for refit in refits if refit["converged"]]
         sheets["bands"] = band_sheet(fit, vectors)
     failures = {name: r["message"] for name, r in zip(numbers, refits, strict=True) if r["message"]}
     converged = samples - len(failures)
+    blanks = dict(Counter(n for refit in refits if refit["converged"] for n in refit["uninformed"]))
     result = {
         "command": "bootstrap",
         "samples": samples,
@@ -100,10 +107,17 @@ def bootstrap(
         "stratify": stratify,
         "seed": seed,
         "failures": failures,
-        "warnings": [*warnings, *_warnings(list(failures.values()), samples)],
+        "uninformed": blanks,
+        "warnings": [
+            *warnings,
+            *_warnings(list(failures.values()), blanks, samples),
+            *_few(strata),
+        ],
+        "checksum": intervals_checksum(fit, sheets["intervals"]),
     }
     title = f"Bootstrap: {converged} of {samples} refits converged (seed {seed})"
-    return finish(Samples(result, sheets, title), folder, FILES)
+    with journal.outcome() as draft:
+        return finish(Samples(result, sheets, title), draft, files)
 
 
 def resampled(strata: list[Integers], seed: int, sample: int) -> Integers:
@@ -122,6 +136,7 @@ def _refit(shared: _Resampling, sample: int) -> dict[str, Any]:
             "message": "" if found.converged else found.message,
             "ofv": found.point.ofv,
             "values": parameter_vector(found.model).tolist(),
+            "uninformed": uninformed(found) if found.converged else [],
         }
 
     return attempt(work)
@@ -164,25 +179,48 @@ def _only_value(study: Study, cells: np.ndarray, subject: int, column: str) -> A
 
 
 def _sheet(fit: Fit, journal: Journal) -> Columns:
-    return sample_sheet(
-        fit, {k: journal.results[str(k)] for k in sorted(map(int, journal.results))}
-    )
+    """A parameter of which a sample says nothing has no value in it."""
+    places, rows = tables.estimated_places(fit), {}
+    for number in sorted(map(int, journal.results)):
+        row = rows[number] = dict(journal.results[str(number)])
+        if blank := {places.get(name) for name in row.get("uninformed", ())}:
+            row["values"] = [np.nan if k in blank else v for k, v in enumerate(row["values"])]
+    return sample_sheet(fit, rows)
 
 
-def _refresher(fit: Fit, journal: Journal, folder: Path | None) -> Callable[[], None]:
+def _intervals(fit: Fit, samples: Columns) -> Columns:
+    """Each parameter's comes from the converged samples that have a value for it."""
+    intervals = interval_sheet(fit, samples)
+    for k, column in enumerate(list(samples.values())[3:]):
+        values = column[samples["converged"]]
+        if np.isnan(values).any():
+            for name, (figure,) in spread(values[~np.isnan(values), None]).items():
+                intervals[name][k] = figure
+    return intervals
+
+
+def _refresher(fit: Fit, journal: FolderJournal) -> Callable[[], None]:
+    folder = None if journal.replaces_results else journal.folder
     due = 0.0
 
     def refresh() -> None:
         nonlocal due
         if folder is not None and (began := monotonic()) >= due:
-            with new_file(folder / "samples.csv", force=True) as draft:
+            # A spreadsheet may have the file open, which must not stop the refits.
+            with suppress(PermissionError), new_file(folder / "samples.csv", force=True) as draft:
                 write_csv(_sheet(fit, journal), draft)
             due = began + max(REFRESH_SECONDS, 50 * (monotonic() - began))
 
     return refresh
 
 
-def _warnings(failures: list[str], samples: int) -> list[str]:
+def _few(strata: list[Integers]) -> list[str]:
+    count = sum(map(len, strata))
+    warning = f"with {count} subjects, a bootstrap's intervals are too narrow: see pkdsl sir"
+    return [warning] * (count < FEW_SUBJECTS)
+
+
+def _warnings(failures: list[str], blanks: dict[str, int], samples: int) -> list[str]:
     warnings, converged = [], samples - len(failures)
     if failures:
         cause = Counter(failures).most_common(1)[0][0]
@@ -190,6 +228,11 @@ def _warnings(failures: list[str], samples: int) -> list[str]:
             f"{len(failures)} of {samples} refits did not converge; they are marked among the"
             f" samples, and left out of the intervals, which may be too narrow for it ({cause})"
         )
+    warnings += [
+        f"{count} of {converged} samples say nothing of {name}, and are left out of its interval;"
+        " if it rests on a few subjects, --stratify by what sets them apart"
+        for name, count in blanks.items()
+    ]
     if converged < ENOUGH:
         warnings.append(f"{converged} refits are few for a 95% interval: 1,000 are usual")
     return warnings

@@ -8,11 +8,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pkdsl.data import write_csv
+from pkdsl.errors import UsageError
 from pkdsl.plots import style
 from pkdsl.plots.predictive import check_figure
 from pkdsl.results.bins import Bins
 from pkdsl.results.measurements import measurements_of
-from pkdsl.results.output import PathLike, check_file, new_file
+from pkdsl.results.output import PathLike, check_file, new_files
+from pkdsl.results.ownership import is_own
 from pkdsl.results.predictive import predictive_check
 from pkdsl.workflows.inputs import FitLike, input_files, read_fit
 
@@ -49,6 +51,8 @@ def vpc(
         targets = [Path(out), Path(out).with_suffix(".csv")]
     for target in targets:
         check_file(target, force=force, inputs=inputs)
+    for table in targets[1:]:
+        _check_is_no_other_table(table)
     found = read_fit(fit)
     check = predictive_check(
         found,
@@ -62,11 +66,19 @@ def vpc(
     )
     result = Vpc(check.table, check_figure(measurements_of(found), check, log))
     if targets:
-        picture, numbers = (new_file(target, force=force, inputs=inputs) for target in targets)
-        with picture as figure_draft, numbers as table_draft:
+        with new_files(targets, force=force, inputs=inputs) as (figure_draft, table_draft):
             style.save(result.figure, figure_draft)
             write_csv(result.table, table_draft)
     return result
+
+
+def _check_is_no_other_table(table: Path) -> None:
+    """The user named only the figure, so `force` is no leave to replace a file of theirs."""
+    if table.exists() and table.stat().st_size and not is_own(table, "vpc"):
+        raise UsageError(
+            f"the figure's numbers would go to {table}, which is no table of an earlier VPC, so"
+            " even --force does not replace it: choose another --out"
+        )
 
 
 def npde(fit: FitLike, *, replicates: int | None = None, seed: int | None = None) -> pd.Series:

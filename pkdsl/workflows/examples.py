@@ -1,12 +1,16 @@
 """The model library."""
 
 import difflib
+from collections.abc import Collection
+from functools import partial
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import overload
 
 from pkdsl.errors import UsageError
-from pkdsl.results.output import PathLike, new_folder
+from pkdsl.results.output import Earlier, PathLike, new_folder
+from pkdsl.results.ownership import fit_files
 
 FILES = ("model.pkm", "data.csv", "truth.pkm")
 """The last is the mechanism that a neural model has to learn. Other models have none."""
@@ -35,11 +39,23 @@ def examples(
         hint = f"did you mean {near[0]}?" if near else "`pkdsl examples` lists them"
         raise UsageError(f"there is no example {name!r}\nhelp: {hint}")
     target = Path(name if out is None else out)
-    with new_folder(target, FILES, force=force) as draft:
-        for file in FILES:
-            if (folders[name] / file).is_file():
-                (draft / file).write_bytes((folders[name] / file).read_bytes())
+    names = [file for file in FILES if (folders[name] / file).is_file()]
+    copies = partial(_copied_files, folders.values())
+    with new_folder(target, names, force=force, earlier=copies) as draft:
+        for file in names:
+            (draft / file).write_bytes((folders[name] / file).read_bytes())
     return target
+
+
+def _copied_files(library: Collection[Traversable], folder: Path) -> Earlier:
+    """A folder holds an earlier copy if one of its files is still the library's."""
+    present = [folder / name for name in FILES if (folder / name).is_file()]
+    found = []
+    for example in () if fit_files(folder).files else library:
+        copies = frozenset(file for file in present if (example / file.name).is_file())
+        edited = frozenset(f for f in copies if f.read_bytes() != (example / f.name).read_bytes())
+        found += [Earlier(copies, edited)] * (edited != copies)
+    return min(found, key=lambda copy: len(copy.edited), default=Earlier())
 
 
 def _title(text: str) -> str:

@@ -7,8 +7,8 @@ from pkdsl.errors import UsageError
 from pkdsl.estimation import Options, estimate
 from pkdsl.results.assembly import assemble
 from pkdsl.results.fit import Fit
-from pkdsl.results.folder import DERIVED, FILES, save_fit
-from pkdsl.results.output import PathLike, check_folder
+from pkdsl.results.folder import check_fit_folder, save_fit
+from pkdsl.results.output import PathLike
 from pkdsl.workflows.inputs import ModelLike, input_files, read_pair
 
 log = logging.getLogger("pkdsl")
@@ -43,9 +43,9 @@ def fit(
     if scheduler is not None and starts == 1:
         raise UsageError("one fit runs on this machine: --scheduler is for --starts above 1")
     inputs = [*input_files(model), data]
-    if out is not None:
-        check_folder(out, (*FILES, *DERIVED), force=force, inputs=inputs)
     model, study, notes = read_pair(model, data, method)
+    if out is not None:
+        check_fit_folder(out, model, force=force, inputs=inputs)
     for note in notes:
         log.warning(note)
 

@@ -23,10 +23,11 @@ from pkdsl.estimation.problem import first_point, open_objective, working_pair
 from pkdsl.estimation.space import Space
 from pkdsl.model.parameters import cholesky
 from pkdsl.results.fit import Fit
+from pkdsl.results.intervals import intervals_checksum
 from pkdsl.results.output import PathLike
 from pkdsl.results.samples import FILES, Samples, interval_sheet, sample_sheet
 from pkdsl.workflows.inputs import FitLike, input_files, read_fit
-from pkdsl.workflows.many import Journal, Problem, Runner, digest, open_journal, refit_options
+from pkdsl.workflows.many import FolderJournal, Journal, Problem, Runner, digest, refit_options
 from pkdsl.workflows.sampling import (
     MOST_SAMPLES,
     check_count,
@@ -114,7 +115,7 @@ def sir(
         "seed": seed,
     }
     with Runner(scheduler, threads) as runner:
-        journal = open_journal(folder, FILES, settings, force=force, inputs=input_files(given))
+        journal = FolderJournal(folder, FILES, settings, force=force, inputs=input_files(given))
         seed = journal.settings["seed"]
         stream = np.random.default_rng(seed)
         xs, ofvs, weights = _weigh(runner, journal, problem, objective.space, axes, stream)
@@ -135,7 +136,9 @@ def sir(
     }
     title = f"SIR: {samples} samples from {draws} draws, worth {effective:.0f} (seed {seed})"
     sheets = {"samples": sheet, "intervals": interval_sheet(fit, sheet, unknown)}
-    return finish(Samples(result, sheets, title), folder, FILES)
+    result["checksum"] = intervals_checksum(fit, sheets["intervals"])
+    with journal.outcome() as draft:
+        return finish(Samples(result, sheets, title), draft, FILES)
 
 
 def _check_likelihood(fit: Fit) -> None:

@@ -1,8 +1,6 @@
 """`pkdsl report`: everything about a fit on one page."""
 
-import csv
 import hashlib
-import math
 import platform
 import tempfile
 from dataclasses import dataclass, field
@@ -11,16 +9,19 @@ from importlib.metadata import version
 from pathlib import Path
 
 from pkdsl.data import write_data
-from pkdsl.errors import ModelError, PkdslError
-from pkdsl.model.parameters import named_parameters
+from pkdsl.errors import ModelError, PkdslError, UsageError
 from pkdsl.plots.gallery import gallery
-from pkdsl.plots.page import SIGNATURE, Intervals, page
+from pkdsl.plots.page import Intervals, page
 from pkdsl.results.attention import concerns, trend_text
 from pkdsl.results.fit import Fit
+from pkdsl.results.folder import checked_result
+from pkdsl.results.intervals import stored_intervals
 from pkdsl.results.measurements import Measurements, measurements_of
 from pkdsl.results.npde import sample_npde
 from pkdsl.results.output import PathLike, check_file, new_file
+from pkdsl.results.ownership import is_own
 from pkdsl.results.replicates import chosen_seed, replicate_count
+from pkdsl.results.swap import settle
 from pkdsl.results.trends import trends
 from pkdsl.version import VERSION
 from pkdsl.workflows.inputs import FitLike, input_files, read_fit
@@ -58,15 +59,15 @@ def report(
     folder = None if isinstance(fit, Fit) else Path(fit)
     if out is None and folder is not None:
         out = folder / "report.html"
-        force = force or (out.is_file() and SIGNATURE.encode() in out.read_bytes())
+        force = force or is_own(out)
     if out is not None:
         check_file(out, force=force, inputs=inputs)
     replicates, seed = replicate_count(found, replicates), chosen_seed(found, seed)
 
     samples = measurements_of(found)
     drifts, obstacle = _drifts(samples, replicates, seed)
-    intervals, stale = _intervals(found, folder)
-    attention = [*concerns(found), *drifts, *stale]
+    intervals, remarks = _intervals(found, folder)
+    attention = [*concerns(found), *drifts, *remarks]
     figures = gallery(samples, log, {"replicates": replicates, "seed": seed}, obstacle)
     provenance = _provenance(found, folder)
     if not obstacle:
@@ -75,6 +76,8 @@ def report(
     if out is not None:
         with new_file(out, force=force, inputs=inputs) as draft:
             draft.write_text(html, encoding="utf-8")
+            if folder is not None and checked_result(folder)["ofv"] != found.ofv:
+                raise UsageError(f"another command has replaced the fit in {folder}: report again")
     return Report(attention, None if out is None else Path(out), html)
 
 
@@ -92,27 +95,20 @@ def _drifts(samples: Measurements, replicates: int, seed: int) -> tuple[list[str
 
 
 def _intervals(fit: Fit, folder: Path | None) -> tuple[Intervals, list[str]]:
-    """Those of a bootstrap or SIR of these very estimates, and a word on any others."""
-    estimates = {p.name: p.value for p in named_parameters(fit.model)}
+    """Those of a bootstrap or SIR of this fit, with their warnings; and a word on any others."""
     found, remarks = {}, []
     for name, heading in RESAMPLINGS.items():
-        if folder is None or not (path := folder / name / "intervals.csv").is_file():
+        if folder is not None:
+            settle(folder / name)
+        if folder is None or not (folder / name / "intervals.csv").is_file():
             continue
-        try:
-            with path.open(encoding="utf-8-sig", newline="") as file:
-                rows = {row["parameter"]: row for row in csv.DictReader(file)}
-            bounds = {
-                n: (float(r["lower"]), float(r["upper"])) for n, r in rows.items() if r["lower"]
-            }
-            is_own = all(math.isclose(float(r["estimate"]), estimates[n]) for n, r in rows.items())
-        except (KeyError, ValueError, TypeError, csv.Error):
-            is_own = False
-        if is_own:
-            found[heading] = bounds
+        if stored := stored_intervals(fit, folder / name):
+            found[heading], warnings = stored
+            remarks += [f"{heading}s: {warning}." for warning in warnings]
         else:
             remarks.append(
-                f"The intervals in {name}/intervals.csv are not those of this fit, and are left"
-                f" out: run pkdsl {name} again."
+                f"The intervals in {name}/intervals.csv are not those of this fit, or were edited,"
+                f" and are left out: run pkdsl {name} again."
             )
     return found, remarks
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pkdsl import UsageError
-from pkdsl.results.output import check_file, check_folder, new_file, new_folder, next_free
+from pkdsl.results.output import NextFree, check_file, check_folder, new_file, new_folder
 
 NAMES = ("a.csv", "b.csv", "best/*.csv")
 
@@ -87,9 +87,9 @@ def test_targets_of_the_wrong_kind_are_refused_before_any_work(tmp_path):
 
 def test_next_free_of_the_present_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert next_free(".") == tmp_path.resolve() / "model.fit1"
+    assert Path(NextFree(".")) == tmp_path.resolve() / "model.fit1"
 
 
 def test_next_free_counts_up(tmp_path):
     (tmp_path / "theo.v2.fit1").mkdir()
-    assert next_free(tmp_path / "theo.v2.pkm") == tmp_path / "theo.v2.fit2"
+    assert Path(NextFree(tmp_path / "theo.v2.pkm")) == tmp_path / "theo.v2.fit2"

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import os
-import tempfile
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -132,15 +131,23 @@ def _read(path: Path) -> bytes | None:
     """A file's content, unless it is missing or damaged: damaged code would crash, or mislead."""
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
-        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+        if _checksum(path, stored[32:]) == stored[:32]:
             return stored[32:]
     return None
 
 
 def _write(path: Path, content: bytes) -> None:
     """Whole or not at all. Without a writable folder, every run compiles."""
+    draft = path.with_suffix(f".{os.urandom(8).hex()}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(hashlib.sha256(content).digest() + content)
-        Path(file.name).replace(path)
+        try:
+            draft.write_bytes(_checksum(path, content) + content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    """Of the name too, so that one model's kernel never passes for another's."""
+    return hashlib.sha256(path.name.encode() + content).digest()

@@ -11,17 +11,17 @@ from pkdsl.errors import ModelError, UsageError
 from pkdsl.estimation import Options, estimate
 from pkdsl.language import parse
 from pkdsl.model.ir import Model
-from pkdsl.results import folder as fit_folder
+from pkdsl.results import checksums
 from pkdsl.results.assembly import assemble
 from pkdsl.results.fit import Fit
-from pkdsl.results.output import PathLike, new_folder
+from pkdsl.results.output import PathLike
 from pkdsl.workflows.distillation.forms import read_form
 from pkdsl.workflows.distillation.outcome import Distillation
 from pkdsl.workflows.distillation.search import data_columns, search
 from pkdsl.workflows.distillation.sites import find_sites, outline
 from pkdsl.workflows.distillation.writing import with_residual_error
 from pkdsl.workflows.inputs import FitLike, input_files, read_fit
-from pkdsl.workflows.many import Runner, digest, open_journal, refit_options
+from pkdsl.workflows.many import FolderJournal, Runner, digest, refit_options
 from pkdsl.workflows.sampling import folder_for
 
 log = logging.getLogger("pkdsl")
@@ -29,8 +29,8 @@ log = logging.getLogger("pkdsl")
 FILES = (
     "candidates.csv",
     "candidates.png",
-    "models/candidate*.pkm",
-    *(f"best/{name}" for name in (*fit_folder.FILES, *fit_folder.DERIVED)),
+    *(f"models/candidate{'[0-9]' * digits}.pkm" for digits in (1, 2, 3)),
+    *(f"best/{name}" for name in checksums.FILES),
 )
 
 
@@ -71,7 +71,7 @@ def distill(
             log.info("Refitting the network with a residual error", extra={"progress": True})
             yardstick = _fitted(with_residual_error(fit), fit.study, options)
         sites = find_sites(yardstick, own_forms)
-        journal = open_journal(folder, FILES, settings, force=force, inputs=inputs)
+        journal = FolderJournal(folder, FILES, settings, force=force, inputs=inputs)
         candidates = search(yardstick, sites, runner, journal)
 
     first = candidates[0]
@@ -82,8 +82,8 @@ def distill(
     result = Distillation(best, yardstick, candidates)
     for warning in result.warnings:
         log.warning(warning)
-    if folder is not None and journal.path:
-        with new_folder(folder, (*FILES, journal.path.name), force=True, inputs=inputs) as draft:
+    with journal.outcome(keep_journal=False) as draft:
+        if draft:
             result.write(draft)
     return result
 

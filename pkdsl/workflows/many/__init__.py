@@ -1,16 +1,16 @@
 """Many fits at once: Dask runs them, here or on a cluster, and a journal keeps their results."""
 
-from pkdsl.workflows.many.journal import Journal, digest, open_journal
+from pkdsl.workflows.many.journal import FolderJournal, Journal, digest
 from pkdsl.workflows.many.refits import Problem, attempt, bare, refit_options
 from pkdsl.workflows.many.runner import Runner
 
 __all__ = [
+    "FolderJournal",
     "Journal",
     "Problem",
     "Runner",
     "attempt",
     "bare",
     "digest",
-    "open_journal",
     "refit_options",
 ]

@@ -1,0 +1,45 @@
+"""A fit folder's files, and the checksums by which an edit or damage shows."""
+
+import hashlib
+import json
+import re
+from codecs import BOM_UTF8
+from pathlib import Path
+from typing import Any
+
+SHEETS = ("table", "etas", "trace", "covariance", "weights_covariance")
+
+FILES = ("model.pkm", "data.csv", "result.json", *(f"{name}.csv" for name in SHEETS))
+
+RESULTS = "results"
+"""Among the checksums, the key for the rest of `result.json` itself."""
+
+
+def checksums(folder: Path, result: dict[str, Any]) -> dict[str, str]:
+    """Of a result and the files beside it. Line ends and the model's comments do not count."""
+    found = {}
+    for name in FILES:
+        if name != "result.json" and (folder / name).is_file():
+            content = (folder / name).read_bytes().removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
+            if name == "model.pkm":
+                content = b" ".join(re.sub(rb";.*", b"", content).split())
+            found[name] = _digest(content)
+    return found | {RESULTS: checksum({k: v for k, v in result.items() if k != "checksums"})}
+
+
+def changed_files(folder: Path, result: dict[str, Any]) -> list[str]:
+    """Those that are not as the stored `result` says."""
+    present = checksums(folder, result)
+    changed = [key for key, stored in result["checksums"].items() if present.get(key) != stored]
+    return ["result.json" if key == RESULTS else key for key in changed]
+
+
+def checksum(value: Any) -> str:
+    """Of a JSON value, whatever the order of its keys and the spelling of its numbers."""
+    return _digest(
+        json.dumps(json.loads(json.dumps(value), parse_int=float), sort_keys=True).encode()
+    )
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,106 @@
+"""Which of a folder's files pkdsl wrote. A name proves nothing, so each is known by its content.
+
+No search goes through a link to a folder: what lies there may belong to another fit.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from pkdsl.errors import PkdslError
+from pkdsl.language import load
+from pkdsl.model.ir import Model
+from pkdsl.results.checksums import FILES, changed_files
+from pkdsl.results.output import Earlier, Finder
+
+JOURNAL, NEXT_JOURNAL = "run.jsonl", "next.jsonl"
+
+_RUN = rb'\{\s*"command": "(bootstrap|sir|distill)",'
+_OPENINGS = {
+    "result.json": rb'\{\s*"format": \d+,\s*"pkdsl":',
+    "trace.csv": rb"iteration,ofv\b",
+    "report.html": rb'(?s).*<meta name="generator" content="pkdsl">',
+    JOURNAL: _RUN,
+    NEXT_JOURNAL: _RUN,
+    "summary.json": _RUN,
+    "samples.csv": rb"sample,converged,ofv\b",
+    "intervals.csv": rb"parameter,estimate,median,lower,upper,sd\b",
+    "bands.csv": rb"network,input,value,output,median,",
+    "candidates.csv": rb"network,form,formula,parameters,",
+    "vpc": rb"endpoint,stratum,.*\bstatistic,",
+}
+"""How pkdsl's files begin."""
+
+
+def is_own(path: Path, kind: str | None = None) -> bool:
+    """Whether a file begins as pkdsl's of that name, or of that `kind`, do."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.match(_OPENINGS[kind or path.name], file.read(4096)))
+
+
+def run_files(folder: Path) -> Earlier:
+    """Of a bootstrap, SIR or distillation."""
+    sheets = "samples.csv", "intervals.csv", "bands.csv", "candidates.csv"
+    names = [n for n in (JOURNAL, NEXT_JOURNAL, "summary.json", *sheets) if is_own(folder / n)]
+    names += ["bands.png"] * ("bands.csv" in names)
+    if "candidates.csv" not in names:
+        return _among(folder, names)
+    table = (folder / "candidates.csv").read_text("utf-8", "replace")
+    models = re.findall(r",models/(candidate\d+\.pkm),", table)
+    return (
+        _among(folder, [*names, "candidates.png"])
+        | _within(folder / "models", lambda inner: _among(inner, models))
+        | _within(folder / "best", fit_files)
+    )
+
+
+DERIVED = ("report.html", "bootstrap/", "sir/", "distill/")
+"""What is made from a fit and kept in its folder, and so goes when the fit is replaced."""
+
+
+def fit_files(folder: Path) -> Earlier:
+    """Of a fit, and of what was made from it. Nothing, in a folder that never held one."""
+    try:
+        result = json.loads((folder / "result.json").read_bytes())
+        names = [name for name in FILES if name in result["checksums"]]
+        edited = set(changed_files(folder, result)) & {*names} if result["pkdsl"] else set()
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        if not (is_own(folder / "result.json") or is_own(folder / "trace.csv")):
+            return Earlier()
+        names, edited = list(FILES), set()  # a fit whose result.json is damaged
+    if any(folder.glob("*.png")) or (folder / "networks.csv").exists():
+        with suppress(PkdslError):
+            names += network_files(load(folder / "model.pkm"))
+    report, *runs = DERIVED
+    names += ["result.json", *[report] * is_own(folder / report)]
+    written = (path for path in _among(folder, edited).files if path.stat().st_size)
+    found = Earlier(_among(folder, names).files, frozenset(written))
+    for name in runs:
+        found |= _within(folder / name, run_files)
+    return found
+
+
+def network_files(model: Model) -> list[str]:
+    """What a fit folder holds of this model's networks."""
+    curves = [f"network_{network.name}.png" for network in model.networks]
+    derivatives = [f"derivative_{name}.png" for name in model.compartments]
+    return ["networks.csv", *curves, *derivatives] if curves else []
+
+
+def imported_files(folder: Path) -> Earlier:
+    """Of an imported control stream. A fit of it has the same names and comment, and is not one."""
+    model = folder / "model.pkm"
+    is_import = model.is_file() and b"\n; Translated from " in model.read_bytes()
+    return _among(folder, [model.name, "data.csv"] * (is_import and not fit_files(folder).files))
+
+
+def _among(folder: Path, names: Iterable[str]) -> Earlier:
+    return Earlier(frozenset(folder / name for name in names if (folder / name).is_file()))
+
+
+def _within(folder: Path, finder: Finder) -> Earlier:
+    return finder(folder) if folder.is_dir() and not folder.is_symlink() else Earlier()
