@@ -44,7 +44,7 @@ def entry_point(*sources: Path) -> Callable[[Function], Function]:
 
     def decorate(function: Any) -> Any:
         _name_after(function, sources)
-        options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
+        options: dict[str, Any] = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
         compiled = numba.njit(function, **options)
         _keep_on_disk(compiled, function)
         return compiled

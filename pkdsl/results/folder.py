@@ -106,6 +106,12 @@ def checked_result(folder: Path, needed: Sequence[str] = FILES) -> dict[str, Any
     return result
 
 
+def check_not_replaced(given: Fit | PathLike, fit: Fit) -> None:
+    """Before something made from `fit` is stored: the folder that it came from still holds it."""
+    if not isinstance(given, Fit) and checked_result(Path(given), ())["ofv"] != fit.ofv:
+        raise UsageError(f"another command has replaced the fit in {given}: run this one again")
+
+
 def _checksums(folder: Path) -> dict[str, str]:
     return checksums(folder, {})
 

@@ -14,6 +14,7 @@ from pkdsl.language import load
 from pkdsl.model.ir import Model
 from pkdsl.results.checksums import FILES, changed_files
 from pkdsl.results.output import Earlier, Finder
+from pkdsl.results.swap import settle
 
 JOURNAL, NEXT_JOURNAL = "run.jsonl", "next.jsonl"
 
@@ -103,4 +104,7 @@ def _among(folder: Path, names: Iterable[str]) -> Earlier:
 
 
 def _within(folder: Path, finder: Finder) -> Earlier:
-    return finder(folder) if folder.is_dir() and not folder.is_symlink() else Earlier()
+    if folder.is_symlink() or not folder.is_dir():
+        return Earlier()
+    settle(folder)
+    return finder(folder)

@@ -9,12 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 from pkdsl.data import write_data
-from pkdsl.errors import ModelError, PkdslError, UsageError
+from pkdsl.errors import ModelError, PkdslError
 from pkdsl.plots.gallery import gallery
 from pkdsl.plots.page import Intervals, page
 from pkdsl.results.attention import concerns, trend_text
 from pkdsl.results.fit import Fit
-from pkdsl.results.folder import checked_result
+from pkdsl.results.folder import check_not_replaced
 from pkdsl.results.intervals import stored_intervals
 from pkdsl.results.measurements import Measurements, measurements_of
 from pkdsl.results.npde import sample_npde
@@ -57,8 +57,9 @@ def report(
     """
     found, inputs = read_fit(fit), input_files(fit)
     folder = None if isinstance(fit, Fit) else Path(fit)
-    if out is None and folder is not None:
-        out = folder / "report.html"
+    default = folder and folder / "report.html"
+    if out is None and default is not None:
+        out = default
         force = force or is_own(out)
     if out is not None:
         check_file(out, force=force, inputs=inputs)
@@ -76,8 +77,8 @@ def report(
     if out is not None:
         with new_file(out, force=force, inputs=inputs) as draft:
             draft.write_text(html, encoding="utf-8")
-            if folder is not None and checked_result(folder)["ofv"] != found.ofv:
-                raise UsageError(f"another command has replaced the fit in {folder}: report again")
+            if out == default:
+                check_not_replaced(fit, found)
     return Report(attention, None if out is None else Path(out), html)
 
 

@@ -14,6 +14,7 @@ import pytest
 import pkdsl
 from pkdsl.results.folder import save_fit
 from pkdsl.results.output import NextFree, check_folder, new_file, new_files, new_folder
+from pkdsl.results.ownership import imported_files
 
 RELEASED = Path(__file__).parents[1] / "released"
 NAMES = ("a", "b", "c", "inner/d")
@@ -200,3 +201,22 @@ def test_any_console_encoding_prints(tmp_path, encoding):
         command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": encoding}
     )
     assert done.returncode == 0 and b"Y = " in done.stdout
+
+
+def test_a_report_never_lands_beside_a_fit_that_replaced_its_own(fit, tmp_path, monkeypatch):
+    def replace_the_fit(*_):
+        pkdsl.load_fit(RELEASED / "network/distill/best").save(tmp_path, force=True)
+        return "page"
+
+    monkeypatch.setattr("pkdsl.workflows.reporting.gallery", lambda *_: None)
+    monkeypatch.setattr("pkdsl.workflows.reporting.page", replace_the_fit)
+    with pytest.raises(pkdsl.UsageError, match="has replaced the fit"):
+        pkdsl.report(fit.save(tmp_path), replicates=40)
+    assert not (tmp_path / "report.html").exists()
+
+
+def test_an_import_is_told_from_a_fit_of_it_and_from_the_users_model(fit, tmp_path):
+    imported = {"model.pkm": "$THETA A = 1\n; Translated from run1.ctl.\n", "data.csv": "ID"}
+    assert len(imported_files(fill(tmp_path / "import", imported)).files) == 2
+    assert not imported_files(fill(fit.save(tmp_path / "fit"), imported)).files
+    assert not imported_files(fill(tmp_path / "own", imported | {"model.pkm": "mine"})).files

@@ -14,6 +14,7 @@ from pkdsl.model.ir import Model
 from pkdsl.results import checksums
 from pkdsl.results.assembly import assemble
 from pkdsl.results.fit import Fit
+from pkdsl.results.folder import check_not_replaced
 from pkdsl.results.output import PathLike
 from pkdsl.workflows.distillation.forms import read_form
 from pkdsl.workflows.distillation.outcome import Distillation
@@ -71,6 +72,8 @@ def distill(
             log.info("Refitting the network with a residual error", extra={"progress": True})
             yardstick = _fitted(with_residual_error(fit), fit.study, options)
         sites = find_sites(yardstick, own_forms)
+        if out is None:
+            check_not_replaced(given, fit)
         journal = FolderJournal(folder, FILES, settings, force=force, inputs=inputs)
         candidates = search(yardstick, sites, runner, journal)
 
