@@ -150,7 +150,7 @@ def _labels(stream: Stream) -> list[Label]:
 def _sorted_options(stream: Stream, options: list[Option]) -> dict[str, list[Item]]:
     names = {name: name for name in ("IGNORE", "ACCEPT", "NULL", "TRANSLATE", "MISDAT", "RECORDS")}
     names |= dict.fromkeys(["RECS", "NRECORDS", "NRECS"], "RECORDS")
-    harmless = ("WIDE", "NOWIDE", "REWIND", "NOREWIND", "LRECL", "BLANKOK", "NOOPEN")
+    harmless = ("WIDE", "NOWIDE", "REWIND", "NOREWIND", "LRECL", "BLANKOK", "NOOPEN", "NOFDATACSV")
     chosen: dict[str, list[Item]] = {}
     unused = []
     for option in options:

@@ -55,6 +55,8 @@ class Step:
     """The options of `$ESTIMATION` carry over from one record to the next."""
 
     method: str = "0"
+    names_method: bool = False
+    """LAPLACIAN needs the conditional method, and implies it where no step names one."""
     line: int = 0
     interaction: bool | None = None
     """None while no step has said or implied it."""
@@ -87,6 +89,7 @@ class Step:
             "STIELTJES": self.stieltjes,
             "FNLETA=2": self.counts.get("FNLETA") == 2,
             "INTERACTION": self.method == "0" and self.interaction and not self.laplace,
+            "LAPLACIAN": self.method == "0" and self.names_method and self.laplace,
         }
         return next((name for name, holds in variants.items() if holds), "")
 
@@ -125,6 +128,7 @@ def _apply(stream: Stream, step: Step, option: Option) -> None:
     if switch:
         setattr(step, *switch)
     elif value and key.means("METHOD"):
+        step.names_method = True
         conditional = value.means("CONDITIONAL") or value.upper == "1"
         step.method = "1" if conditional else "0" if value.means("ZERO") else value.upper[:20]
     elif value and counted:

@@ -32,6 +32,7 @@ def test_the_method_of_the_last_step(pred, steps, method):
     [
         ("$EST METHOD=1 INTERACTON", "INTERACTON is not an option"),
         ("$EST METHOD=IMP\n$EST METHOD=0", "METHOD=0 with INTERACTION"),
+        ("$EST METHOD=1 LAPLACE\n$EST METHOD=0", "METHOD=0 with LAPLACIAN"),
         ("$EST METHOD=SAEM MAXEVAL=0\n$EST METHOD=1", "evaluation after another"),
         ("$EST METHOD=1 MAXEVAL=many", "MAXEVALS needs a number"),
     ],
