@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pkdsl.errors import UsageError
 from pkdsl.language.settings import METHODS
 from pkdsl.nonmem.listing import number_of
-from pkdsl.nonmem.options import Option, note_unused, read_options, record_options
+from pkdsl.nonmem.options import Item, Option, note_unused, read_options, record_options
 from pkdsl.nonmem.stream import Stream
 
 _SWITCHES = {
@@ -136,11 +136,18 @@ def _apply(stream: Stream, step: Step, option: Option) -> None:
             raise stream.error(key.line, f"{counted} needs a number, not {value.text[:40]!r}")
         step.counts[counted] = number
         step.unused += [option] if counted == "MAXEVALS" and number else []
-    elif any(map(key.spells, _WITHOUT_EFFECT.split())) or _FAMILIES_WITHOUT_EFFECT.match(key.upper):
+    elif _is_without_effect(key):
         step.unused.append(option)
     else:
         cause = f"{str(option)[:40]} is not an option of $ESTIMATION that pkdsl knows"
         raise stream.error(key.line, cause, "check its spelling; if it changes no number, drop it")
+
+
+def _is_without_effect(key: Item) -> bool:
+    """What is no name is the rest of a value, as the brackets of `GRD=TG(3):TS(4)` are."""
+    is_name = key.is_word and re.match(r"[A-Z]|-2L", key.upper)
+    listed = any(map(key.spells, _WITHOUT_EFFECT.split()))
+    return not is_name or listed or bool(_FAMILIES_WITHOUT_EFFECT.match(key.upper))
 
 
 def settings(stream: Stream, step: Step, method: str | None, has_etas: bool) -> dict[str, str]:
