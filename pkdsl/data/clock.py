@@ -1,7 +1,7 @@
 """Clock times and dates to hours. A column is a sequence of texts, with None for a missing cell."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date
 from functools import partial
@@ -45,6 +45,32 @@ def clock_hours(cells: Sequence[str | None], name: str) -> np.ndarray:
     return np.array(_each(hours, cells, name, "a number of hours or hh:mm"))
 
 
+def split_times(times: Sequence[str | None]) -> tuple[list[str | None], list[float]]:
+    """Each cell's own date, if it has one, and its seconds since midnight."""
+    parts = _each(_split, times, "TIME", "a time such as 14:30")
+    return [day for day, _ in parts], [seconds for _, seconds in parts]
+
+
+def unclear_clock_cells(cells: Sequence[str | None]) -> Iterator[tuple[str, str]]:
+    """The cells that are written unlike the clock times around them, each with its two readings."""
+    matches = {cell: _CLOCK.fullmatch(cell) for cell in dict.fromkeys(cells) if cell}
+    clocks = list(filter(None, matches.values()))
+    has_halves, has_offsets = (any(match[part] for match in clocks) for part in ("half", "zone"))
+    for cell, match in matches.items() if clocks else ():
+        number = read_number(cell)
+        if match:
+            if has_halves and not match["half"] and 1 <= int(match["h"]) <= 12:
+                yield cell, "which may be AM or PM; write which, as the other rows do"
+            if has_offsets and not match["zone"] and not cell.upper().endswith(("Z", "UTC")):
+                yield cell, "which lacks the offset from UTC that other rows have; add it"
+        elif _DATE.fullmatch(cell):
+            yield cell, "a date without the time of day that other rows have; add it"
+        elif number is not None and 0 < round(number % 1, 9) < 0.6:
+            yield cell, "whose decimals may be minutes or parts of an hour; write it as hh:mm"
+        elif number is not None and re.fullmatch(r"\d{1,2}[0-5]\d", cell) and 0 < number <= 2400:
+            yield cell, f"which may be hours or {cell[:-2]}:{cell[-2:]}; write it as hh:mm"
+
+
 def elapsed_hours(
     times: Sequence[str | None],
     starts: np.ndarray,
@@ -57,7 +83,7 @@ def elapsed_hours(
     of `DATE_ORDERS`' values, and serves where it reads every date; otherwise the dates must allow
     only one answer. Raises `RecordError`.
     """
-    own_dates, seconds = zip(*_each(_split, times, "TIME", "a time such as 14:30"), strict=True)
+    own_dates, seconds = split_times(times)
     if any(own_dates):
         dates = own_dates
     first = np.repeat(starts[:-1], np.diff(starts))

@@ -1,5 +1,6 @@
 """A user's data and a model, to a validated study."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from pkdsl.data import remarks
 from pkdsl.data.clock import DATE_ORDERS
 from pkdsl.data.ignore import DEFAULTED, drop_commented, drop_ignored
+from pkdsl.data.mismatches import mismatches
 from pkdsl.data.observations import read_observations
 from pkdsl.data.records import (
     AS_DECLARED,
@@ -40,6 +42,7 @@ def read_study(data: Any, model: Model, *, design: bool = False) -> Study:
     sheet = Sheet(read_table(data, wanted_by(model)), model)
     sheet.require(_required(model, design))
     drop_commented(sheet, model)
+    remarks.note_unmatched_text(sheet, usage.by_ignore - usage.by_code - {"DV"}, design)
     ignored = drop_ignored(sheet, model)
     ids, starts = _subjects(sheet)
     try:
@@ -57,14 +60,15 @@ def read_study(data: Any, model: Model, *, design: bool = False) -> Study:
     check_missing(sheet, model, dosing, values, rows.observed)
     sheet.stop_if_wrong()
     remarks.note_doses(sheet, model, dosing, rows.dv)
+    remarks.note_unmatched_text(sheet, usage.by_code, design)
     if not design:
         if not rows.observed.any():
             raise DataError(
                 f"{sheet.table.source}: error: there are no observations; "
                 "each needs a row with a DV, no dose, and EVID and MDV of 0"
             )
-        remarks.note_fitted_rows(sheet, model, dosing, rows)
-    return Study(
+        remarks.note_unobserved(sheet, starts, rows.observed)
+    study = Study(
         source=sheet.table.source,
         ids=ids,
         starts=starts,
@@ -78,11 +82,13 @@ def read_study(data: Any, model: Model, *, design: bool = False) -> Study:
         limit=rows.limit,
         table=partial(as_frame, sheet.table.columns),
         ignored=ignored,
-        notes=tuple(sheet.notes),
         columns=sheet.table.columns,
         headers=sheet.headers,
         date_header=date_header,
     )
+    for concerned, text in mismatches(model, study):
+        sheet.note(concerned, text)
+    return replace(study, notes=tuple(sheet.notes))
 
 
 def _required(model: Model, design: bool) -> list[str]:

@@ -1,14 +1,15 @@
 """Data that are valid but may not be what the user meant."""
 
+import re
+
 import numpy as np
 
 from pkdsl.data import cells
 from pkdsl.data import records as rules
-from pkdsl.data.observations import Observations
 from pkdsl.data.records import Dosing
 from pkdsl.data.sheet import Sheet
-from pkdsl.data.usage import usage_of
-from pkdsl.model.ir import Model
+from pkdsl.model.functions import symbol
+from pkdsl.model.ir import Model, dose_symbol
 
 
 def note_subjects(sheet: Sheet, ids: np.ndarray, starts: np.ndarray) -> None:
@@ -35,7 +36,7 @@ def note_doses(sheet: Sheet, model: Model, dosing: Dosing, dv: np.ndarray) -> No
     )
     if not model.compartments:
         return
-    if not dosed.any() and (model.routes or all(amount == 0 for amount in model.initial)):
+    if not dosed.any() and (model.routes or not _has_own_source(model)):
         sheet.note_file("there are no doses; a dose is a row with an AMT")
     sheet.note(
         (data["II"] > 0) & (data["ADDL"] == 0) & (data["SS"] == 0),
@@ -53,28 +54,52 @@ def note_doses(sheet: Sheet, model: Model, dosing: Dosing, dv: np.ndarray) -> No
                 )
 
 
-def note_fitted_rows(sheet: Sheet, model: Model, dosing: Dosing, rows: Observations) -> None:
-    usage, firsts = usage_of(model), dosing.starts[:-1]
-    unseen = firsts[~np.logical_or.reduceat(rows.observed, firsts)]
+def _has_own_source(model: Model) -> bool:
+    """Whether something is there without a dose: an initial amount, or a rate such as a hazard."""
+    fed = {name_of(name) for name in model.compartments for name_of in (symbol, dose_symbol)}
+    sources = [rate for rate in model.rates if fed.isdisjoint(model.reads([rate]))]
+    return any(term != 0 for term in (*model.initial, *sources))
+
+
+def note_unobserved(sheet: Sheet, starts: np.ndarray, observed: np.ndarray) -> None:
+    unseen = starts[:-1][~np.logical_or.reduceat(observed, starts[:-1])]
     sheet.note(_marked(sheet, unseen), "the subject has no observation, and adds nothing to a fit")
-    if not usage.by_observation:
-        for name in "DVID", "CMT":
-            if name in sheet and _varies(sheet[name][rows.observed]):
-                sheet.note_file(f"observations differ in {name}, but $ERROR gives them all one Y")
-    for column in model.columns:
-        if column.levels and column.name in usage.by_code and column.name in sheet:
-            present = cells.MISSING.union(sheet[column.name].tolist())
-            for level in column.levels:
-                if level not in present:
-                    sheet.note_file(f"{sheet.label(column.name)} is never {level!r}")
+
+
+def note_unmatched_text(sheet: Sheet, names: frozenset[str], design: bool) -> None:
+    """Text of the model that a column lacks, or spells otherwise.
+
+    A design may well hold only one group, such as the men, so there a lack alone says nothing.
+    """
+    for name, column in sheet.declared.items():
+        if not (column.levels and name in names and name in sheet):
+            continue
+        present = dict.fromkeys(filter(None, sheet[name].tolist()))
+        others = [text for text in present if text not in column.levels]
+        is_foreign = len(others) == len(present) > 1
+        for level in (level for level in column.levels if level not in cells.MISSING):
+            alike = [text for text in others if _resembles(text, level)]
+            if alike:
+                sheet.note(
+                    sheet[name] == alike[0],
+                    f"{sheet.label(name)} is {alike[0][:40]!r}, which does not equal the model's "
+                    f"{level!r}; text is compared by its whole spelling",
+                )
+            elif level not in present and (is_foreign or not design):
+                sheet.note_file(f"{sheet.label(name)} is never {level!r}")
+
+
+def _resembles(text: str, level: str) -> bool:
+    """As `Female` does `F`, and `1.0` does `1`; but `S10` is not `S1`."""
+    numbers = cells.read_number(text), cells.read_number(level)
+    if None not in numbers:
+        return numbers[0] == numbers[1]
+    short, long = sorted((re.sub(r"[\W_]", "", t.casefold()) for t in (text, level)), key=len)
+    continues_number = short[-1:].isdigit() and long[len(short) :][:1].isdigit()
+    return bool(short) and long.startswith(short) and not continues_number
 
 
 def _marked(sheet: Sheet, rows: np.ndarray) -> np.ndarray:
     marked = np.zeros(len(sheet), bool)
     marked[rows] = True
     return marked
-
-
-def _varies(column: np.ndarray) -> bool:
-    given = column[column.astype(bool) if column.dtype == object else ~np.isnan(column)]
-    return bool((given != given[:1]).any())

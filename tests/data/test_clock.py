@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pkdsl.data import read_study, write_data
 from pkdsl.data.clock import elapsed_hours
 
 
@@ -26,7 +27,15 @@ def two_rows(header, first, second):
         ("TIME", "01/02/2024 08:00", "01/02/2024 10:00", 2),
         ("TIME", "31JAN2024:08:00:00", "01FEB2024:08:00:00", 24),
         ("TIME", "2024-01-31", "2024-02-02", 48),
-        ("DATE,TIME", "01/02/24,8:00", "02/02/24,8:00", 31 * 24),
+        ("DATE,TIME", "01/13/24,8:00", "02/13/24,8:00", 31 * 24),
+        ("DATE,TIME", "31/01/24,8:00", "01/02/24,8:00", 24),
+        ("DATE,TIME", "13-Mar-24,8:00", "14-Mar-24,8:00", 24),
+        ("TIME", "8:00", "8.75", 0.75),
+        ("Birth date,TIME", "1970-01-02,8:00", "1970-01-02,9:00", 1),
+        ("Dose per day,TIME", "100,8:00", "200,9:00", 1),
+        ("STUDY,TIME", "1,8:00", "2,9:00", 1),
+        ("DAY,TIME", "1,0:00", "3,48:30", 48.5),
+        ("Sampled,TIME", "2024-01-02 08:00,8:00", "2024-01-02 09:00,9:00", 1),
         ("DAT1,TIME", "01/02/24,8:00", "02/02/24,8:00", 24),
         ("DAT2,TIME", "99-12-31,8:00", "00-01-01,8:00", 24),
         ("DAT3,TIME", "2024-01-02,8:00", "2024-02-02,8:00", 24),
@@ -51,6 +60,24 @@ def test_hours_since_the_first_row(read, header, first, second, hours):
         ("DATE,TIME", "2024-02-28,8:00", "2024-02-30,8:00", "the date is '2024-02-30'"),
         ("DATE,TIME", "2024-02-28,8:00", ".,9:00", "the date is missing"),
         ("DATE,TIME", "1,0", "2,12", "time of day or the time since the start"),
+        ("DATE,TIME", "01/02/2024,8:00", "02/02/2024,8:00", "the day or the month first"),
+        ("DATE,TIME", "24-03-13,8:00", "24-03-14,8:00", "the day or the year first"),
+        ("TIME", "24/03/13 8:00", "24/03/14 8:00", "the day or the year first"),
+        ("DATE,TIME", "2/28,8:00", "3/1,8:00", "28 days or 29"),
+        ("DATE,TIME", "240131,8:00", "240201,8:00", "a year, month and day"),
+        ("DATE,TIME", "-1,8:00", "1,8:00", "no day 0"),
+        ("DATE,TIME", "1,0:00", "2,25:00", "counted twice"),
+        ("DATE,TIME", "1,9", "2,8.30", "minutes or parts of an hour"),
+        ("TIME", "8:00", "8.30", "minutes or parts of an hour"),
+        ("TIME", "8:00", "0930", "hours or 09:30"),
+        ("TIME", "8:00 AM", "9:00", "AM or PM"),
+        ("TIME", "2024-01-02 08:00", "2024-01-03", "without the time of day"),
+        ("TIME", "2024-01-02T08:00+05:00", "2024-01-02T09:00", "lacks the offset"),
+        ("Study day,TIME", "1,8:00", "2,9:00", "'Study day' changes"),
+        ("PCDY,TIME", "1,8:00", "2,7:00", "'PCDY' changes"),
+        ("Datum,TIME", "01.03.2024,8:00", "02.03.2024,9:00", "'Datum' changes"),
+        ("When,TIME", "1 March 2024,8:00", "2 March 2024,9:00", "'When' changes"),
+        ("When,TIME", "Mon,8:00", "Tue,9:00", "'When' changes"),
         ("TIME", "8:00", "8:61", "TIME is '8:61'"),
         ("TIME", "22:00", "6:00", "need a DATE column"),
     ],
@@ -64,8 +91,29 @@ def test_unclear_times_are_refused(refused, header, first, second, cause):
 def test_the_order_of_a_date_is_noted_or_stated(read, refused, oral):
     text = two_rows("Date,TIME", "01/02/24,8:00", "02/02/24,8:00")
     assert "the day or the month first" in refused(text)
-    assert "month first" in read(text.replace("Date", "DATE")).notes[0]
+    stated = read(text, oral("$INPUT DATE"))
+    assert stated.records["time"][1] == 31 * 24
+    assert "month first" in stated.notes[0]
     assert read(text, oral("$INPUT DAT1 = Date")).records["time"][1] == 24
+
+
+def test_a_day_that_the_model_reads_can_be_the_date_too(read, oral, assert_same, tmp_path):
+    model = oral("$INPUT DAY LOCF, DATE = DAY", pk="K = TV*DAY")
+    study = read(two_rows("DAY,TIME", "1,8:00", "2,9:00"), model)
+    assert study.records["time"].tolist() == [0, 25]
+    write_data(study, tmp_path / "kept.csv")
+    assert_same(read_study(tmp_path / "kept.csv", model), study)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_noted"),
+    [("1,8", "4,9", True), ("1,0", "2,24", False), ("1,0", "4,3", False), ("1,0", "15,2", False)],
+)
+def test_plain_times_stand_whatever_the_days_beside_them(read, first, second, is_noted):
+    """A stored fit has such data, and must keep its meaning."""
+    study = read(two_rows("DAY,TIME", first, second))
+    assert study.records["time"].tolist() == [float(row.split(",")[1]) for row in (first, second)]
+    assert any("does not keep step" in note for note in study.notes) == is_noted
 
 
 @settings(max_examples=50)

@@ -49,7 +49,7 @@ def test_text_and_numbers_come_back_exactly(tmp_path_factory, oral, rows):
 @pytest.mark.parametrize("extra", ["", "$INPUT DAT1 = Date", "$IGNORE DV == 7"])
 def test_a_study_is_written_as_fitted(tmp_path, read, oral, assert_same, extra):
     study = read(
-        "ID;Date;Time;AMT;DV / 1;13/1/24;8:00;1,5; / 1;13/1/24;8:20;;7 / 1;14/1/24;7:10;;0,1",
+        "ID;Date;Time;AMT;DV / 1;13/1/2024;8:00;1,5; / 1;13/1/2024;8:20;;7 / 1;14/1/2024;7:10;;0,1",
         oral(extra),
     )
     write_data(study, tmp_path / "out.csv")
