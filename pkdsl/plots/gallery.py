@@ -89,7 +89,9 @@ def _is_mixed(samples: Measurements, endpoint: Endpoint) -> bool:
     """Whether PRED typically spans more than a factor of 2 within a bin of time."""
     time, pred = samples.time.values[endpoint.members], samples.pred[endpoint.members]
     spans = np.array([np.quantile(pred[b.members], [0.1, 0.9]) for b in binned(time)])
-    return bool(np.ptp(time) > 0 and np.mean(spans[:, 1] > 2 * spans[:, 0]) > 0.5)
+    unit = samples.log_unit(endpoint)
+    doubled = spans[:, 0] + unit * np.log(2) if unit else 2 * spans[:, 0]
+    return bool(np.ptp(time) > 0 and np.mean(spans[:, 1] > doubled) > 0.5)
 
 
 def _section(title: str, drawings: Iterable[Drawing], obstacle: str = "") -> Section:
@@ -121,8 +123,8 @@ _CAPTIONS = {
     " variance 1.",
     "vpc": "The observed percentiles should lie within the bands that the model simulates. About"
     " 1 in 20 falls outside by chance.",
-    "corrected": "The same check with each value scaled to the median PRED of its bin, which takes"
-    " out the differences in dose and covariates.",
+    "corrected": "The same check with each value corrected to the median PRED of its bin, which"
+    " takes out the differences in dose and covariates.",
     "individuals": "Observations with the subjects' predicted profiles.",
     "etas": "The estimated etas. Shrinkage makes a histogram narrower than the model's curve.",
     "eta_pairs": "Etas that go together belong in one $OMEGA BLOCK.",

@@ -1,7 +1,7 @@
 """Bins along time or a prediction, which keep the samples of one planned time together."""
 
-from bisect import bisect
-from collections.abc import Sequence
+from bisect import bisect, insort
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from numbers import Integral
 from typing import NamedTuple
@@ -18,6 +18,9 @@ MOST_PLANNED = 30
 """Up to this many distinct values, a bin need not hold a fair share of all the samples."""
 CLEAR_GAP = 0.7
 """The share of its neighbourhood above which a gap parts even a tight group of samples."""
+
+WIDE_GAP = 10
+"""A clear gap that is this many times the usual one between values lies between two visits."""
 
 Bins = int | Sequence[float] | None
 
@@ -76,22 +79,32 @@ def _equal(ordered: Floats, count: int) -> Integers:
 
 
 def _at_gaps(ordered: Floats) -> list[int]:
-    """Cut at the gaps that are widest for their neighbourhood, while the bins stay full enough."""
+    """Cut at the gaps that are widest for their neighbourhood, while the bins stay full enough.
+
+    Visits come first, and need only `FEWEST` samples however large the study is.
+    """
     size, gaps = len(ordered), np.diff(ordered, prepend=ordered[0], append=ordered[-1])
     places = np.flatnonzero(gaps)
-    fewest = FEWEST if len(places) < MOST_PLANNED else max(FEWEST, size // USUAL_BINS)
-    places = places[(places >= fewest) & (places <= size - fewest)]
-    around = ordered[places + fewest // 2] - ordered[places - fewest // 2 - 1]
+    is_planned = len(places) < MOST_PLANNED
+    wide = 0 if is_planned else WIDE_GAP * np.median(gaps[places])
     cuts = [0, size]
-    for share, place in sorted(
-        zip(gaps[places] / around, places.tolist(), strict=True), reverse=True
-    ):
-        k = bisect(cuts, place)
-        first, last = cuts[k - 1], cuts[k]
-        if min(place - first, last - place) < fewest:
-            continue
+
+    def candidates(fewest: int) -> Iterator[tuple[bool, int, int, int]]:
+        """Whether the gap is clear, its place, and the bin that it would part."""
+        inner = places[(places >= fewest) & (places <= size - fewest)]
+        shares = gaps[inner] / (ordered[inner + fewest // 2] - ordered[inner - fewest // 2 - 1])
+        for share, place in sorted(zip(shares, inner.tolist(), strict=True), reverse=True):
+            k = bisect(cuts, place)
+            if min(place - cuts[k - 1], cuts[k] - place) >= fewest:
+                yield share > CLEAR_GAP and gaps[place] > wide, place, cuts[k - 1], cuts[k]
+
+    for is_clear, place, _, _ in candidates(FEWEST):
+        if is_clear:
+            insort(cuts, place)
+    fewest = FEWEST if is_planned else max(FEWEST, size // USUAL_BINS)
+    for is_clear, place, first, last in candidates(fewest):
         apart = min((gaps[end] for end in (first, last) if gaps[end] > 0), default=0)
         is_one_visit = ordered[last - 1] - ordered[first] < apart and last - first <= 4 * fewest
-        if share > CLEAR_GAP or not is_one_visit:
-            cuts.insert(k, place)
+        if is_clear or not is_one_visit:
+            insort(cuts, place)
     return cuts[1:-1]

@@ -7,10 +7,8 @@ import numpy as np
 
 from pkdsl.data.grid import refined
 from pkdsl.data.study import Study
-from pkdsl.data.timeline import dose_times, periods
+from pkdsl.data.timeline import given_times, periods
 from pkdsl.engines.contract import Floats, Integers
-from pkdsl.model.parameters import parameter_vector
-from pkdsl.results.draws import Simulator
 from pkdsl.results.measurements import Endpoint, Measurements
 
 POINTS = 600
@@ -29,29 +27,22 @@ class Curve(NamedTuple):
 
 
 def curves(samples: Measurements, endpoint: Endpoint, subjects: Integers) -> list[Curve]:
-    fit, model = samples.fit, samples.fit.model
-    study = fit.study.select(subjects)
+    model = samples.fit.model
+    study = samples.study.select(subjects)
     knots = (len(study.records) + study.records["addl"].sum()) / len(subjects)
     finer, _ = refined(model, study, int(np.clip(POINTS / knots, *BETWEEN)))
     wanted = np.isin(finer.records["evid"], (0, 2))
     values, example = finer.values.copy(), samples.rows[endpoint.members[0]]
     for k, column in enumerate(model.columns):
         if column.name == samples.flag:
-            values[wanted, k] = fit.study.values[example, k]
+            values[wanted, k] = samples.study.values[example, k]
     finer = replace(finer, values=values, observed=np.zeros(len(wanted), bool))
 
-    simulator = Simulator(model, finer, wanted)
-    etas = np.zeros((len(subjects), simulator.job.etas.size))
-    for k, name in enumerate(simulator.job.etas.names if samples.has_etas else ()):
-        etas[:, k] = np.nan_to_num(fit.sheets["etas"][name][subjects])
-    everyone, parameters = np.arange(len(subjects)), parameter_vector(model)
     predicted = np.full((2, len(wanted)), np.nan)
-    predicted[:, wanted] = [
-        simulator.solve(everyone, parameters, e).ipred for e in (0 * etas, etas)
-    ]
+    predicted[:, wanted] = samples.predictions(finer, wanted, subjects)
     return [
         _curve(finer.select([k]), predicted[:, finer.starts[k] : finer.starts[k + 1]])
-        for k in everyone
+        for k in range(len(subjects))
     ]
 
 
@@ -61,7 +52,7 @@ def _curve(subject: Study, predicted: Floats) -> Curve:
         records = subject.records[period]
         line = np.vstack([records["time"], predicted[:, period]])
         lines += [line[:, np.isfinite(line).all(axis=0)], np.full((3, 1), np.nan)]
-        times = dose_times(records)
+        times = given_times(records)
         doses += [times[(times >= records["time"][0]) & (times <= records["time"][-1])]]
     time, pred, ipred = np.hstack(lines)
     return Curve(time, pred, ipred, np.concatenate(doses))

@@ -11,13 +11,18 @@ from numpy.typing import NDArray
 
 from pkdsl.data.cells import number_text
 from pkdsl.data.endpoints import endpoint_columns
-from pkdsl.data.timeline import dose_times, periods, since_dose
+from pkdsl.data.study import Study
+from pkdsl.data.timeline import time_after_dose
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 from pkdsl.estimation import Options
 from pkdsl.estimation.problem import row_kinds
 from pkdsl.model.ir import Kind
+from pkdsl.model.parameters import parameter_vector
+from pkdsl.results.censoring import with_censoring
+from pkdsl.results.draws import Simulator
 from pkdsl.results.fit import Fit
+from pkdsl.results.logarithms import log_unit
 
 WIDE_RANGE = 100
 """Observations that span more than this factor are shown on a log scale."""
@@ -41,7 +46,9 @@ class Measurements:
     """The samples: the fitted rows that have a `Y`. Arrays have an entry for each of them."""
 
     def __init__(self, fit: Fit) -> None:
-        self.fit, study, table = fit, fit.study, fit.sheets["table"]
+        self.fit, table = fit, fit.sheets["table"]
+        self.study = study = with_censoring(fit.model, fit.study)
+        """The fit's, but a row whose likelihood is that of a censored `Y` has become one."""
         kinds = row_kinds(fit.model, study, Options(), study.observed)
         self.has_y: NDArray[np.bool_] = kinds != Kind.LOGLIKELIHOOD
         """By the study's observed rows."""
@@ -56,6 +63,19 @@ class Measurements:
         self.flag = next(iter(endpoint_columns(fit.model, study)), None)
         """The column that tells the endpoints apart."""
         self.has_etas = bool(fit.model.etas) and fit.method != "POOLED"
+        rewritten = study.censored != fit.study.censored
+        if rewritten.any():
+            found = self.predictions(study, rewritten, np.arange(len(study.ids)))
+            self.pred[rewritten[rows]], self.ipred[rewritten[rows]] = found
+
+    def predictions(self, study: Study, wanted: NDArray[np.bool_], subjects: Integers) -> Floats:
+        """PRED and IPRED at the wanted rows of a study that holds these subjects of the fit."""
+        simulator = Simulator(self.fit.model, study, wanted)
+        etas = np.zeros((len(subjects), simulator.job.etas.size))
+        for k, name in enumerate(simulator.job.etas.names if self.has_etas else ()):
+            etas[:, k] = np.nan_to_num(self.fit.sheets["etas"][name][subjects])
+        everyone, parameters = np.arange(len(subjects)), parameter_vector(self.fit.model)
+        return np.array([simulator.solve(everyone, parameters, e).ipred for e in (0 * etas, etas)])
 
     def _label(self, column: str, plain: str) -> str:
         """The data's own header says more, as `Time (h)` does."""
@@ -66,7 +86,7 @@ class Measurements:
     def endpoints(self) -> list[Endpoint]:
         if self.flag is None or not len(self.rows):
             return [Endpoint("", np.arange(len(self.rows)))] if len(self.rows) else []
-        groups = levels(self.fit.study.column(self.flag)[self.rows])
+        groups = levels(self.study.column(self.flag)[self.rows])
         return [Endpoint(f"{self.flag} {level}", members) for level, members in groups]
 
     def chosen(self, endpoint: object) -> list[Endpoint]:
@@ -86,10 +106,7 @@ class Measurements:
 
     @cached_property
     def after_dose(self) -> Axis:
-        """The time since the latest dose record, whatever its lag."""
-        study = self.fit.study
-        records = (study.records[period] for period in periods(study))
-        values = np.concatenate([since_dose(r, dose_times(r)) for r in records])[self.rows]
+        values = time_after_dose(self.fit.model, self.study)[self.rows]
         return Axis("Time after dose", values.round(9))
 
     def is_redosed(self, endpoint: Endpoint) -> bool:
@@ -111,7 +128,9 @@ class Measurements:
             return Axis("PRED", self.pred)
         if key == "TAD" and "TAD" not in map(str.upper, self.fit.study.columns):
             return self.after_dose
-        values = self.column(name)
+        values = self.study.column(name)[self.rows] if key == "TAD" else self.column(name)
+        if key == "TAD" and values.dtype != object:
+            values = np.where(np.isnan(values), self.after_dose.values, values)
         if values.dtype == object or not np.isfinite(values).all():
             raise UsageError(f"{name} cannot be an axis: it is not a number at every observation")
         return Axis(name, values)
@@ -125,9 +144,17 @@ class Measurements:
         owners = np.repeat(np.arange(len(study.ids)), np.diff(study.starts))
         return values.groupby(owners).ffill().groupby(owners).bfill().to_numpy()[self.rows]
 
+    def log_unit(self, endpoint: Endpoint) -> float:
+        """If the data are logarithms, how much a factor of e adds to them; otherwise 0."""
+        if self.logged[endpoint.members].all():
+            return 0.0
+        return log_unit(self.fit.model, self.study, self.rows[endpoint.members])
+
     def suits_log(self, endpoint: Endpoint) -> bool:
         if self.logged[endpoint.members].all():
             return True
+        if self.log_unit(endpoint):
+            return False
         lowest, highest = np.quantile(self.dv[endpoint.members], [0.02, 0.98])
         return bool(0 < WIDE_RANGE * lowest < highest)
 

@@ -29,6 +29,9 @@ MOST_STRATA = 9
 THIRDS = 3
 """A numeric column with more than `MOST_STRATA` values is cut into this many groups."""
 
+MOST_INFLATION = 10
+"""How many times the bin's usual spread a sample's error may reach by scaling."""
+
 
 class Stratum(NamedTuple):
     endpoint: Endpoint
@@ -77,9 +80,23 @@ def predictive_check(
         raise UsageError(f"no observation lies within the bins {bins} of {axis.label}")
     if left_out := sum(len(one.members) for one in endpoints) - used:
         log.warning(f"{left_out} observations lie outside the bins, and are left out")
+    _warn_of_likelihood_rows(samples)
     simulated = replicated(fit, replicates, seed)
     strata = [_stratum(samples, simulated, axis, corrected, *group) for group in groups]
     return Check(strata, axis.label, corrected)
+
+
+def _warn_of_likelihood_rows(samples: Measurements) -> None:
+    """Unless `DVID` or `CMT` shows them to be another endpoint, they may be censored values."""
+    study = samples.study
+    rows = np.flatnonzero(study.observed)[~samples.has_y]
+    for column in (study.column(name) for name in ("DVID", "CMT") if name in study.headers):
+        rows = rows[pd.Series(column[rows]).isin(column[samples.rows])]
+    if rows.size:
+        log.warning(
+            f"{len(rows)} observations with a LIKELIHOOD are left out. If they are censored values"
+            " of Y, that biases the check: mark them with CENS instead"
+        )
 
 
 def _strata(
@@ -115,7 +132,8 @@ def _stratum(
     """A censored observation counts as infinite, which keeps its rank. Correction would lose
     that rank, so it leaves out whatever is beyond a limit, in the replicates too."""
     limits = _limits(samples, np.concatenate([b.members for b in bins]))
-    is_signed = bool((samples.pred[endpoint.members] < 0).mean() > 0.01)
+    is_signed = (samples.pred[endpoint.members] < 0).mean() > 0.01
+    shifts = bool(is_signed or samples.log_unit(endpoint))
     rows, xs, ys = [], [], []
     for start, end, members in bins:
         values = np.vstack([samples.dv[members], simulated[:, members]])
@@ -127,7 +145,7 @@ def _stratum(
             else:
                 values[0, hidden[0]] = -side * np.inf
         if corrected:
-            values = _corrected(values, samples.pred[members], is_signed)
+            values = _corrected(values, samples.pred[members], simulated[:, members], shifts)
         statistics = dict(zip(PERCENTILES, _percentiles(values), strict=True))
         statistics |= {SIDES[side]: hidden.mean(axis=1) for side, hidden in beyond.items()}
         place = {"endpoint": endpoint.name, "stratum": name, "start": start, "end": end}
@@ -157,14 +175,24 @@ def _limits(samples: Measurements, members: Integers) -> dict[int, float]:
     return limits
 
 
-def _corrected(values: Floats, pred: Floats, is_signed: bool) -> Floats:
-    """Bergstrand and others (2011): scaled to the bin's median PRED, or shifted if PRED has both
-    signs. A sample whose PRED is zero, as before any dose, stays as it is."""
-    if is_signed:
+def _corrected(values: Floats, pred: Floats, simulated: Floats, shifts: bool) -> Floats:
+    """Bergstrand and others (2011): scaled to the bin's median PRED, or shifted to it.
+
+    A sample whose PRED is zero, as before any dose, stays as it is. One whose PRED is lost in an
+    additive error is shifted, since scaling would blow that error up.
+    """
+    if shifts:
         return values + (np.median(pred) - pred)
-    scaled = pred > 0
-    if scaled.any():
-        values[:, scaled] *= np.median(pred[scaled]) / pred[scaled]
+    scaled = np.flatnonzero(pred > 0)
+    if not scaled.size:
+        return values
+    target = np.median(pred[scaled])
+    low, high = np.quantile(simulated[:, scaled], [0.05, 0.95], axis=0)
+    spread = (high - low) / pred[scaled]
+    is_noise = (low < 0) & (spread > MOST_INFLATION * np.median(spread))
+    noise, scaled = scaled[is_noise], scaled[~is_noise]
+    values[:, noise] += target - pred[noise]
+    values[:, scaled] *= target / pred[scaled]
     return values
 
 

@@ -53,9 +53,9 @@ def chosen_seed(fit: Fit, seed: int | None) -> int:
 
 @lru_cache(maxsize=1)
 def _simulated(fit: Fit, count: int, seed: int) -> Floats:
-    model, study = working_pair(fit.model, fit.study, Options(fit.method))
-    has_y = measurements_of(fit).has_y
+    samples = measurements_of(fit)
+    model, study = working_pair(fit.model, samples.study, Options(fit.method))
     values = simulate_observations(model, study, count, seed)
-    values = values if has_y.all() else values[:, has_y]
+    values = values if samples.has_y.all() else values[:, samples.has_y]
     values.flags.writeable = False
     return values
