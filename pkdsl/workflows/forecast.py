@@ -1,6 +1,8 @@
 """`pkdsl.predict`: forecasts for patients from their own samples."""
 
 import logging
+import re
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -9,16 +11,21 @@ import pandas as pd
 
 from pkdsl.data import Study, read_study, write_csv
 from pkdsl.engines.contract import Floats
-from pkdsl.errors import UsageError
-from pkdsl.estimation import conditional_estimates
+from pkdsl.errors import DataError, UsageError
+from pkdsl.estimation import Options, conditional_estimates
+from pkdsl.estimation.density import JointDensity
+from pkdsl.estimation.modes import BETTER_BY
+from pkdsl.estimation.posterior import Mode, draw_posterior, even_normals, find_modes
+from pkdsl.estimation.rows import MEASURED
 from pkdsl.model.ir import Model
-from pkdsl.model.parameters import cholesky, parameter_vector
+from pkdsl.model.parameters import parameter_vector
 from pkdsl.results.draws import Simulator, error_factor, streams
 from pkdsl.results.output import PathLike, check_file, new_file
 from pkdsl.workflows.columns import Layout
 from pkdsl.workflows.extrapolation import MARK, range_check
 from pkdsl.workflows.guards import guards
 from pkdsl.workflows.inputs import ModelLike, input_files, read_inputs, show_notes
+from pkdsl.workflows.outliers import Outliers
 from pkdsl.workflows.simulation import check_counts
 
 log = logging.getLogger("pkdsl")
@@ -44,7 +51,7 @@ def predict(
     rows they are 0. The result, also written to `out`, has the data's columns, `PRED`, `IPRED`,
     the interval of the true value (`IPRED_LOW`, `IPRED_HIGH`) and of a new measurement (`DV_LOW`,
     `DV_HIGH`), the etas and `$TABLE`. The intervals hold the share `level` of `samples` draws from
-    the normal approximation to the etas' posterior.
+    the etas' posterior. A sample that the model cannot explain is named in a warning.
     """
     if not 0 < level < 1:
         raise UsageError(f"--level is a share between 0 and 1, such as 0.9, not {level:g}")
@@ -53,11 +60,13 @@ def predict(
     if out is not None:
         check_file(out, force=force, inputs=inputs)
     model, data, notes = read_inputs(fit, data)
-    show_notes(notes)
     study = read_study(data, model, design=True)
+    show_notes(notes, study.notes)
     everywhere = np.ones(len(study.records), bool)
     simulator = Simulator(model, study, everywhere, engine=engine)
-    etas, covariances = _posterior(simulator, data, engine)
+    with np.errstate(all="ignore"):
+        posteriors = _Posteriors(simulator, data, engine)
+    etas = posteriors.etas
 
     names = simulator.job.etas.names
     marked = [MARK] if extrapolate and model.networks else []
@@ -75,7 +84,7 @@ def predict(
     individual = guarded.solve(subjects, parameters, etas)
     typical = guarded.solve(subjects, parameters, np.zeros_like(etas))
     added: dict[str, np.ndarray] = {"PRED": typical.ipred, "IPRED": individual.ipred}
-    bounds = _intervals(simulator, etas, covariances, level, samples, seed)
+    bounds = _intervals(simulator, posteriors, level, samples, seed)
     added |= zip(BOUNDS, bounds, strict=True)
     added |= zip(names, etas.repeat(np.diff(study.starts), axis=0).T, strict=True)
     added |= dict.fromkeys(marked, (typical.marks | individual.marks).astype(int))
@@ -86,23 +95,70 @@ def predict(
     return forecast
 
 
-def _posterior(simulator: Simulator, data: Any, engine: str) -> tuple[Floats, Floats]:
-    """Each subject's mode and covariance. A subject without samples keeps the population's."""
-    model, study = simulator.job.model, simulator.study
-    factor = simulator.job.etas.factor(model)
-    measured = study.observed & ~np.isnan(study.dv)
-    _report(model, study, measured)
-    if not measured.any() or not len(factor):
-        count = len(study.ids)
-        return np.zeros((count, len(factor))), np.tile(factor @ factor.T, (count, 1, 1))
-    estimates = conditional_estimates(model, read_study(data, model), engine=engine)
-    return estimates.etas, estimates.covariances
+class _Posteriors:
+    """Each patient's most probable etas, and draws. Without samples, those of the population."""
+
+    def __init__(self, simulator: Simulator, data: Any, engine: str) -> None:
+        model, study = simulator.job.model, simulator.study
+        self.factor = simulator.job.etas.factor(model)
+        self.etas = np.zeros((len(study.ids), len(self.factor)))
+        self.modes: dict[int, list[Mode]] = {}
+        measured = study.observed & ~np.isnan(study.dv)
+        sampled = np.logical_or.reduceat(measured, study.starts[:-1])
+        _report(model, study, sampled)
+        has_errors = model.errors and not model.settings.loss
+        if not sampled.any() or not (len(self.factor) or has_errors):
+            return
+        fitted, options = read_study(data, model), Options(engine=engine)
+        show_notes(note for note in fitted.notes if _is_news(note, study))
+        self.density = JointDensity(model, fitted, options)
+        if len(self.factor):
+            if (self.density.rows["kind"] != MEASURED).any():
+                model = _by_laplace(model)
+            self.etas = conditional_estimates(model, fitted, engine=engine).etas
+        outliers = Outliers(self.density, options)
+        for subject in np.flatnonzero(sampled).tolist():
+            if warning := outliers.warning(subject, self._best_mode(subject)):
+                log.warning(warning)
+
+    def _best_mode(self, subject: int) -> Floats:
+        """It replaces the etas that a fit would take, if those are at a lesser one."""
+        if not len(self.factor):
+            return np.zeros(0)
+        start = np.linalg.lstsq(self.factor, self.etas[subject])[0]
+        modes = self.modes[subject] = find_modes(self.density, subject, start)
+        if not modes:
+            job = self.density.engine.job
+            place = job.study.place(job.study.starts[subject])
+            raise DataError(f"{place}: no etas give this patient's samples a likelihood")
+        best = min(modes, key=lambda mode: mode.value)
+        if best.value < modes[0].value - BETTER_BY:
+            self.etas[subject] = self.factor @ best.z
+        return best.z
+
+    def draws(self, subject: int, count: int, seed: int) -> Floats:
+        if subject in self.modes:
+            z = draw_posterior(self.density, subject, self.modes[subject], count, seed)
+        else:
+            z = even_normals(count, np.random.default_rng(seed).random(len(self.factor)))
+        return z @ self.factor.T
 
 
-def _report(model: Model, study: Study, measured: np.ndarray) -> None:
-    for note in study.notes:
-        log.warning(note)
-    unsampled = study.ids[~np.logical_or.reduceat(measured, study.starts[:-1])]
+def _is_news(note: str, design: Study) -> bool:
+    """Of the notes that a fit would give, those on rows without a DV do not concern a forecast."""
+    return note not in design.notes and not re.search("without a value|has no observation", note)
+
+
+def _by_laplace(model: Model) -> Model:
+    """A patient may have a censored sample although the model was fitted by FOCE."""
+    interaction = model.settings.interaction and model.settings.method != "FOCE"
+    return replace(
+        model, settings=replace(model.settings, method="LAPLACE", interaction=interaction)
+    )
+
+
+def _report(model: Model, study: Study, sampled: np.ndarray) -> None:
+    unsampled = study.ids[~sampled]
     if not model.etas:
         log.warning(f"{model.source} has no etas, so a patient's samples change nothing")
     elif len(unsampled):
@@ -111,26 +167,19 @@ def _report(model: Model, study: Study, measured: np.ndarray) -> None:
 
 
 def _intervals(
-    simulator: Simulator, etas: Floats, covariances: Floats, level: float, samples: int, seed: int
+    simulator: Simulator, posteriors: _Posteriors, level: float, samples: int, seed: int
 ) -> Floats:
-    """`BOUNDS` by rows. Each subject meets the same draws, so none depends on the others."""
+    """`BOUNDS` by rows. Every subject meets the same random numbers, so none affects another."""
     model, starts = simulator.job.model, simulator.study.starts
-    parameters, factor, random = parameter_vector(model), error_factor(model), streams(seed)
-    normal = _mirrored(random.etas, samples, etas.shape[1])
-    errors = _mirrored(random.errors, samples, len(factor)) @ factor.T
+    parameters, factor = parameter_vector(model), error_factor(model)
+    random = streams(seed).errors
+    errors = random.permutation(even_normals(samples, random.random(len(factor)))) @ factor.T
     bounds = np.empty((len(BOUNDS), starts[-1]))
     for subject, (first, end) in enumerate(pairwise(starts)):
-        log.info(f"Forecasting: {subject / len(etas):.0%}", extra={"progress": True})
-        drawn = etas[subject] + normal @ cholesky(covariances[subject]).T
-        tasks = np.full(len(drawn), subject)
+        log.info(f"Forecasting: {subject / (len(starts) - 1):.0%}", extra={"progress": True})
+        drawn, tasks = posteriors.draws(subject, samples, seed), np.full(samples, subject)
         batch = simulator.solve(tasks, parameters, drawn, errors.repeat(end - first, axis=0))
-        values = np.stack([batch.ipred, batch.dv]).reshape(2, len(drawn), -1)
+        values = np.stack([batch.ipred, batch.dv]).reshape(2, samples, -1)
         quantiles = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=1)
         bounds[:, first:end] = quantiles.swapaxes(0, 1).reshape(len(BOUNDS), -1)
     return bounds
-
-
-def _mirrored(stream: np.random.Generator, count: int, size: int) -> Floats:
-    """Standard normal rows, each with its negative, so that their mean is exactly 0."""
-    half = stream.standard_normal((size, (count + 1) // 2)).T
-    return np.concatenate([half, -half])

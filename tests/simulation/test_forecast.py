@@ -1,8 +1,11 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize_scalar
+from scipy.stats import norm
 
 import pkdsl
 
@@ -47,3 +50,89 @@ def test_a_future_dose_is_forecast_from_the_most_probable_clearance(bolus):
 def test_the_level_is_a_share():
     with pytest.raises(pkdsl.UsageError, match="between 0 and 1"):
         pkdsl.predict(pkdsl.parse(LINEAR), PATIENTS, level=90)
+
+
+def tail_shares(row, values, log_density):
+    """The posterior's shares below the interval's two ends, from its density on a grid."""
+    weights = np.exp(log_density - log_density.max())
+    return [weights[values < end].sum() / weights.sum() for end in (row.IPRED_LOW, row.IPRED_HIGH)]
+
+
+@pytest.mark.parametrize("side, limit", [(1, 1.0), (1, 0.02), (-1, 4.0)])
+def test_a_censored_sample_gives_a_one_sided_posterior(bolus, side, limit):
+    model = bolus("$TABLE CL", "$ESTIMATION METHOD = FOCEI")
+    data = {"ID": 1, "TIME": [0, 24], "AMT": [100, 0], "WT": 70, "CENS": [0, side]}
+    row = pkdsl.predict(model, data | {"DV": [None, limit]}).iloc[-1]
+    eta = np.linspace(-3, 3, 60_001)
+    level = 10 * np.exp(-2.4 * np.exp(eta))
+    density = norm.logpdf(eta, 0, 0.3) + norm.logcdf(side * (limit - level) / (0.1 * level))
+    assert_allclose(tail_shares(row, level, density), [0.05, 0.95], atol=0.01)
+
+
+def test_both_of_two_narrow_modes_count():
+    model = pkdsl.parse(
+        "$THETA C = 0.3\n$OMEGA A = 1, B = 1\n$SIGMA EPS = 1e-4\n"
+        "$ERROR Y = (TIME == 1)*(A - C)**2 + (TIME == 2)*B + (TIME == 3)*A + EPS"
+    )
+    data = {"ID": 1, "TIME": [1, 2, 3], "DV": [4, 0.5, None]}
+    a = np.linspace(-4, 4, 400_001)
+    density = norm.logpdf(a) + norm.logpdf(4, (a - 0.3) ** 2, 0.01)
+    for level in 0.9, 0.4:  # the lesser mode holds 23%, so only the wider interval reaches it
+        row = pkdsl.predict(model, data, level=level).iloc[-1]
+        assert_allclose(tail_shares(row, a, density), [0.5 - level / 2, 0.5 + level / 2], atol=0.01)
+        assert_allclose(row.IPRED, -1.7, atol=1e-3)
+
+
+def test_a_curved_ridge(bolus):
+    model = bolus(
+        "ETA_CL = 0.09", "ETA_CL = 0.5, ETA_V = 0.5", "PROP = 0.01", "PROP = 0.001",
+        "central/V", "central/(V*EXP(ETA_V))",
+    )  # fmt: skip
+    data = {"ID": 1, "TIME": [0, 1, 10], "AMT": [100, 0, 0], "WT": 70, "DV": [None, None, 3.5]}
+    row = pkdsl.predict(model, data).iloc[1]
+    clearance, volume = np.meshgrid(*[np.linspace(-3.5, 3.5, 1500)] * 2)
+    early, late = (10 * np.exp(-volume - 0.1 * t * np.exp(clearance - volume)) for t in (1, 10))
+    late = late.clip(min=1e-30)
+    density = -(clearance**2) - volume**2 + norm.logpdf(3.5, late, 0.001**0.5 * late)
+    assert_allclose(tail_shares(row, early, density), [0.05, 0.95], atol=0.015)
+
+
+def test_many_occasions_each_with_a_skewed_posterior():
+    model = pkdsl.parse(
+        "$INPUT OCC\n$THETA MU = 1\n$OMEGA PER OCC K = 1\n$SIGMA EPS = 0.25\n"
+        "$ERROR Y = MU*EXP(K) + EPS"
+    )
+    dv = np.linspace(0, 3, 20)
+    rows = pkdsl.predict(model, {"ID": 1, "TIME": range(20), "OCC": range(20), "DV": dv})
+    k = np.linspace(-6, 3, 9001)
+    shares = [
+        tail_shares(row, np.exp(k), norm.logpdf(k) + norm.logpdf(row.DV, np.exp(k), 0.5))
+        for row in rows.itertuples()
+    ]
+    assert_allclose(shares, [[0.05, 0.95]] * 20, atol=0.02)
+
+
+@pytest.mark.parametrize("error", ["(1 + PROP)", "EXP(3*PROP)"])
+def test_the_models_own_patients_are_covered_and_not_named(bolus, caplog, error):
+    model = bolus("(1 + PROP)", error)
+    options = {"dose": 100, "times": [1, 4, 12, 24, 48], "set": {"WT": 70}}
+    truth = pkdsl.simulate(model, subjects=200, seed=1, **options)
+    rows = pkdsl.predict(model, truth, samples=500)
+    assert "cannot explain" not in caplog.text
+    covered = truth.IPRED.between(rows.IPRED_LOW, rows.IPRED_HIGH)[truth.TIME == 48]
+    assert 0.82 < covered.mean() < 0.96
+
+
+@pytest.mark.parametrize(
+    "dv, cens, line",
+    [
+        ([9, 6.7, 30, 0.9], 0, "4"),
+        ([0.9, 6.7, 3, 0.9], 0, "2"),
+        ([9000, 6700, 3000, 900], 0, "[2-5]"),
+        ([9, 0.1, 3, 0.9], [0, 0, 1, 0, 0], "3"),
+    ],
+)
+def test_a_sample_that_no_etas_explain_is_named(bolus, caplog, dv, cens, line):
+    data = {"ID": "P4", "TIME": [0, 1, 4, 12, 24], "AMT": [100, 0, 0, 0, 0], "WT": 70}
+    pkdsl.predict(bolus(), data | {"DV": [None, *dv], "CENS": cens})
+    assert re.search(rf":{line}: ID P4, time \d+: the model cannot explain", caplog.text)
