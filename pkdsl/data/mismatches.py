@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from pkdsl.data.endpoints import MOST_ENDPOINTS
+from pkdsl.data.logarithms import log_unit
 from pkdsl.data.probe import Inputs, probe, typical_inputs
 from pkdsl.data.sheet import STANDARD
 from pkdsl.data.sources import cell_text
@@ -69,20 +70,27 @@ def _lost_doses(model: Model, study: Study, measured: np.ndarray) -> Remarks:
     dosed = _latest_in_period(study, (records["amount"] > 0) | (records["steady"] > 0)) >= 0
     if dosed[rows].all() or np.ptp(study.dv[rows]) == 0:
         return
-    rows = rows[_needs_a_dose(model, study, rows)]
+    floors, kinds = _without_doses(model, study, rows)
     endpoints = np.zeros(len(rows), np.int64)
     for name in {"DVID", "CMT"} & study.headers.keys():
         endpoints = endpoints * len(rows) + _codes(study.column(name)[rows])
     lost = []
     for endpoint in np.unique(endpoints):
-        own = rows[endpoints == endpoint]
-        after, before = own[dosed[own]], own[~dosed[own]]
-        if after.size:
-            firsts = np.unique(period[after], return_index=True)[1]
-            peak = np.quantile(np.maximum.reduceat(study.dv[after], firsts), 0.1)
-            # Logarithms may be negative, and then a share of the peak means nothing.
-            level = CLEAR_LEVEL * peak if peak > 0 else min(peak, np.median(study.dv[after]))
-            lost += list(before[(study.dv[before] > level) & (study.dv[before] != 0)])
+        chosen = (endpoints == endpoint) & ~np.isnan(floors)
+        own, floor = rows[chosen], floors[chosen]
+        dv, after = study.dv[own], dosed[own]
+        if not after.any():
+            continue
+        firsts = np.unique(period[own][after], return_index=True)[1]
+        peak = np.quantile(np.maximum.reduceat(dv[after], firsts), 0.1)
+        if (kinds[chosen] == Kind.LOGNORMAL).all():
+            level = CLEAR_LEVEL * peak
+        elif unit := log_unit(model, study, own):
+            level = peak + unit * np.log(CLEAR_LEVEL)
+        else:
+            # How far values fall below the floor shows how far noise may take them above it.
+            level = floor + np.maximum(CLEAR_LEVEL * (peak - floor), 2 * (floor - dv).max())
+        lost += list(own[~after & (dv > level) & (dv != floor)])
     yield (
         np.array(lost),
         "DV is as high as after a dose, but no dose comes before it, so the model predicts no "
@@ -97,8 +105,8 @@ def _latest_in_period(study: Study, marked: np.ndarray) -> np.ndarray:
     return np.where(marked[latest], latest, -1)
 
 
-def _needs_a_dose(model: Model, study: Study, rows: np.ndarray) -> np.ndarray:
-    """The rows whose prediction no parameter can move before a dose: it has no baseline."""
+def _without_doses(model: Model, study: Study, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's prediction before any dose, or NaN if parameters can move it; and its `Kind`."""
     inputs = typical_inputs(model, study, rows)
     filled = probe(model, model.initial, inputs) != 0
     for _ in model.compartments:
@@ -109,7 +117,7 @@ def _needs_a_dose(model: Model, study: Study, rows: np.ndarray) -> np.ndarray:
         probe(model, [model.observation, model.kind], inputs | changes)
         for changes in (_amounts(model, np.e * filled), _amounts(model, np.pi * filled) | moved)
     )
-    return (first == second) & (kind != Kind.LOGLIKELIHOOD)
+    return np.where((first == second) & (kind != Kind.LOGLIKELIHOOD), first, np.nan), kind
 
 
 def _samples_at_boluses(model: Model, study: Study, measured: np.ndarray) -> Remarks:

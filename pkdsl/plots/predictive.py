@@ -49,6 +49,8 @@ def check_figure(samples: Measurements, check: Check, log: bool | None) -> Figur
         if logged:
             _log_axis(axes, check, stratum)
         _percentiles(axes, stratum, logged, check.corrected)
+        if not (logged or check.corrected):
+            _crop_below_limit(axes, check, stratum)
         axes.set_ylabel(marks.short(samples.label) + "\n(prediction-corrected)" * check.corrected)
         if stratum.limits:
             axes.tick_params(labelbottom=False)
@@ -69,6 +71,18 @@ def _log_axis(axes: Axes, check: Check, stratum: Stratum) -> None:
     observed = np.concatenate([s.points[1] for s in siblings])
     axes.set_ylim(marks.log_range(observed, observed, table["lower"], table["upper"]))
     style.log_scale(axes)
+
+
+def _crop_below_limit(axes: Axes, check: Check, stratum: Stratum) -> None:
+    """Simulated logarithms fall without end below the limit, and would squeeze the data flat."""
+    siblings = [s for s in check.strata if s.endpoint.name == stratum.endpoint.name]
+    limits = [s.limits[1] for s in siblings if 1 in s.limits]
+    if limits and stratum is siblings[-1]:
+        observed = np.concatenate([limits, *(s.points[1] for s in siblings)])
+        high = np.nanmax(np.concatenate([observed, *(s.table["upper"] for s in siblings)]))
+        low = observed.min() - (high - observed.min()) / 2
+        if axes.get_ylim()[0] < low:
+            axes.set_ylim(low, high + (high - low) / 20)
 
 
 def _percentiles(axes: Axes, stratum: Stratum, log: bool, corrected: bool) -> None:

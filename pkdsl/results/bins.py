@@ -86,25 +86,28 @@ def _at_gaps(ordered: Floats) -> list[int]:
     size, gaps = len(ordered), np.diff(ordered, prepend=ordered[0], append=ordered[-1])
     places = np.flatnonzero(gaps)
     is_planned = len(places) < MOST_PLANNED
-    wide = 0 if is_planned else WIDE_GAP * np.median(gaps[places])
+    usual = 0 if is_planned else np.median(gaps[places])
+    # Where most values are one step apart, that step is how they were rounded, and no gap.
+    rounding = 1.5 * usual if usual < 1.5 * gaps[places].min(initial=np.inf) else 0
     cuts = [0, size]
 
-    def candidates(fewest: int) -> Iterator[tuple[bool, int, int, int]]:
-        """Whether the gap is clear, its place, and the bin that it would part."""
+    def candidates(fewest: int) -> Iterator[tuple[float, int, int, int]]:
+        """The gap's share of its neighbourhood, its place, and the bin that it would part."""
         inner = places[(places >= fewest) & (places <= size - fewest)]
         shares = gaps[inner] / (ordered[inner + fewest // 2] - ordered[inner - fewest // 2 - 1])
         for share, place in sorted(zip(shares, inner.tolist(), strict=True), reverse=True):
             k = bisect(cuts, place)
             if min(place - cuts[k - 1], cuts[k] - place) >= fewest:
-                yield share > CLEAR_GAP and gaps[place] > wide, place, cuts[k - 1], cuts[k]
+                yield share * (gaps[place] > rounding), place, cuts[k - 1], cuts[k]
 
-    for is_clear, place, _, _ in candidates(FEWEST):
-        if is_clear:
+    is_exact = np.median(np.diff([0, *places, size])) >= FEWEST
+    for share, place, _, _ in candidates(FEWEST):
+        if share > CLEAR_GAP and (is_exact or gaps[place] > WIDE_GAP * usual):
             insort(cuts, place)
     fewest = FEWEST if is_planned else max(FEWEST, size // USUAL_BINS)
-    for is_clear, place, first, last in candidates(fewest):
+    for share, place, first, last in candidates(fewest):
         apart = min((gaps[end] for end in (first, last) if gaps[end] > 0), default=0)
         is_one_visit = ordered[last - 1] - ordered[first] < apart and last - first <= 4 * fewest
-        if is_clear or not is_one_visit:
+        if share > CLEAR_GAP or not is_one_visit:
             insort(cuts, place)
     return cuts[1:-1]

@@ -49,7 +49,7 @@ def effects(fit: Fit) -> list[Effect]:
 
 def covariates(fit: Fit) -> Iterator[Covariate]:
     """The columns that the model declares, and any other that is constant within each subject."""
-    study = fit.study
+    study = measurements_of(fit).study
     owners = np.repeat(np.arange(len(study.ids)), np.diff(study.starts))
     standard = {study.headers.get(name) for name in (*STANDARD, *fit.model.occasion_columns)}
     declared = set(study.headers.values()) - {study.headers.get(measurements_of(fit).flag or "")}

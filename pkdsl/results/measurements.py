@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pkdsl.data.cells import number_text
 from pkdsl.data.endpoints import endpoint_columns
+from pkdsl.data.logarithms import log_unit
 from pkdsl.data.study import Study
 from pkdsl.data.timeline import time_after_dose
 from pkdsl.engines.contract import Floats, Integers
@@ -22,7 +23,6 @@ from pkdsl.model.parameters import parameter_vector
 from pkdsl.results.censoring import with_censoring
 from pkdsl.results.draws import Simulator
 from pkdsl.results.fit import Fit
-from pkdsl.results.logarithms import log_unit
 
 WIDE_RANGE = 100
 """Observations that span more than this factor are shown on a log scale."""

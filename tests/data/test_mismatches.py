@@ -105,3 +105,9 @@ def test_unmatched_text(read, oral, first, second, design, count, extra, pk):
     text = f"ID,TIME,AMT,DV,SEX / 1,0,9,.,{first} / 2,0,9,.,{second} / 2,1,.,5,{second}"
     study = read(text, oral(f"$INPUT SEX\n{extra}", pk=f"K = TV + {pk}"), design=design)
     assert len(notes(study, ": SEX is")) == count
+
+
+@pytest.mark.parametrize("error", ["Y = 100 - central + ADD", "Y = 100 + central + ADD"])
+def test_the_noise_of_a_placebo_around_a_fixed_baseline_is_no_lost_dose(read, oral, error):
+    dosed = "ID,TIME,AMT,DV / 1,0,100,. / 1,1,.,104 / 1,4,.,97"
+    assert not read(f"{dosed} / 2,1,.,103 / 2,4,.,98", oral(error=error)).notes

@@ -169,3 +169,9 @@ def test_small_visits_keep_their_own_bins(counts, decimals):
     times = nominal + np.random.default_rng(1).uniform(-0.05, 0.05, len(nominal))
     found = binned(times.round(decimals))
     assert [set(nominal[b.members]) for b in found] == [{time} for time in counts]
+
+
+def test_many_exact_times_keep_their_own_bins():
+    planned = [*(168 * week + hour for week in range(12) for hour in (0, 1, 3)), 0.25, 0.5]
+    times = np.repeat(planned, [40] * 36 + [10] * 2)
+    assert [set(times[b.members]) for b in binned(times)] == [{time} for time in sorted(planned)]

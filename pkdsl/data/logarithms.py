@@ -9,7 +9,6 @@ from sympy import Expr
 
 from pkdsl.data.probe import data_inputs, probe
 from pkdsl.data.study import Study
-from pkdsl.engines.contract import Integers
 from pkdsl.model.functions import GuardedLog, Maximum, Minimum, Select, symbol
 from pkdsl.model.ir import Model
 
@@ -17,7 +16,7 @@ _LOG_HEADER = re.compile(r"(?:LN|LOG(10)?|L(?=DV|CONC))(?![A-Z]{5})", re.IGNOREC
 """As in `LNDV`, `LDV` and `log10 load`."""
 
 
-def log_unit(model: Model, study: Study, rows: Integers) -> float:
+def log_unit(model: Model, study: Study, rows: np.ndarray) -> float:
     """What a factor of e adds to Y on these rows: 1 for `LOG`, 0.43 for `LOG10`, else 0.
 
     Y is a logarithm if one of the terms that it adds up is, on a branch that the rows can take.
