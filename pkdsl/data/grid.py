@@ -35,10 +35,20 @@ def refined(model: Model, study: Study, between: int) -> tuple[Study, NDArray[np
     shares = np.append(1.0, (1 - 1e-6) * np.linspace(1, 0, between, endpoint=False) ** 1.5)
     times = times[knots] - (1 - shares[back]) * lengths[knots]
     rows, is_original = rows[knots], is_original[knots] & (back == 0)
+    return interleaved(model, study, rows, times, is_original), is_original
 
+
+def interleaved(
+    model: Model,
+    study: Study,
+    rows: NDArray[np.int64],
+    times: NDArray[np.float64],
+    is_original: NDArray[np.bool_],
+) -> Study:
+    """The study with new rows at `times`. For these, `rows` holds the record that follows."""
     added = np.zeros(len(rows), RECORD)
     added["time"], added["evid"] = times, 2
-    added[is_original] = records
+    added[is_original] = study.records
     earlier = np.where(is_original, rows, rows - 1)
 
     def carried(values: np.ndarray, names: list[str]) -> np.ndarray:
@@ -53,7 +63,7 @@ def refined(model: Model, study: Study, between: int) -> tuple[Study, NDArray[np
     columns = {header: column[rows] for header, column in study.columns.items()}
     if "TIME" in study.headers:
         columns[study.headers["TIME"]] = times
-    finer = replace(
+    return replace(
         study,
         starts=np.searchsorted(rows, study.starts),
         lines=study.lines[rows],
@@ -67,7 +77,6 @@ def refined(model: Model, study: Study, between: int) -> tuple[Study, NDArray[np
         columns=columns,
         table=partial(as_frame, columns),
     )
-    return finer, is_original
 
 
 def _additional_doses(

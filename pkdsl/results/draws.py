@@ -39,7 +39,7 @@ Marker = Callable[[Integers, Floats, Floats], NDArray[np.bool_]]
 
 
 class Batch(NamedTuple):
-    """Simulated subjects. `rows` and the fields after it have an entry for each wanted row."""
+    """Simulated subjects. The fields from `rows` to `marks` have an entry for each wanted row."""
 
     tasks: Integers
     """The subjects' numbers in the whole run."""
@@ -53,6 +53,10 @@ class Batch(NamedTuple):
     extras: Floats
     """By the simulator's `extras`."""
     marks: NDArray[np.bool_]
+    subjects: Integers
+    parameters: Floats
+    etas: Floats
+    """These three are what the engine was given."""
 
 
 class Streams(NamedTuple):
@@ -141,7 +145,8 @@ class Simulator:
         dv = self._on_data_scale(values[:, self._places[model.observation]], kinds, rows, "Y")
         numbers = np.arange(len(subjects)) if tasks is None else tasks
         marks = np.zeros(len(rows), bool) if marks is None else marks
-        return Batch(numbers, starts, rows, ipred, dv, columns(self.extras), marks)
+        extras = columns(self.extras)
+        return Batch(numbers, starts, rows, ipred, dv, extras, marks, subjects, parameters, etas)
 
     def _on_data_scale(
         self, values: Floats, kinds: Floats | int, rows: Integers, name: str

@@ -10,12 +10,16 @@ import numpy as np
 
 from pkdsl.data import Study, read_study
 from pkdsl.data.cells import read_number
-from pkdsl.data.sheet import wanted_by
+from pkdsl.data.ignore import drop_commented, drop_ignored
+from pkdsl.data.remarks import note_unmatched_text
+from pkdsl.data.sheet import Sheet, wanted_by
 from pkdsl.data.sources import FileColumns, read_table
+from pkdsl.data.usage import usage_of
 from pkdsl.engines.contract import Integers
 from pkdsl.errors import UsageError
 from pkdsl.model.ir import Block, Model, Theta, entry_name
 from pkdsl.model.parameters import covariance_matrix, named_parameters
+from pkdsl.workflows.inputs import show_notes
 
 ENDPOINTS = ("DVID", "CMT")
 
@@ -34,12 +38,22 @@ class Design:
 def read_design(data: Any, model: Model, covariates: Mapping[str, Any]) -> Design:
     """A data file or table, with each of `covariates` in place of its column."""
     if covariates:
-        table = read_table(data, wanted_by(model))
+        table = kept_rows(Sheet(read_table(data, wanted_by(model)), model), model).table
         headers = (header_of(model, name) for name in covariates)
         changed = zip((table.find(h) or h for h in headers), covariates.values(), strict=True)
         data = FileColumns(table.columns | dict(changed), table.source, table.lines)
+        model = replace(model, ignore=())  # it has tested the data's own values
     study = read_study(data, model, design=True)
     return Design(study, np.arange(len(study.ids)))
+
+
+def kept_rows(sheet: Sheet, model: Model) -> Sheet:
+    """Without the rows that a fit would drop. What a fit would say of that is logged."""
+    drop_commented(sheet, model)
+    note_unmatched_text(sheet, usage_of(model).by_ignore - {"DV"}, design=True)
+    drop_ignored(sheet, model)
+    show_notes(sheet.notes)
+    return sheet
 
 
 def header_of(model: Model, name: str) -> str:

@@ -1,15 +1,22 @@
 """Simulated profiles by group: their exposure, and their percentiles over time."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from pkdsl.engines.contract import Floats, Integers
-from pkdsl.results.draws import Batch
-from pkdsl.workflows.profiles import Profiles
+from pkdsl.model.parameters import parameter_vector
+from pkdsl.results.draws import Batch, Simulator
+from pkdsl.workflows.between import Between
+from pkdsl.workflows.profiles import Points, Profiles
 
 PERCENTILES = (5, 25, 50, 75, 95)
 METRICS = ("AUC", "Cmax", "Tmax", "Trough")
+COARSE = 0.01
+"""Samples that miss a typical subject's AUC or Cmax by more than this share get more between."""
+TRIAL_SUBJECTS = 16
+PIECES = (8, 16, 32, 64, 128)
 BINS = 15
 """For bands over subjects that do not share their times."""
 
@@ -17,35 +24,55 @@ BINS = 15
 class Exposure:
     """Gathers `METRICS` for each simulated profile."""
 
-    def __init__(self, profiles: Profiles) -> None:
-        self.profiles = profiles
-        self.parts: list[pd.DataFrame] = []
+    def __init__(self, profiles: Profiles, simulator: Simulator, engine: str) -> None:
+        self.profiles, self.parts = profiles, list[pd.DataFrame]()
+        has_doses = simulator.job.model.compartments
+        self.between = Between(profiles, simulator, engine) if has_doses else None
+        self.pieces = self._pieces(simulator) if self.between and self.between.can_divide() else 1
+
+    def _pieces(self, simulator: Simulator) -> int:
+        """Into how many each gap between samples is divided, as some typical subjects need."""
+        count, model = len(simulator.study.ids), simulator.job.model
+        subjects = np.unique(np.linspace(0, count - 1, TRIAL_SUBJECTS).astype(np.int64))
+        etas = np.zeros((len(subjects), simulator.job.etas.size))
+        batch = simulator.solve(subjects, parameter_vector(model), etas)
+        if not (self.profiles.numbers[batch.rows] >= 0).any():
+            return 1
+
+        @cache
+        def figures(pieces: int) -> Floats:
+            return self._metrics(batch, pieces)[["AUC", "Cmax"]].to_numpy()
+
+        def suffices(pieces: int, allowed: float) -> bool:
+            finer = figures(max(16, 2 * pieces))
+            return np.allclose(figures(pieces), finer, rtol=allowed, atol=0, equal_nan=True)
+
+        if suffices(1, COARSE):
+            return 1
+        return next((pieces for pieces in PIECES if suffices(pieces, COARSE / 5)), PIECES[-1])
 
     def add(self, batch: Batch) -> None:
-        profiles = self.profiles
-        used = profiles.numbers[batch.rows] >= 0
-        rows, ipred = batch.rows[used], batch.ipred[used]
-        tasks = np.repeat(np.arange(len(batch.tasks)), np.diff(batch.starts))[used]
-        _, firsts, key = np.unique(
-            tasks * len(profiles.numbers) + profiles.numbers[rows],
-            return_index=True,
-            return_inverse=True,
-        )
+        self.parts.append(self._metrics(batch, self.pieces))
 
-        def reduced(function: np.ufunc, values: Floats, where: NDArray[np.bool_]) -> Floats:
-            result = np.full(len(firsts), np.nan)
-            function.at(result, key[where], values[where])
-            return result
-
-        peaks = reduced(np.fmax, ipred, np.isfinite(ipred))
+    def _metrics(self, batch: Batch, pieces: int) -> pd.DataFrame:
+        added = self.between.points(batch, pieces) if self.between else ()
+        points = Points.joined([self.profiles.points(batch), *added])
+        keys = points.tasks * len(self.profiles.numbers) + points.numbers
+        order = np.lexsort((points.times, keys))
+        _, numbers, times, since_dose, troughs, values = (field[order] for field in points)
+        opens = np.diff(keys[order], prepend=-1) != 0
+        firsts = np.flatnonzero(opens)
+        areas = np.diff(times, prepend=0) * (values + np.roll(values, 1)) / 2
+        peaks = np.fmax.reduceat(values, firsts)
+        at_peak = values == peaks[np.cumsum(opens) - 1]
         metrics = (
-            np.bincount(key, profiles.weights[rows] * ipred, len(firsts)),
+            np.add.reduceat(np.where(opens, 0, areas), firsts),
             peaks,
-            reduced(np.fmin, profiles.since_dose[rows], ipred == peaks[key]),
-            reduced(np.fmin, ipred, profiles.troughs[rows]),
+            np.fmin.reduceat(np.where(at_peak, since_dose, np.nan), firsts),
+            np.fmin.reduceat(np.where(troughs, values, np.nan), firsts),
         )
-        groups = profiles.groups[rows[firsts]]
-        self.parts.append(pd.DataFrame(dict(zip(METRICS, metrics, strict=True)), index=groups))
+        groups = self.profiles.groups[numbers[firsts]]
+        return pd.DataFrame(dict(zip(METRICS, metrics, strict=True)), index=groups)
 
     def table(self) -> pd.DataFrame:
         """A row for each group and metric: its count, mean and percentiles over the profiles."""

@@ -5,19 +5,22 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from pkdsl.data import read_study
-from pkdsl.data.records import EVENT_COLUMNS, subject_starts
-from pkdsl.data.sheet import STANDARD, wanted_by
-from pkdsl.data.sources import FileColumns, read_table
+from pkdsl.data.cells import read_number
+from pkdsl.data.records import EVENT_COLUMNS
+from pkdsl.data.sheet import STANDARD
+from pkdsl.data.sources import FileColumns
 from pkdsl.data.usage import default_compartment, usage_of
 from pkdsl.engines.contract import Floats
-from pkdsl.errors import DataError, UsageError
+from pkdsl.errors import UsageError
 from pkdsl.model.ir import Model
 from pkdsl.workflows.design import ENDPOINTS, Design, finite_number, header_of
+from pkdsl.workflows.people import read_people
 
 log = logging.getLogger("pkdsl")
 
@@ -45,12 +48,13 @@ class Regimen:
 
 def regimen_design(regimen: Regimen, model: Model, settings: Mapping[str, Any]) -> Design:
     """An arm for each dose, all with the same covariates. Like subjects share their rows."""
-    amounts = [finite_number(amount, "--dose") for amount in _listed(regimen.dose)]
+    amounts = [finite_number(amount, "--dose") for amount in _listed(regimen.dose, "--dose")]
     _check(regimen, model, amounts)
     for name in settings.keys() & {"ID", "DV", *EVENT_COLUMNS}:
         raise UsageError(f"--set {name}: the regimen writes that column; give a design instead")
     rows, is_dose = _rows(regimen, model, settings)
-    people = _covariates(regimen.covariates, model, settings)
+    arm = _arm_column(model, settings)
+    people = _covariates(regimen.covariates, model, settings, [arm] if amounts else [])
     count = len(people["ID"])
     chosen = np.arange(regimen.subjects or count) * count // (regimen.subjects or count)
     used, chosen = np.unique(chosen, return_inverse=True)
@@ -62,8 +66,6 @@ def regimen_design(regimen: Regimen, model: Model, settings: Mapping[str, Any]) 
         columns["ID"] = np.arange(1, arms * len(used) + 1).repeat(size)
     timed = {name: np.tile(column, arms * len(used)) for name, column in rows.items()}
     columns = {"ID": columns["ID"], **timed, **columns}
-    renamed = {c.header.upper() for c in model.columns if c.name.upper() != "DOSE"}
-    arm = "ARM" if "DOSE" in renamed | {name.upper() for name in columns} else "DOSE"
     if amounts:
         columns[arm] = np.repeat(amounts, len(used) * size)
     if "AMT" in columns:
@@ -77,10 +79,36 @@ def regimen_design(regimen: Regimen, model: Model, settings: Mapping[str, Any]) 
     return Design(study, subjects, numbered, arm if arms > 1 else None)
 
 
-def _listed(given: Any) -> list[Any]:
+def _arm_column(model: Model, settings: Mapping[str, Any]) -> str:
+    """The column for each arm's amount: `DOSE`, unless the model or `settings` take that."""
+    taken = {name.upper() for name in settings}
+    for column in model.columns:
+        if column.name.upper() == "DOSE" and not (column.levels or column.name in settings):
+            return column.name
+        taken |= {column.name.upper(), column.header.upper()}
+    return next(name for name in ("DOSE", "ARM", "DOSE_ARM") if name not in taken)
+
+
+def _listed(given: Any, option: str) -> list[Any]:
     if isinstance(given, str):
-        return re.split(r"\s*,\s*", given.strip())
+        parts = re.split(r"\s*,\s*", given.strip())
+        _check_commas(given, parts, option)
+        return parts
     return [] if given is None else list(given) if isinstance(given, Iterable) else [given]
+
+
+def _check_commas(text: str, parts: list[str], option: str) -> None:
+    """`1,000` is no list, and `2,500` may not be one. `100,200` and `0,4,8,168` are."""
+    numbers = [read_number(part.partition(":")[0]) or 0.0 for part in parts]
+    is_series = len(parts) > 2 and all(a < b for a, b in pairwise(numbers))
+    found = re.search(r"\d+,0\d+", text)
+    if not found and not is_series:
+        found = re.search(r"(?<![\d.:])[1-9],\d{3}(?![\d:])", text)
+    if found:
+        raise UsageError(
+            f"{option} {text}: {found[0]} could be one number or two; write a number with a"
+            " decimal point and no thousands separator, or put a space after a list's comma"
+        )
 
 
 def _check(regimen: Regimen, model: Model, amounts: list[float]) -> None:
@@ -112,7 +140,7 @@ def _check(regimen: Regimen, model: Model, amounts: list[float]) -> None:
 
 def sample_times(given: Any) -> Floats:
     """The distinct times of `0:12:0.5,24,48`, or of a sequence of numbers and such ranges."""
-    pieces = [_range(part) for part in _listed(given)]
+    pieces = [_range(part) for part in _listed(given, "--times")]
     if not 0 < sum(count for _, _, count in pieces) <= MOST_ROWS:
         raise UsageError(f"--times must give between 1 and {MOST_ROWS:,} samples")
     times = [start + step * np.arange(count) for start, step, count in pieces]
@@ -172,33 +200,34 @@ def _rows(
 
 def _endpoints(model: Model, settings: Mapping[str, Any]) -> dict[str, list[Any]]:
     """The values that the samples take in turn, in the columns that choose an endpoint."""
-    endpoints = {name: _listed(settings[name]) for name in ENDPOINTS if name in settings}
+    endpoints = {
+        name: _listed(settings[name], f"--set {name}") for name in ENDPOINTS if name in settings
+    }
     if len(set(map(len, endpoints.values()))) > 1:
         raise UsageError("--set DVID and --set CMT need as many values as each other")
     read = usage_of(model).by_observation - endpoints.keys()
     if "CMT" in read:
         raise UsageError("$ERROR reads CMT: say which to sample, as in --set CMT=2 or CMT=2,3")
     if "DVID" in read:
+        for levels in (column.levels for column in model.columns if column.name == "DVID"):
+            if levels:
+                known = ", ".join(map(repr, levels))
+                raise UsageError(
+                    f"$ERROR compares DVID with {known}: say which endpoint to sample, as in"
+                    f" --set DVID={levels[0]}"
+                )
         log.info("The samples have DVID 1; --set DVID=2 or --set DVID=1,2 chooses others.")
         endpoints["DVID"] = [1]
     return endpoints
 
 
-def _covariates(source: Any, model: Model, settings: Mapping[str, Any]) -> Columns:
-    """An entry for each subject of the file, from its first row, by the model's names."""
+def _covariates(
+    source: Any, model: Model, settings: Mapping[str, Any], written: list[str]
+) -> Columns:
+    """An entry for each subject, by the model's names. The regimen has `written` some columns."""
     people: Columns = {"ID": np.ones(1)}
     if source is not None:
-        table = read_table(source, wanted_by(model))
-        names = {table.find(header_of(model, name)): name for name in STANDARD}
-        names |= {table.find(column.header): column.name for column in model.columns}
-        people = {names.get(header, header): column for header, column in table.columns.items()}
-        people = {"ID": np.arange(1, len(table.lines) + 1)} | people
-        firsts = subject_starts(people["ID"])[:-1]
-        people = {n: c[firsts] for n, c in people.items() if n == "ID" or n not in STANDARD}
-        for name in usage_of(model).by_code & people.keys() - settings.keys():
-            missing = [cell is None or cell != cell for cell in people[name].tolist()]
-            for line in table.lines[firsts][missing][:1]:
-                raise DataError(f"{table.source}:{line}: error: {name} is missing; fill the cell")
+        people = read_people(source, model, {name.upper() for name in (*settings, *written)})
     for name, value in settings.items():
         if name not in ENDPOINTS:
             people[name] = np.full(len(people["ID"]), value, object)
@@ -213,6 +242,8 @@ def _require_covariates(model: Model, columns: Columns) -> None:
         if name in model.occasion_columns and name not in usage.as_values:
             log.info(f"All of a subject's rows are one occasion of {name}; a design can give more.")
             columns[name] = np.ones(len(columns["ID"]))
+    for name in sorted(usage.as_values & {"RATE", "DUR", "II", "ADDL"} - given):
+        log.warning(f"the model reads {name}, which is 0 in this regimen; a design can give it")
     needed = [name for name in absent if name in usage.as_values]
     if needed:
         options = " ".join(f"--set {name}=VALUE" for name in needed)

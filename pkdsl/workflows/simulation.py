@@ -98,11 +98,11 @@ def simulate(
             drawn = drawn_models(model, set or {}, random.parameters, replicates)
         grouping = [name for name in (plan.arms, by) if name]
         profiles = Profiles(changed, plan.study, grouping) if summary or plot else None
-        exposure = Exposure(profiles) if profiles and summary else None
         bands = _bands(profiles) if profiles and plot else None
         run = Run(
             changed, plan, replicates, typical=typical, engine=engine, extrapolate=extrapolate
         )
+        exposure = Exposure(profiles, run.simulator, engine) if profiles and summary else None
 
         parts = _gathered(run.parts(random, drawn, threads), [exposure, bands])
         result = _deliver(run, parts, rows_file, keep=not summary)

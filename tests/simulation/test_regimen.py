@@ -99,7 +99,7 @@ def test_the_trough_ends_the_last_complete_interval(times, doses_before):
 def test_a_peak_at_an_additional_dose_is_not_taken_for_the_trough():
     design = {"TIME": [0, 11, 12], "AMT": [100, 0, 0], "ADDL": [1, 0, 0], "II": [12, 0, 0]}
     found = medians(MODEL, design)
-    assert_allclose([found.Trough, found.Tmax], [10 * np.exp(-1.1), 0])
+    assert_allclose([found.Trough, found.Tmax], [10 * np.exp(-1.2), 0])
 
 
 def test_each_period_after_a_reset_is_a_profile():
