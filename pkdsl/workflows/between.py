@@ -170,11 +170,11 @@ class Between:
         times = np.concatenate([study.records["time"], points.times])
         order = np.lexsort((times, np.concatenate([periods, periods[next_samples]])))
         is_original = order < count
-        rows = np.cumsum(is_original) - is_original
+        rows = np.searchsorted(np.flatnonzero(is_original), np.arange(len(order)))
         finer = interleaved(self.model, study, rows, times[order], is_original)
         added = order[~is_original] - count
         measured = self.study.values[samples[added]][:, self.measures]
-        finer.values[np.ix_(~is_original, self.measures)] = measured
+        finer.values[np.flatnonzero(~is_original)[:, None], self.measures] = measured
 
         # The same outputs as the simulation's need no kernel of their own.
         outputs = self.simulator.job.outputs

@@ -59,7 +59,7 @@ class Exposure:
         points = Points.joined([self.profiles.points(batch), *added])
         keys = points.tasks * len(self.profiles.numbers) + points.numbers
         order = np.lexsort((points.times, keys))
-        _, numbers, times, since_dose, troughs, values = (field[order] for field in points)
+        _, _, times, since_dose, troughs, values = (field[order] for field in points)
         opens = np.diff(keys[order], prepend=-1) != 0
         firsts = np.flatnonzero(opens)
         areas = np.diff(times, prepend=0) * (values + np.roll(values, 1)) / 2
@@ -71,7 +71,7 @@ class Exposure:
             np.fmin.reduceat(np.where(at_peak, since_dose, np.nan), firsts),
             np.fmin.reduceat(np.where(troughs, values, np.nan), firsts),
         )
-        groups = self.profiles.groups[numbers[firsts]]
+        groups = self.profiles.groups[points.numbers[order[firsts]]]
         return pd.DataFrame(dict(zip(METRICS, metrics, strict=True)), index=groups)
 
     def table(self) -> pd.DataFrame:

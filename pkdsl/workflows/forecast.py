@@ -1,23 +1,16 @@
 """`pkdsl.predict`: forecasts for patients from their own samples."""
 
 import logging
-import re
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pkdsl.data import Study, read_study, write_csv
+from pkdsl.data import read_study, write_csv
 from pkdsl.engines.contract import Floats
-from pkdsl.errors import DataError, UsageError
-from pkdsl.estimation import Options, conditional_estimates
-from pkdsl.estimation.density import JointDensity
-from pkdsl.estimation.modes import BETTER_BY
-from pkdsl.estimation.posterior import Mode, draw_posterior, even_normals, find_modes
-from pkdsl.estimation.rows import MEASURED
-from pkdsl.model.ir import Model
+from pkdsl.errors import UsageError
+from pkdsl.estimation.posterior import even_normals
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.results.draws import Simulator, error_factor, streams
 from pkdsl.results.output import PathLike, check_file, new_file
@@ -25,7 +18,7 @@ from pkdsl.workflows.columns import Layout
 from pkdsl.workflows.extrapolation import MARK, range_check
 from pkdsl.workflows.guards import guards
 from pkdsl.workflows.inputs import ModelLike, input_files, read_inputs, show_notes
-from pkdsl.workflows.outliers import Outliers
+from pkdsl.workflows.patients import Posteriors
 from pkdsl.workflows.simulation import check_counts
 
 log = logging.getLogger("pkdsl")
@@ -65,7 +58,7 @@ def predict(
     everywhere = np.ones(len(study.records), bool)
     simulator = Simulator(model, study, everywhere, engine=engine)
     with np.errstate(all="ignore"):
-        posteriors = _Posteriors(simulator, data, engine)
+        posteriors = Posteriors(simulator, data, engine)
     etas = posteriors.etas
 
     names = simulator.job.etas.names
@@ -95,79 +88,8 @@ def predict(
     return forecast
 
 
-class _Posteriors:
-    """Each patient's most probable etas, and draws. Without samples, those of the population."""
-
-    def __init__(self, simulator: Simulator, data: Any, engine: str) -> None:
-        model, study = simulator.job.model, simulator.study
-        self.factor = simulator.job.etas.factor(model)
-        self.etas = np.zeros((len(study.ids), len(self.factor)))
-        self.modes: dict[int, list[Mode]] = {}
-        measured = study.observed & ~np.isnan(study.dv)
-        sampled = np.logical_or.reduceat(measured, study.starts[:-1])
-        _report(model, study, sampled)
-        has_errors = model.errors and not model.settings.loss
-        if not sampled.any() or not (len(self.factor) or has_errors):
-            return
-        fitted, options = read_study(data, model), Options(engine=engine)
-        show_notes(note for note in fitted.notes if _is_news(note, study))
-        self.density = JointDensity(model, fitted, options)
-        if len(self.factor):
-            if (self.density.rows["kind"] != MEASURED).any():
-                model = _by_laplace(model)
-            self.etas = conditional_estimates(model, fitted, engine=engine).etas
-        outliers = Outliers(self.density, options)
-        for subject in np.flatnonzero(sampled).tolist():
-            if warning := outliers.warning(subject, self._best_mode(subject)):
-                log.warning(warning)
-
-    def _best_mode(self, subject: int) -> Floats:
-        """It replaces the etas that a fit would take, if those are at a lesser one."""
-        if not len(self.factor):
-            return np.zeros(0)
-        start = np.linalg.lstsq(self.factor, self.etas[subject])[0]
-        modes = self.modes[subject] = find_modes(self.density, subject, start)
-        if not modes:
-            job = self.density.engine.job
-            place = job.study.place(job.study.starts[subject])
-            raise DataError(f"{place}: no etas give this patient's samples a likelihood")
-        best = min(modes, key=lambda mode: mode.value)
-        if best.value < modes[0].value - BETTER_BY:
-            self.etas[subject] = self.factor @ best.z
-        return best.z
-
-    def draws(self, subject: int, count: int, seed: int) -> Floats:
-        if subject in self.modes:
-            z = draw_posterior(self.density, subject, self.modes[subject], count, seed)
-        else:
-            z = even_normals(count, np.random.default_rng(seed).random(len(self.factor)))
-        return z @ self.factor.T
-
-
-def _is_news(note: str, design: Study) -> bool:
-    """Of the notes that a fit would give, those on rows without a DV do not concern a forecast."""
-    return note not in design.notes and not re.search("without a value|has no observation", note)
-
-
-def _by_laplace(model: Model) -> Model:
-    """A patient may have a censored sample although the model was fitted by FOCE."""
-    interaction = model.settings.interaction and model.settings.method != "FOCE"
-    return replace(
-        model, settings=replace(model.settings, method="LAPLACE", interaction=interaction)
-    )
-
-
-def _report(model: Model, study: Study, sampled: np.ndarray) -> None:
-    unsampled = study.ids[~sampled]
-    if not model.etas:
-        log.warning(f"{model.source} has no etas, so a patient's samples change nothing")
-    elif len(unsampled):
-        listed = ", ".join(unsampled[:5]) + ", ..." * (len(unsampled) > 5)
-        log.warning(f"{study.source}: ID {listed}: no DV, so the forecast is the population's")
-
-
 def _intervals(
-    simulator: Simulator, posteriors: _Posteriors, level: float, samples: int, seed: int
+    simulator: Simulator, posteriors: Posteriors, level: float, samples: int, seed: int
 ) -> Floats:
     """`BOUNDS` by rows. Every subject meets the same random numbers, so none affects another."""
     model, starts = simulator.job.model, simulator.study.starts

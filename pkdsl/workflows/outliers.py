@@ -68,7 +68,8 @@ class Outliers:
         linear = (rows["y"] - means) / np.sqrt(variances)
         # Where Y is not linear in its errors, as in F*EXP(EPS), take the error that gives y.
         for k, curve in enumerate(self._residuals(subject, z[0], len(rows)).T):
-            if np.isfinite(curve).all() and (np.diff(curve) >= 0).all() and curve.any():
+            rises = np.diff(curve)  # far out, EXP may underflow and be flat
+            if np.isfinite(curve).all() and rises.min() >= 0 and rises[abs(ERRORS[1:]) < 9].all():
                 linear[:, k] = np.interp(linear[:, k], curve, ERRORS)
         censored = np.maximum(-ndtri_exp(-terms.clip(min=0) / 2), 0)
         return np.select([rows["kind"] == MEASURED, rows["kind"] == CENSORED], [linear, censored])

@@ -136,3 +136,20 @@ def test_a_sample_that_no_etas_explain_is_named(bolus, caplog, dv, cens, line):
     data = {"ID": "P4", "TIME": [0, 1, 4, 12, 24], "AMT": [100, 0, 0, 0, 0], "WT": 70}
     pkdsl.predict(bolus(), data | {"DV": [None, *dv], "CENS": cens})
     assert re.search(rf":{line}: ID P4, time \d+: the model cannot explain", caplog.text)
+
+
+def test_a_sample_before_the_typical_lag_shows_a_shorter_one(bolus):
+    model = bolus("ETA_CL = 0.09", "ETA_CL = 0 FIX\n$OMEGA L = 0.25\n$DOSE central LAG = EXP(L)")
+    data = {"ID": 1, "TIME": [0, 0.7], "AMT": [100, 0], "WT": 70, "DV": [None, 9.9]}
+    row = pkdsl.predict(model, data).iloc[-1]
+    eta = np.linspace(-4, np.log(0.7), 20_001)
+    level = 10 * np.exp(-0.1 * (0.7 - np.exp(eta)))
+    density = norm.logpdf(eta, 0, 0.5) + norm.logpdf(9.9, level, 0.1 * level)
+    assert_allclose(tail_shares(row, level, density), [0.05, 0.95], atol=0.01)
+    assert_allclose(row.IPRED, 10, rtol=1e-2)
+
+
+def test_a_sample_before_any_dose_has_no_likelihood(bolus):
+    data = {"ID": 1, "TIME": [0, 1, 2], "AMT": [0, 100, 0], "WT": 70, "DV": [1, None, 9]}
+    with pytest.raises(pkdsl.DataError, match=":1: ID 1, time 0"):
+        pkdsl.predict(bolus(), data)
