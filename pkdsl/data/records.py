@@ -259,7 +259,8 @@ def _route_faults(
 
 
 def _is_constant_infusion(dose: Arrays) -> np.ndarray:
-    flowing = (dose["RATE"] > 0) | (dose["RATE"] == MODELLED_RATE)
+    """At a rate of 0, it asks for the steady state of the equations' own input."""
+    flowing = (dose["RATE"] >= 0) | (dose["RATE"] == MODELLED_RATE)
     return flowing & (dose["SS"] > 0) & (dose["AMT"] == 0) & (dose["II"] == 0)
 
 
@@ -274,7 +275,7 @@ def _write_switches(records: np.ndarray, data: Arrays, count: int) -> None:
 
 def _write_doses(records: np.ndarray, rows: np.ndarray, dose: Arrays, has_rate: bool) -> None:
     rate = dose["RATE"] if has_rate else np.where(dose["DUR"] > 0, 0.0, AS_DECLARED)
-    placebo = (dose["AMT"] == 0) & ~_is_constant_infusion(dose)
+    placebo = (dose["AMT"] == 0) & ((dose["RATE"] == 0) | ~_is_constant_infusion(dose))
     records["compartment"][rows] = dose["CMT"] - 1
     records["amount"][rows] = dose["AMT"]
     records["rate"][rows] = np.where(placebo, 0.0, rate)

@@ -102,6 +102,16 @@ HEAD = np.dtype(
 TIE = 1e-12
 """Times that differ by less than this share are equal: `3 * 0.1` must meet a sample at 0.3."""
 
+SHORTEST_STEP = 1e-10
+"""The share of a segment below which no step is cut for the sake of a pulse or a window."""
+
+SMALLEST_AMOUNT = 1e-290
+"""An amount that can grow back keeps its relative accuracy down to here, near the end of floats."""
+
+EXTINCT, DYING = 1e-100, 1e-3
+"""In the search for a steady state, such an amount has died out below the first share of its peak.
+One step of the search leaves at least the second share of it, lest it be rounded to zero."""
+
 MOST_EARLIER_DOSES = 5000
 """How many doses of a steady-state series may still be entering or acting at once."""
 
@@ -248,7 +258,9 @@ def _infuse_endlessly(plan: Plan, subject: Subject, doses: Table) -> None:
     rate = _constant(plan, record["rate"])
     if record["rate"] < 0:
         rate = _static(plan, subject, plan.head[0]["context"], route["rate"], math.nan)
-    if route["term"] or route["source"] != route["target"]:
+    if record["rate"] == 0:  # the steady state of the equations' own input
+        pass
+    elif route["term"] or route["source"] != route["target"]:
         _fail(plan, ENDLESS_INFUSION)
     elif not 0 < _value(plan, rate) < math.inf:
         _fail(plan, BAD_RATE)
@@ -529,7 +541,7 @@ def _fail(plan: Plan, failure: int) -> None:
 
 
 AGES = 1e-4 * 1.4 ** np.arange(84)
-"""The ages, up to 1e8, at which an engine evaluates `Program.decay` to find the horizon."""
+"""The ages, up to 1e8 and `AGE_RATIO` apart, at which `Program.decay` gives the horizon."""
 
 FEW_DOSES = 3
 """Up to this many, and without a steady state, finding the horizon does not pay."""

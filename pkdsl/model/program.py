@@ -11,11 +11,23 @@ from dataclasses import dataclass
 from sympy import Add, Expr, Mul, S, Symbol
 
 from pkdsl.errors import ModelError
-from pkdsl.model.functions import NetworkCall, Positive, Power, symbol
+from pkdsl.model.functions import (
+    Absolute,
+    Less,
+    Maximum,
+    NetworkCall,
+    Positive,
+    Power,
+    Select,
+    symbol,
+)
 from pkdsl.model.hoisting import hoisted
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model, Route, dose_symbol, variance_symbol
 from pkdsl.model.linear import ClosedForm, closed_form
+from pkdsl.model.overflow import without_overflow
 from pkdsl.model.parameters import named_parameters, parameter_symbols, scaling_symbols
+from pkdsl.model.regrowth import regrowing
+from pkdsl.model.resolution import SINCE_DOSE_STEP, STEP, hides_pulse, too_long
 from pkdsl.model.steps import BareNetwork, Graph, Stage, moving_symbols, replaced
 from pkdsl.model.switches import CLOCKS, DOSE_CLOCK, Switch, Timer, freeze
 
@@ -26,6 +38,9 @@ variance. Any expression of the model's symbols can be asked for too."""
 
 DOSE_AMOUNT = symbol("#dose_amount")
 """In a per-dose term, that dose's `F * AMT`."""
+
+AGE_RATIO = 1.4
+"""`Program.decay` is for ages that are each this many times the one before."""
 
 _NETWORK_CLOCK = symbol("#network_clock")
 """`T` as the input of a `neg` network: the dose's own clock in a per-dose term, else the clock."""
@@ -53,6 +68,13 @@ class Program:
     decay: Stage | None
     """`DOSE_CLOCK` and statics to the factors of the per-dose terms that change with the dose's
     age. None where they cannot be told from the others, so that no dose can be dropped."""
+    too_long: Stage | None
+    """What `rates` reads, `STEP` and `SINCE_DOSE_STEP` to a number that is not zero if that step
+    may miss something that the clocks do to the rates. None where no step can."""
+    too_long_for_dose: Stage | None
+    """The same for one dose's terms."""
+    regrowing: tuple[bool, ...]
+    """For each compartment, whether its amount can grow back from however little."""
     timers: tuple[Timer, ...]
     """Their thresholds are statics."""
     switches: tuple[Switch, ...]
@@ -78,27 +100,41 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
     decay_outputs = _decay(graph, [t for column in terms.values() for t in column], amounts)
     flat = [*rates, *(term for column in terms.values() for term in column)]
     flat, timers, switches = freeze(graph, flat, amounts, model.source)
-    varying = {*amounts, *CLOCKS, DOSE_AMOUNT, *code.errors}
+    varying = {*amounts, *CLOCKS, STEP, SINCE_DOSE_STEP, DOSE_AMOUNT, *code.errors}
     varying |= {timer.flag for timer in timers} | {switch.flag for switch in switches}
 
+    size, initial = len(amounts), tuple(map(code.value, model.initial))
+    whole_rates = [Add(*flat[k::size]) for k in range(size)]
+    signed = frozenset([CLOCK, *(symbol(theta.name) for theta in model.thetas if theta.value < 0)])
+    regrows = regrowing(graph, whole_rates, amounts, varying, initial, signed)
+    written = set(graph.values)
+    step_tests = (
+        too_long(graph, flat[:size], switches, model.networks),
+        too_long(graph, flat[size:], (), model.networks),
+    )
+    flat = without_overflow(graph, flat)
+    levels = without_overflow(graph, [switch.level for switch in switches])
     if hoist:
         flat = hoisted(graph, flat, varying)
 
     def is_static(s: Symbol) -> bool:
         return graph.roots(s).isdisjoint(varying)
 
-    size = len(amounts)
-    rate_stage = graph.stage([*flat[:size], *(switch.level for switch in switches)], is_static)
+    rate_stage = graph.stage([*flat[:size], *levels], is_static)
+    # These compute their own constants, which would otherwise be statics with derivatives.
+    step_stages = [
+        None if test == 0 else graph.stage([test], lambda s: s in written and is_static(s))
+        for test in step_tests
+    ]
     per_dose = {
         source: graph.stage(flat[size * k : size * (k + 1)], is_static)
         for k, source in enumerate(terms, start=1)
     }
     decay = None if decay_outputs is None else graph.stage(decay_outputs, is_static)
     routes = code.routes()
-    initial = tuple(map(code.value, model.initial))
     entering = [e for r in routes for e in (r.fraction, r.rate, r.duration) if e is not None]
 
-    solver_stages = [rate_stage, *per_dose.values(), *([decay] if decay else [])]
+    solver_stages = [rate_stage, *per_dose.values(), *filter(None, [decay, *step_stages])]
     read = frozenset().union(*(stage.inputs for stage in solver_stages))
     statics = _in_order(read - varying)
     statics += [e for e in (*initial, *(route.lag for route in routes)) if e != 0]
@@ -110,7 +146,8 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
     # A column that only $ERROR reads stays out of the statics, which then change less often.
     columns = [symbol(column.name) for column in model.columns]
     at_record = varying | (set(columns) - graph.roots(*statics))
-    output = graph.stage(code.outputs(outputs), lambda s: graph.roots(s).isdisjoint(at_record))
+    results = without_overflow(graph, code.outputs(outputs))
+    output = graph.stage(results, lambda s: graph.roots(s).isdisjoint(at_record))
     statics = list(dict.fromkeys([*statics, *_in_order(output.inputs - varying - set(columns))]))
     individual = graph.stage(statics)
 
@@ -129,6 +166,9 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
         rates=rate_stage,
         per_dose=per_dose,
         decay=decay,
+        too_long=step_stages[0],
+        too_long_for_dose=step_stages[1],
+        regrowing=regrows,
         timers=tuple(timers),
         switches=tuple(switches),
         passive=tuple(amount not in read for amount in amounts),
@@ -148,7 +188,10 @@ def _reads_carried_column(model: Model, roots: frozenset[Symbol]) -> bool:
 
 
 def _decay(graph: Graph, terms: list[Expr], amounts: Sequence[Symbol]) -> list[Expr] | None:
-    """For each summand of the per-dose terms, the product of its factors that read the age."""
+    """For each summand of the per-dose terms, the product of its factors that read the age.
+
+    One more tells of a pulse so narrow that it would show at none of the ages.
+    """
     others = {*amounts, CLOCK}
     shapes, waiting = [], graph.substitute([t for t in terms if t != 0], {DOSE_AMOUNT: S.One})
     while waiting:
@@ -167,7 +210,8 @@ def _decay(graph: Graph, terms: list[Expr], amounts: Sequence[Symbol]) -> list[E
             waiting.append(aging)
         else:
             return None
-    return shapes or None
+    pulses = hides_pulse(graph, shapes, AGE_RATIO)
+    return [*without_overflow(graph, shapes), *([pulses] if pulses != 0 else [])] or None
 
 
 class _Code:
@@ -200,7 +244,25 @@ class _Code:
         arguments = [self._clipped(argument) for argument in expression.args]
         if isinstance(expression, Power) and self._follows_amounts(arguments[0]):
             arguments[0] = Positive(arguments[0])
+        elif isinstance(expression, Power) and self.graph.roots(arguments[0]) & set(CLOCKS):
+            factors = Mul.make_args(self.graph.values.get(arguments[0], arguments[0]))
+            if any(map(self._is_rectified, factors)):
+                arguments[0] = Mul(*(Positive(x) if self._is_rectified(x) else x for x in factors))
         return expression.func(*arguments)
+
+    def _is_rectified(self, value: Expr) -> bool:
+        """Whether it is `ABS(x)` or `MAX(0, x)`, which is negative only in a step past its kink."""
+        step = self.graph.values.get(self.graph.define(value))
+        if not isinstance(step, Select):
+            return False
+        condition = self.graph.values.get(step.args[0])
+        if not (isinstance(condition, Less) and S.Zero in condition.args):
+            return False
+        x = Add(*condition.args)
+        return step in (
+            self.graph.values.get(self.graph.define(form))
+            for form in (Absolute(x), Maximum(x, S.Zero), Maximum(S.Zero, x))
+        )
 
     def _network(self, index: int, inputs: Sequence[Expr]) -> Expr:
         network = self.model.networks[index]

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import count
 
-from sympy import Add, Expr, Function, Mul, S, Symbol
+from sympy import Add, Expr, Function, Mul, S, Symbol, tanh
 
-from pkdsl.model.functions import Flat, Select, Sugar, symbol
+from pkdsl.model.functions import Expit, Flat, Select, Sugar, symbol
 from pkdsl.model.ir import roots_of
 
 
@@ -68,6 +68,8 @@ def partial(value: Expr, by: Symbol) -> Expr:
             terms.append(Mul(*value.args[:i], inner, *value.args[i + 1 :]))
         elif value.is_Pow:
             terms.append(value.exp * argument ** (value.exp - 1) * inner)
+        elif isinstance(value, tanh):  # far from zero, 1 - tanh**2 is all rounding error
+            terms.append(4 * Expit(2 * argument) * Expit(-2 * argument) * inner)
         else:
             terms.append(value.fdiff(i + 1) * inner)
     return Add(*terms)

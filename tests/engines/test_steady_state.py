@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from solving import Solved, dose, samples
 
 import pkdsl
-from pkdsl.engines.contract import TOLERANCE
+from pkdsl.engines.contract import ENGINES, TOLERANCE
 
 HEAD = """
 $THETA
@@ -150,3 +150,12 @@ def test_a_per_dose_term_that_never_ends_has_no_steady_state():
     text = "$COMPARTMENTS a" + HEAD + "$DES DADT(a) = DOSE(a)/(1 + TAD) - K*a\n$ERROR Y = a"
     with pytest.raises(pkdsl.ModelError, match="no steady state"):
         Solved(text, [dose(0, SS=1, II=12), *samples(1)])()
+
+
+@pytest.mark.parametrize("record", [{"AMT": 0, "RATE": 0, "II": 0}, {"AMT": 0}, {"AMT": np.nan}])
+@pytest.mark.parametrize("loss, level", [("K*a", 100), ("300*K*a/(50 + a)", 25)])
+@pytest.mark.parametrize("engine", ENGINES)
+def test_without_a_dose_it_is_that_of_the_equations_own_input(record, loss, level, engine):
+    text = f"$COMPARTMENTS a\n$THETA K = 0.2\n$DES DADT(a) = 20 - {loss}\n$ERROR Y = a"
+    records = [{"TIME": 0, "SS": 1, **record}, *samples(0, 2)]
+    assert_allclose(Solved(text, records, engine)(), level, rtol=1e-6)

@@ -155,3 +155,18 @@ def test_negative_drug_is_not_passed_off_as_a_prediction(exported):
     assert_allclose(predict({"TIME": [0, 4], "AMT": [5, 0]}), [5, -35])
     with pytest.raises(ValueError, match=r"row 2: .* drug in a negative \(-1\)"):
         predict({"TIME": [0, 6], "AMT": [5, 0]})
+
+
+def test_a_module_meets_a_narrow_pulse_and_follows_the_regrowth(exported, target):
+    text = """
+        $COMPARTMENTS b
+        $THETA KILL = 150, AT = 8
+        $PK A_0(b) = 1
+        $DES DADT(b) = (1 - KILL*(1/(1 + EXP(100*(AT - T))) - 1/(1 + EXP(100*(AT + 0.5 - T)))))*b
+        $ERROR Y = LOG(b)
+    """
+    module, records = exported(text, target), {"TIME": [0, 80]}
+    assert_allclose(float(module.predict(records)[-1]), 5, rtol=1e-5)
+    if target == "scipy":
+        slopes = module.sensitivities(records)
+        assert_allclose([slopes["KILL"][-1], slopes["AT"][-1]], [-0.5, 0], atol=1e-3)

@@ -8,6 +8,7 @@ from sympy import Symbol
 
 from pkdsl.model.ir import CLOCK, SINCE_DOSE
 from pkdsl.model.program import DOSE_AMOUNT
+from pkdsl.model.resolution import SINCE_DOSE_STEP, STEP
 from pkdsl.model.switches import DOSE_CLOCK
 
 FUNCTIONS = (
@@ -17,6 +18,7 @@ FUNCTIONS = (
 """What each target's `functions.py` defines."""
 
 _FIXED = {CLOCK: "T", SINCE_DOSE: "TAD", DOSE_CLOCK: "dose_age", DOSE_AMOUNT: "dose_amount"}
+_FIXED |= {STEP: "time_step", SINCE_DOSE_STEP: "tad_step"}
 _READ_IN_FUNCTIONS = (*FUNCTIONS, "Partials", "math", "__debug__")
 _LIKE_DIGITS = ("l", "I", "O")
 LONGEST_NAME = 40

@@ -17,6 +17,7 @@ from pkdsl.model.functions import Select, symbol
 from pkdsl.model.ir import Model, Network
 from pkdsl.model.parameters import named_parameters, parameter_symbols
 from pkdsl.model.program import DOSE_AMOUNT, lower
+from pkdsl.model.resolution import SINCE_DOSE_STEP, STEP
 from pkdsl.model.steps import BareNetwork, Stage
 from pkdsl.model.switches import CLOCKS
 
@@ -50,7 +51,7 @@ class Listing:
         self._flags = [t.flag for t in program.timers] + [s.flag for s in program.switches]
         declared = [*self._parameters, *self._etas, *self._columns, *self._errors]
         self._order = [*program.amounts, *CLOCKS, DOSE_AMOUNT, *self._flags, *declared]
-        self._order += program.statics
+        self._order += [*program.statics, STEP, SINCE_DOSE_STEP]
         self.names = Names([*program.amounts, *declared])
         self.networks = [self.names.claim(k, f"nn_{n.name}") for k, n in enumerate(model.networks)]
 
@@ -63,6 +64,11 @@ class Listing:
             for k, stage in program.per_dose.items()
         }
         self.decay = program.decay and self.plain("decay", program.decay)
+        self.step_tests = [
+            self.plain(name, stage)
+            for name in ("too_long", "too_long_for_dose")
+            if (stage := getattr(program, name))
+        ]
         self.output = self._function("output", program.output, moving, True)
         self.differentiated = [self.individual, self.rates, *self.per_dose.values(), self.output]
 
@@ -89,6 +95,7 @@ class Listing:
             "own_doses": program.own_doses,
             "initial": dosing_tables(program).initial.tolist(),
             "passive": list(program.passive),
+            "regrowing": list(program.regrowing),
             "tests": [int(switch.test) for switch in program.switches],
         }
 

@@ -68,7 +68,7 @@ def processor() -> tuple[str, str]:
 
 
 def _structure(model: Model) -> tuple[Any, ...]:
-    """All that the code depends on: no estimate, label or comment."""
+    """All that the code depends on: no label or comment, and of an estimate only its sign."""
     return (
         tuple((c.name, c.carry) for c in model.columns),
         model.compartments,
@@ -76,7 +76,7 @@ def _structure(model: Model) -> tuple[Any, ...]:
             (r.source, r.target, r.bolus, r.fraction, r.lag, r.rate, r.duration)
             for r in model.routes
         ),
-        tuple(theta.name for theta in model.thetas),
+        tuple((theta.name, theta.value < 0) for theta in model.thetas),
         tuple((block.names, block.per) for block in model.omegas),
         tuple(block.names for block in model.sigmas),
         tuple((assignment.target, assignment.value) for assignment in model.code),

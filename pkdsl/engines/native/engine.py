@@ -18,7 +18,7 @@ from pkdsl.model.parameters import parameter_symbols
 
 READ_FLOOR, OTHER_FLOOR = 1e-8, 1e-4
 """Down to this share of its peak, an amount keeps its relative accuracy. One that an output reads
-may be observed on a log scale."""
+may be observed on a log scale. One that can grow back has no such floor."""
 
 DERIVATIVE_ALLOWANCE, WEIGHT_ALLOWANCE = 5.0, 50.0
 """The error allowed in a first derivative, as a multiple of that in its amount."""
@@ -171,6 +171,7 @@ class NativeEngine(Engine):
             "allowance": [0.5, *allowance[1:]],
             "initial": facts["initial"],
             "passive": facts["passive"],
+            "regrowing": facts["regrowing"],
             "is_read": facts["read"],
             "floor_share": [READ_FLOOR if read else OTHER_FLOOR for read in facts["read"]],
             "tests": facts["tests"],

@@ -13,6 +13,7 @@ from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model
 from pkdsl.model.linear import LENGTH, ClosedForm
 from pkdsl.model.parameters import parameter_symbols
 from pkdsl.model.program import DOSE_AMOUNT, Program, lower
+from pkdsl.model.resolution import SINCE_DOSE_STEP, STEP
 from pkdsl.model.steps import Stage, moving_symbols
 from pkdsl.model.switches import CLOCKS
 
@@ -42,6 +43,7 @@ def generate(
         "initial": dosing.initial.tolist(),
         "columns": program.columns,
         "passive": program.passive,
+        "regrowing": program.regrowing,
         "read": [amount in program.output.inputs for amount in program.amounts],
         "tests": [switch.test for switch in program.switches],
         "numbers": {
@@ -109,8 +111,10 @@ class _Module:
         for name, stage in {"rates": program.rates, **terms}.items():
             self.add(name, stage, sources)
             self.add(f"{name}_jacobian", stage, by_amounts, "jacobian")
-        if program.decay:
-            self.add("decay", program.decay, sources, "values")
+        sources |= _bank("extras", [*CLOCKS, DOSE_AMOUNT, STEP, SINCE_DOSE_STEP])
+        for name in ("decay", "too_long", "too_long_for_dose"):
+            if stage := getattr(program, name):
+                self.add(name, stage, sources, "values")
 
     def add_closed_form(self, form: ClosedForm, forced: bool) -> None:
         self.add("decompose", form.modes, self.statics)

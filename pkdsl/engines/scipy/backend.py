@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.integrate import LSODA
 
+from pkdsl.engines.events import TIE
 from pkdsl.engines.export.runtime.backend import Array, Backend, SolverError
 from pkdsl.engines.export.runtime.segments import Segment
+from pkdsl.engines.export.runtime.stops import clock_stops
 from pkdsl.engines.failures import MOST_STEPS, NOT_FINITE, TOO_MANY_STEPS
 
 CAUTION = 30
@@ -68,27 +70,53 @@ class NumpyBackend(Backend):
             t_bound=1.0,
             max_step=1 / 32 if segment.watched and segment.equations.system.tests else np.inf,
             rtol=max(self.tolerance / CAUTION, 1e-13),
-            atol=segment.floors().T.ravel() / CAUTION,
+            atol=segment.floors(amounts).T.ravel() / CAUTION,
             jac=problem.jacobian,
             lband=problem.size - 1,
             uband=problem.size - 1,
         )
-        path = _path(solver_from, start, times, MOST_STEPS if segment.noisy else FIRST_ALLOWANCE)
+        stops = clock_stops(segment, amounts)
+        most_steps = MOST_STEPS if segment.noisy else FIRST_ALLOWANCE * len(stops)
+        allowed = partial(_allowed_end, segment.along(0), amounts[..., 0], stops)
+        path = _lsoda_path(solver_from, start, times, allowed, min(most_steps, MOST_STEPS))
         if path is None:
             raise SolverError(TOO_MANY_STEPS if problem.finite else NOT_FINITE)
         return path.reshape(len(times), 1, problem.width, problem.size).mT
 
 
-def _path(
-    solver_from: Callable[..., LSODA], start: np.ndarray, times: np.ndarray, most_steps: int
+def _allowed_end(
+    segment: Segment, values: np.ndarray, stops: np.ndarray, start: float, end: float
+) -> float:
+    """The step's own end, or else the stop that it has leapt, if it may have missed something."""
+    stop = stops[min(np.searchsorted(stops, start + TIE), len(stops) - 1)]
+    if end <= stop + TIE:
+        return end
+    return stop if segment.is_too_long(np.array([start]), np.array([end - start]), values) else end
+
+
+def _lsoda_path(
+    solver_from: Callable[..., LSODA],
+    start: np.ndarray,
+    times: np.ndarray,
+    allowed_end: Callable[[float, float], float],
+    most_steps: int,
 ) -> np.ndarray | None:
+    """LSODA cannot be told where to end a step, so one that goes too far is taken back."""
     path: list[np.ndarray] = []
+    limit = math.inf
     solver, step, repeats = solver_from(0.0, start, first_step=FIRST_STEP), 0.0, 0
     with warnings.catch_warnings(action="ignore"):
         for _ in range(most_steps):
+            before, amounts = solver.t, solver.y.copy()
             solver.step()
             if solver.status == "failed" or solver.t == solver.t_old:
                 break
+            if (end := allowed_end(before, solver.t)) < solver.t:
+                # A fresh start is of first order, so the limit keeps the next from coming soon.
+                limit, repeats = (solver.t - before) / 2, 0
+                first_step = min(end - before, limit)
+                solver = solver_from(before, amounts, first_step=first_step, max_step=limit)
+                continue
             if solver.t > times[len(path)]:
                 path += list(solver.dense_output()(times[len(path) : (times < solver.t).sum()]).T)
             if solver.status == "finished":
@@ -97,6 +125,10 @@ def _path(
             step = solver.step_size
             if repeats > STUCK and not solver.njev and 1000 * step < 1 - solver.t:
                 solver, repeats = solver_from(solver.t, solver.y, first_step=100 * step), 0
+                limit = math.inf
+            elif repeats > STUCK and step > limit / 2:
+                solver = solver_from(solver.t, solver.y, first_step=min(step, 1 - solver.t))
+                limit, repeats = math.inf, 0
     return None
 
 

@@ -11,6 +11,7 @@ from torchdiffeq import odeint
 
 from pkdsl.engines.export.runtime.backend import STIFF, Array, Backend, SolverError
 from pkdsl.engines.export.runtime.segments import Segment
+from pkdsl.engines.export.runtime.stops import clock_stops
 from pkdsl.engines.failures import NOT_FINITE, TOO_MANY_STEPS
 
 CAUTION = 10
@@ -75,23 +76,25 @@ class TorchBackend(Backend):
             raise SolverError(NOT_FINITE)
         jacobian = np.nan_to_num(segment.jacobian(0.0, jets.values(amounts)), posinf=0, neginf=0)
         speed = (abs(np.linalg.eigvals(jacobian)).max(1) * jets.values(segment.length)).max()
-        if speed > MOST_TIME_CONSTANTS:
+        # A fast kill of what can grow back passes, so there only the count of steps can tell.
+        if speed > MOST_TIME_CONSTANTS and not any(segment.equations.system.regrowing):
             raise SolverError(STIFF)
         longest = 1 / 4 if segment.watched and segment.equations.system.tests else 1.0
         if self.tracks(slope):
             longest = min(longest, LONGEST_TRACKED_STEP / max(speed, 1))
+        stops = np.union1d(_stops(segment), clock_stops(segment, amounts))
         options = {
             "norm": _worst,
             "first_step": min(longest, 1 / max(speed, 1)),
             "max_step": longest,
-            "step_t": self.array(_stops(segment)),
+            "step_t": self.array(stops),
         }
         return odeint(
-            _Slope(segment),
+            _Slope(segment, MOST_EXPLICIT_STEPS + 5 * len(stops)),
             amounts,
             self.array([0.0, *times]),
             rtol=max(self.tolerance / CAUTION, 1e-13),
-            atol=self.array(segment.floors() / CAUTION),
+            atol=self.array(segment.floors(amounts) / CAUTION),
             # Between its steps, the eighth-order method is far less accurate than at them.
             method="dopri8" if len(times) == 1 else "dopri5",
             options=options,
@@ -120,8 +123,8 @@ def _worst(errors: torch.Tensor) -> torch.Tensor:
 class _Slope:
     """The right-hand side, with the hook that torchdiffeq calls before each step."""
 
-    def __init__(self, segment: Segment) -> None:
-        self.segment, self.steps = segment, 0
+    def __init__(self, segment: Segment, most_steps: int) -> None:
+        self.segment, self.steps, self.most_steps = segment, 0, most_steps
 
     def __call__(self, s: torch.Tensor, amounts: torch.Tensor) -> torch.Tensor:
         self.latest = self.segment.slope(s, amounts)
@@ -131,7 +134,7 @@ class _Slope:
         self.steps += 1
         if not (step > 1e-60 and s + step > s and amounts.isfinite().all()):
             raise SolverError(TOO_MANY_STEPS if self.latest.isfinite().all() else NOT_FINITE)
-        if self.steps > MOST_EXPLICIT_STEPS:
+        if self.steps > self.most_steps:
             raise SolverError(STIFF)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from pkdsl.engines.export.runtime.backend import Array, SolverError
 from pkdsl.engines.export.runtime.segments import CrossingError, Segment
+from pkdsl.engines.export.runtime.stops import clock_stops
 from pkdsl.engines.failures import TOO_MANY_STEPS
 
 END = np.ones(1)
@@ -18,8 +19,8 @@ GRID = np.arange(1, 65) / 64
 """Where the levels are inspected, in ever shorter stretches around a crossing."""
 WIDEST, NARROWEST = 0.25, 1e-10
 """Those stretches, as shares of the segment."""
-SCAN = np.arange(1, 257) / 256
-"""The moments of the first inspection, through the whole segment."""
+SEEDING = 1e-3
+"""The share of a segment in which an amount that starts from zero gets a size to be accurate to."""
 MOST_CROSSINGS, MOST_HALVINGS = 5000, 40
 CHATTER = 20, 1e-7
 """So many crossings in a row, each within this share of the segment, will never end."""
@@ -57,7 +58,8 @@ def _is_crossed_by_clock(segment: Segment, amounts: Array) -> bool:
     """Whether time alone takes a level across. The solver might step over so brief a window."""
     if not (segment.equations.system.tests and segment.equations.system.clocks):
         return False
-    lanes, moments = np.repeat(np.arange(len(amounts)), len(SCAN)), np.tile(SCAN, len(amounts))
+    stops = clock_stops(segment, amounts)
+    lanes, moments = np.repeat(np.arange(len(amounts)), len(stops)), np.tile(stops, len(amounts))
     copies, values = segment.along(0).lanes(lanes), segment.equations.jets.values(amounts)
     jets = copies.equations.jets
     with jets.backend.untracked():
@@ -67,16 +69,42 @@ def _is_crossed_by_clock(segment: Segment, amounts: Array) -> bool:
 
 def _integrated(segment: Segment, amounts: Array, halvings: int = MOST_HALVINGS) -> Array:
     """The amounts at the end of a segment without crossings, in halves if the solver leaps zero."""
-    reached = segment.equations.jets.backend.integrate(segment, amounts, END)[0]
+    reached = _path(segment, amounts, END)[0]
     if not segment.leaps_zero(amounts, reached):
         return reached
     if not halvings:
         raise SolverError(TOO_MANY_STEPS)
-    half = segment.length / 2
-    for delay in 0 * half, half:
-        part = replace(segment.part(delay, half), watched=segment.watched)
-        amounts = _integrated(part, amounts, halvings - 1)
+    for start in 0.0, 0.5:
+        amounts = _integrated(_share(segment, start, start + 0.5), amounts, halvings - 1)
     return amounts
+
+
+def _path(segment: Segment, amounts: Array, times: np.ndarray) -> Array:
+    """The amounts at `times`. One that can grow back is followed closely once it has left zero."""
+    jets, regrowing = segment.equations.jets, np.array(segment.equations.system.regrowing)
+    empty = regrowing & (jets.values(amounts) == 0)
+    if not empty.any():
+        return jets.backend.integrate(segment, amounts, times)
+    # It is seeded at once, or by a pulse, which does not come between two stops.
+    moments = np.union1d([SEEDING * times[0], *times], clock_stops(segment, amounts))
+    first = _share(segment, 0.0, moments[0])
+    path = jets.backend.integrate(first, amounts, END)
+    if not (jets.values(path[0]) != 0)[empty].any():
+        path = jets.backend.integrate(segment, amounts, moments)
+    seeded = np.flatnonzero((jets.values(path) != 0)[:, empty].any(1) & (moments[: len(path)] < 1))
+    if not len(seeded):
+        return path[np.searchsorted(moments, times)]
+    share = moments[seeded[0]]
+    later = (times[times > share] - share) / (1 - share)
+    rest = _path(_share(segment, share, 1.0), path[seeded[0]], later)
+    return jets.backend.xp.concatenate(
+        [path[np.searchsorted(moments, times[times <= share])], rest]
+    )
+
+
+def _share(segment: Segment, start: float, end: float) -> Segment:
+    part = segment.part(start * segment.length, (end - start) * segment.length)
+    return replace(part, watched=segment.watched)
 
 
 def _through_crossings(segment: Segment, amounts: Array) -> Array:
@@ -106,23 +134,24 @@ def _first_crossing(segment: Segment, values: np.ndarray) -> tuple[float, np.nda
         width = min(width, 1 - position)
         stretch = segment.part(position * segment.length, width * segment.length)
         try:
-            path = backend.integrate(stretch, amounts, GRID)
+            grid = np.union1d(GRID, clock_stops(stretch, amounts))
+            path = _path(stretch, amounts, grid)
         except SolverError:
             # Past a crossing, the frozen equations need not have a solution.
             if width < NARROWEST:
                 raise
             width /= 8
             continue
-        copies = stretch.lanes(np.zeros(len(GRID), np.int64))
-        levels = copies.levels(backend.array(GRID[:, None, None]), path[:, 0])
+        copies = stretch.lanes(np.zeros(len(grid), np.int64))
+        levels = copies.levels(backend.array(grid[:, None, None]), path[:, 0])
         found = np.flatnonzero(copies.crossed(levels).any(1))
         if not len(found):
             position, width, amounts = position + width, min(8 * width, WIDEST), path[-1]
         elif width < NARROWEST:
-            return position + GRID[found[0]] * width, jets.values(path[found[0]])
+            return position + grid[found[0]] * width, jets.values(path[found[0]])
         else:
-            width *= GRID[0]
-            position += found[0] * width
+            before = grid[found[0] - 1] if found[0] else 0.0
+            position, width = position + before * width, (grid[found[0]] - before) * width
             amounts = path[found[0] - 1] if found[0] else amounts
     return None
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pkdsl.engines.events import SMALLEST_AMOUNT
 from pkdsl.engines.export.runtime.backend import Array
 from pkdsl.engines.export.runtime.system import Equations
 
@@ -113,6 +114,26 @@ class Segment:
         results = self.equations.evaluate(self.equations.system.rates, self._pool(s, amounts))
         return results[:, amounts.shape[1] :]
 
+    def is_too_long(self, starts: np.ndarray, widths: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """For each lane, whether a step over this share of the segment may miss something that the
+        clocks do to the rates. The segment must have no derivatives."""
+        equations, system, jets = self.equations, self.equations.system, self.equations.jets
+        joined, found = jets.backend.xp.concatenate, np.zeros(len(values), bool)
+        with jets.backend.untracked(), np.errstate(all="ignore"):
+            s = jets.backend.array(starts[:, None, None])
+            pool = self._pool(s, jets.constant(values))
+            steps = jets.constant(widths[:, None] * self.running) * self.length[:, None]
+            if system.too_long:
+                no_dose = jets.backend.zeros(*steps.shape)
+                failed = equations.evaluate(system.too_long, joined([pool, no_dose, steps], 1))
+                found |= jets.values(failed)[:, 0] > 0
+            if system.too_long_for_dose:
+                for _, lanes, _, flags, start, drift in self._doses:
+                    own = joined([pool[lanes] + flags, start + s[lanes] * drift, steps[lanes]], 1)
+                    failed = equations.evaluate(system.too_long_for_dose, own)
+                    found[lanes[jets.values(failed)[:, 0] > 0]] = True
+        return found
+
     def tested(self, levels: np.ndarray) -> np.ndarray:
         """The flags that the switches' levels call for."""
         tests = np.array(self.equations.system.tests, np.int64)
@@ -159,8 +180,8 @@ class Segment:
             rates = self._by_amounts.rates(s, jets.seeded(amounts, np.arange(amounts.shape[1])))
         return jets.backend.numpy(rates)[..., 1:]
 
-    def floors(self) -> np.ndarray:
-        """The solver's absolute tolerance for each entry of the amounts' jets."""
+    def floors(self, amounts: Array) -> np.ndarray:
+        """The solver's absolute tolerance for each entry of the jets, when it starts from these."""
         jets = self.equations.jets
         peaks, is_slope = self.peaks[..., None], np.arange(jets.width) > 0
         largest = peaks.max(1, keepdims=True)
@@ -172,7 +193,9 @@ class Segment:
             largest = np.where(has_baseline & (peaks > 0), peaks, largest)
         shares = np.take(CANCELLATION if self.noisy else ROUNDING, is_slope)
         noise = np.where(largest > 0, largest, 1.0) * shares
-        return np.maximum(jets.backend.tolerance * own, noise) * jets.units
+        floors = np.maximum(jets.backend.tolerance * own, noise) * jets.units
+        regrows = (jets.values(amounts) != 0) & np.array(self.equations.system.regrowing)
+        return np.where(regrows[..., None] & ~is_slope, SMALLEST_AMOUNT, floors)
 
     def _pool(self, s: Array | float, amounts: Array) -> Array:
         start, drift = self._line

@@ -4,6 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
+from pkdsl.engines.events import DYING, EXTINCT
 from pkdsl.engines.export.runtime.backend import Array
 from pkdsl.engines.export.runtime.jets import Jets
 
@@ -20,6 +21,7 @@ class Interval(Protocol):
     """One dosing interval of each of some lanes."""
 
     jets: Jets
+    regrowing: np.ndarray
 
     def __call__(self, lanes: np.ndarray, amounts: Array) -> Array:
         """The amounts at its end."""
@@ -89,7 +91,7 @@ def _fixed_point(interval: Interval, values: np.ndarray) -> tuple[np.ndarray, ..
         seeded = np.concatenate([start[..., None], np.eye(size) * scales[:, None]], 2)
         result = backend.numpy(linear(lanes, backend.array(seeded)))
         end, maps[lanes] = result[..., 0], np.nan_to_num(result[..., 1:] / scales[:, None])
-        values[lanes], settled = _newton_step(start, end, maps[lanes], scales, backend.tolerance)
+        values[lanes], settled = _newton_step(interval, start, end, maps[lanes], scales)
         found[lanes] = settled & interval.alive(lanes)
         lanes = lanes[~settled & interval.alive(lanes)]
         if not len(lanes):
@@ -98,22 +100,24 @@ def _fixed_point(interval: Interval, values: np.ndarray) -> tuple[np.ndarray, ..
 
 
 def _newton_step(
-    start: np.ndarray, end: np.ndarray, maps: np.ndarray, scales: np.ndarray, tolerance: float
+    interval: Interval, start: np.ndarray, end: np.ndarray, maps: np.ndarray, scales: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The next amounts, and whether the step to them was small enough to be the last.
 
     Where a disturbance would grow, Newton's method heads for a state that is never reached, so the
     step is a plain interval.
     """
-    change = end - start
+    change, tolerance = end - start, interval.jets.backend.tolerance
     present = (start != 0) | (end != 0)
     radius = abs(np.linalg.eigvals(maps * present[:, None])).max(1, keepdims=True)
     stable = radius < 1 + max(NEUTRAL, tolerance)
     step = np.where(stable, (_newton_inverse(maps) @ change[..., None])[..., 0], change)
-    sizes = np.maximum(abs(start), 1e-6 * scales)
+    sizes = np.maximum(abs(start), np.where(interval.regrowing, EXTINCT, 1e-6) * scales)
     small = np.where(stable, min(1e-4, 0.03 * tolerance**0.5), 1e-14)
     overshoots = (start + step < 0) & (start >= 0) & (end >= 0) & (step < -small * sizes)
-    return np.where(overshoots, end / 10, start + step), (abs(step) <= small * sizes).all(1)
+    reached = np.where(overshoots, end / 10, start + step)
+    dies = interval.regrowing & (abs(start + step) < DYING * start)
+    return np.where(dies, DYING * start, reached), (abs(step) <= small * sizes).all(1)
 
 
 def _newton_inverse(maps: np.ndarray) -> np.ndarray:

@@ -44,6 +44,10 @@ class System:
     """By dosed compartment, what one dose adds to each DADT."""
     decay: Stage | None = None
     """The factors of the per-dose terms that change with a dose's age, if they are known."""
+    too_long: Stage | None = None
+    """Whether a step may miss something that the clocks do to the rates, if any step can."""
+    too_long_for_dose: Stage | None = None
+    """The same for one dose's terms."""
     output: Stage
     amounts: Sequence[str]
     parameters: Sequence[str]
@@ -63,6 +67,8 @@ class System:
     initial: Sequence[int]
     """For each compartment, the static that is its initial amount, or -1 for zero."""
     passive: Sequence[bool]
+    regrowing: Sequence[bool]
+    """For each compartment, whether its amount can grow back from however little."""
     timers: np.ndarray
     tests: Sequence[int] = ()
     """For each switch, whether its flag is `level > 0` (0), `level >= 0` (1) or the floor (2)."""
@@ -74,6 +80,8 @@ class System:
         pools = dict.fromkeys(
             filter(None, [self.rates, self.decay, *self.per_dose.values()]), solver
         )
+        for stage in filter(None, [self.too_long, self.too_long_for_dose]):
+            pools[stage] = [*solver, "time_step", "tad_step"]
         covariates = [self.columns[k] for k in self.covariates]
         pools[self.individual] = [*self.parameters, *self.etas, *covariates]
         pools[self.output] = [*self.amounts, "T", "TAD", *self.statics, *self.columns, *self.errors]

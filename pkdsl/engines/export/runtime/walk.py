@@ -180,6 +180,7 @@ class _Interval:
 
     def __post_init__(self) -> None:
         self.jets, passive = self.walk.jets, self.walk.equations.system.passive
+        self.regrowing = np.array(self.walk.equations.system.regrowing)
         self.active = self.jets.backend.array(np.logical_not(passive)[:, None])
 
     def __call__(self, lanes: np.ndarray, amounts: Array) -> Array:

@@ -72,6 +72,33 @@ def set_timers(w: Work, flags: int) -> None:
         put(w.flag_values + k, flags >> k & 1)
 
 
+@inlined
+def _set_dose(w: Work, entry: Table) -> None:
+    """The age, amount and timers that a per-dose term reads."""
+    _set_age(w, w.clocks + 2 * w.size, entry.since)
+    copy(w.clocks + 3 * w.size, w.registers + entry.value * w.size, w.size)
+    set_timers(w, w.flags | entry.flags)
+
+
+@routine
+def is_too_long(w: Work, time: float, h: float) -> bool:
+    """Whether a step of `h` from `x` may miss something that the clocks do to the rates."""
+    _set_clocks(w, time)
+    put(w.clocks + 4 * w.size, h)
+    put(w.clocks + 5 * w.size, h if w.latest >= 0 else 0.0)
+    if w.too_long:
+        run(w, w.too_long, 0, w.x, w.clocks, w.flag_values, w.spare)
+        if get(w.spare) > 0:
+            return True
+    for k in range(w.acting_count if w.too_long_for_dose else 0):
+        if acting(w, k).role == TERM:
+            _set_dose(w, acting(w, k))
+            run(w, w.too_long_for_dose, 0, w.x, w.clocks, w.flag_values, w.spare)
+            if get(w.spare) > 0:
+                return True
+    return False
+
+
 @routine
 def _add_acting(w: Work, rows: int, x: Address, out: Address) -> None:
     size = w.size
@@ -84,9 +111,7 @@ def _add_acting(w: Work, rows: int, x: Address, out: Address) -> None:
         elif entry.role == INFUSION:
             add_scaled(target, target, 1.0, value, size)
         elif entry.role == TERM:
-            _set_age(w, w.clocks + 2 * size, entry.since)
-            copy(w.clocks + 3 * size, value, size)
-            set_timers(w, w.flags | entry.flags)
+            _set_dose(w, entry)
             function = get((w.term_jacobian if rows == JACOBIAN else w.term) + entry.target)
             run(w, int(function), rows, x, w.clocks, w.flag_values, w.spare)
             add_scaled(out, out, 1.0, w.spare, w.states * stride)

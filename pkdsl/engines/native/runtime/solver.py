@@ -3,10 +3,11 @@
 import math
 
 from pkdsl.compiled import callback, routine
+from pkdsl.engines.events import SHORTEST_STEP, SMALLEST_AMOUNT
 from pkdsl.engines.failures import MOST_STEPS, NOT_FINITE, SOLVED, TOO_MANY_STEPS
 from pkdsl.engines.native.runtime.jets import copy, set_value
 from pkdsl.engines.native.runtime.lanes import get, invoke, put, rough_power
-from pkdsl.engines.native.runtime.rates import nudge_to, rates_anywhere, stage
+from pkdsl.engines.native.runtime.rates import is_too_long, nudge_to, rates_anywhere, stage
 from pkdsl.engines.native.runtime.steppers import (
     explicit_stiffness,
     implicit_stiffness,
@@ -36,7 +37,10 @@ def note_peaks(w: Work) -> None:
         put(w.peak + i, peak)
         w.scale = max(w.scale, peak)
         least = 0.0 if peak > 0 and get(w.initial + i) >= 0 else SMALLEST_SHARE * w.scale
-        put(w.floors + i, get(w.floor_share + i) * peak + least)
+        floor = get(w.floor_share + i) * peak + least
+        if get(w.regrowing + i) and get(w.x + i * w.size) != 0:
+            floor = SMALLEST_AMOUNT
+        put(w.floors + i, floor)
 
 
 @routine
@@ -89,6 +93,9 @@ def _try_step(w: Work, limit: float, may_grow: bool) -> float:
     good, otherwise zero, or NaN if its result is not finite."""
     time, left = w.begin + w.done, limit - w.done
     h = left if 1.05 * w.step >= left else min(w.step, 0.5 * left)
+    if w.too_long or w.too_long_for_dose:
+        while h > SHORTEST_STEP * w.span and is_too_long(w, time, h):
+            h = w.step = h / 2
     error = take_step(w, time, h)
     exponent = -1 / 8 if w.is_stiff else -1 / 10
     factor = 0.85 * rough_power(error + 1e-20, exponent) if error < 1e12 else 0.0

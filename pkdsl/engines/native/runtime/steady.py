@@ -4,11 +4,12 @@ import math
 
 from pkdsl.compiled import callback, routine
 from pkdsl.engines import events
-from pkdsl.engines.events import Plan
+from pkdsl.engines.events import DYING, EXTINCT, Plan
 from pkdsl.engines.failures import NO_STEADY_STATE, SOLVED
 from pkdsl.engines.native.runtime.entries import entries_at
 from pkdsl.engines.native.runtime.jets import (
     add_scaled,
+    clear,
     copy,
     factorise,
     set_value,
@@ -103,6 +104,8 @@ def _find_matrix(w: Work, plan: Plan, opening: int) -> bool:
         by = 1e-4 * (get(w.peak + j) if get(w.peak + j) > 0 else 1e-6 * w.scale)
         if w.modes > 0:
             by = w.scale
+        elif get(w.regrowing + j) and get(w.fixed + j * size) != 0:
+            by = 1e-4 * get(w.fixed + j * size)
         if not get(w.passive + j) and _cycle(w, plan, opening, j, by) != SOLVED:
             return False
         for i in range(n):
@@ -121,7 +124,11 @@ def _move(w: Work, by_newton: bool) -> None:
     size, share = w.size, 1.0
     for i in range(w.states):
         amount, change = get(w.fixed + i * size), get(w.correction + i * size)
-        if (
+        if w.modes == 0 and get(w.regrowing + i) and abs(amount + change) < DYING * amount:
+            correction = w.correction + i * size
+            clear(correction, size)
+            add_scaled(correction, correction, DYING - 1, w.fixed + i * size, size)
+        elif (
             by_newton
             and w.modes == 0
             and amount > 1e-3 * get(w.peak + i)
@@ -136,6 +143,9 @@ def _relative_correction(w: Work) -> float:
     largest = 0.0
     for i in range(w.states):
         amount = abs(get(w.fixed + i * w.size)) + get(w.floors + i)
+        if get(w.regrowing + i) and get(w.correction + i * w.size) * get(w.fixed + i * w.size) <= 0:
+            # It may be dying out, and zero is not reached to any relative accuracy.
+            amount += EXTINCT * get(w.peak + i)
         for row in range(i * w.size, (i + 1) * w.size, w.width):
             for b in range(w.width):
                 scale = abs(get(w.fixed + row + b)) + amount * get(w.allowance + b)

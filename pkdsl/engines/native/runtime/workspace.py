@@ -24,7 +24,9 @@ the first weight (0 if weights are not directions). Scratch rows follow."""
 
 ACTIVATIONS = ("softplus", "relu", "tanh")
 
-_FUNCTIONS = "individual output rates rates_jacobian decay decompose free forced"
+_FUNCTIONS = """
+    individual output rates rates_jacobian decay too_long too_long_for_dose decompose free forced
+"""
 _CALLBACKS = (
     "integrate explicit implicit steady_state settle may_hide_crossing locate pass_crossing"
 )
@@ -42,7 +44,7 @@ _STATE = """
 _REALS = "tolerance step_tolerance scale begin span done taken step first_step youngest rise"
 
 # What follows are addresses. The number of doubles behind each is in `_regions`.
-_PER_STATE = "term term_jacobian initial passive is_read floor_share peak floors"
+_PER_STATE = "term term_jacobian initial passive regrowing is_read floor_share peak floors"
 _REGIONS = f"""
     {_PER_STATE} tests given weight_values seeds record flag_values length
     full_statics full_amounts full_clocks full_networks results
@@ -98,7 +100,7 @@ def _regions(w: Work, contexts: int, registers: int) -> dict[str, int]:
         "modes_jets": w["modes"] * jet,
         "networks": networks,
         "registers": registers * jet,
-        "clocks": 4 * jet,
+        "clocks": 6 * jet,
         "shift": jet,
         **dict.fromkeys(
             ("x", "y", "between", "inflow", "saved", "fixed", "correction"), states * jet
