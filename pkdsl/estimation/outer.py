@@ -18,6 +18,9 @@ MEMORY = 12
 
 MOST_ITERATIONS = 500
 
+OPTIMISM = 6.0
+"""A search may yet gain this many times what its last step gained, or its next one should."""
+
 
 @dataclass
 class Progress:
@@ -31,6 +34,8 @@ class Progress:
     trace: list[tuple[float, Floats]] = field(default_factory=list)
     """The OFV and the parameters, at the start and after each iteration."""
     notes: list[str] = field(default_factory=list)
+    is_at_jump: bool = False
+    """Whether the search ended at a discontinuity of the OFV, and not where it is level."""
 
     def __post_init__(self) -> None:
         self.advance(self.point)
@@ -53,18 +58,27 @@ def minimise(
     prior: Prior | None = None,
     tolerance: float = CONVERGED,
     most_iterations: int = MOST_ITERATIONS,
+    is_futile: Callable[[Point, float], bool] | None = None,
 ) -> None:
-    """Improve `progress.point` until it has converged, and say why the search ended."""
+    """Improve `progress.point` until it has converged, and say why the search ended.
+
+    It is given up once `is_futile` holds for a point and the lowest OFV that may yet be reached.
+    """
     stepper = Stepper(objective, prior)
     pairs: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
     gains: deque[float] = deque(maxlen=8)
-    progress.converged = False
+    progress.converged = progress.is_at_jump = False
     for _ in range(most_iterations):
         point = progress.point
         value, gradient = stepper.penalised(point)
         step, promise = (
             stepper.direction(point, gradient, pairs) if len(gradient) else (gradient, 0)
         )
+        if is_futile and gains:
+            expected = max(gains[-1], min(promise, sum(list(gains)[-3:])))
+            if is_futile(point, value - OPTIMISM * expected):
+                progress.message = "not converged: the search cannot find a better optimum"
+                return
         if point.is_rough and not stepper.is_far(promise):
             progress.point = objective.evaluate(point.x, point)
             continue
@@ -111,6 +125,7 @@ def _end_without_step(stepper: Stepper, progress: Progress, tolerance: float) ->
     if not progress.converged:
         progress.message = "not converged: no step lowers the OFV, though its gradient is not zero"
     elif not is_level:
+        progress.is_at_jump = True
         progress.notes.append(
             "the OFV jumps right beside the estimates, as it does where a subject's lag or duration"
             " meets a sample time or an IF on an eta switches; other starts may end a little lower"

@@ -6,12 +6,12 @@ import numpy as np
 from sympy import Expr, S
 
 from pkdsl.data.study import Study
-from pkdsl.engines.contract import TOLERANCE, Engine, Floats, Job, open_engine
+from pkdsl.engines.contract import TOLERANCE, Engine, Floats, Integers, Job, open_engine
 from pkdsl.errors import DataError, ModelError, UsageError
 from pkdsl.estimation.differences import SOLVER_TOLERANCE
 from pkdsl.estimation.objective import TIGHT, Method, Objective, Point
 from pkdsl.estimation.options import Options
-from pkdsl.estimation.rows import GIVEN, MEASURED, observation_rows
+from pkdsl.estimation.rows import GIVEN, MEASURED, has_likelihood, observation_rows
 from pkdsl.model.functions import Power, symbol
 from pkdsl.model.ir import Block, Column, Model
 from pkdsl.model.parameters import parameter_vector
@@ -134,29 +134,44 @@ def first_point(objective: Objective, x: Floats | None = None, tolerance: float 
     point = objective.evaluate(objective.space.start if x is None else x, None, tolerance)
     if point.ofv < np.inf:
         return point
-    job, rows = objective.engine.job, objective.rows
-    mean, variance = typical_values(objective.engine, point.position.parameters).T
-    observed, is_given = np.flatnonzero(job.wanted), rows["kind"] == GIVEN
-    for k in np.flatnonzero(~np.isfinite(mean))[:1]:
-        what = "log likelihood" if is_given[k] else "prediction"
-        raise ModelError(
-            f"{job.study.place(observed[k])}: the {what} is {mean[k]} at the initial values\n"
-            "help: look for a division by 0, or the LOG of a number that is not positive, as"
-            " before the first dose; leave the row out with MDV = 1 or $IGNORE"
-        )
-    for k in np.flatnonzero(~(is_given | (variance > 1e-150) & np.isfinite(variance)))[:1]:
-        raise DataError(
-            f"{job.study.place(observed[k])}: the prediction is {mean[k]:g} and so the residual"
-            f" variance is {variance[k]:g}: no objective function value exists\n"
-            "help: leave the row out (MDV = 1 or $IGNORE), or add an additive error to Y"
-        )
     point = objective.with_best_modes(point)
+    if point.ofv < np.inf:
+        return point
+    job = objective.engine.job
+    refuse_rows_without_likelihood(objective, point.position.parameters, "at the initial values")
     for subject in np.flatnonzero(~np.isfinite(point.shares.ofvs + point.scores.sum(axis=1)))[:1]:
         raise ModelError(
             f"{job.study.place(job.study.starts[subject])}: this subject's objective function or"
             " its gradient is not finite at the initial values\nhelp: try other initial values"
         )
     return point
+
+
+def rows_without_likelihood(objective: Objective, parameters: Floats) -> Integers:
+    """Among the observed rows, at eta = 0. All of a subject's count if it cannot be solved."""
+    etas = np.zeros((len(objective.subjects), objective.etas))
+    jets, starts, status = objective.engine.solve(objective.subjects, parameters, etas)
+    is_usable = has_likelihood(objective.rows, *jets[:, :, 0, 0].T)
+    return np.flatnonzero(~is_usable | np.repeat(status != 0, np.diff(starts)))
+
+
+def refuse_rows_without_likelihood(objective: Objective, parameters: Floats, where: str) -> None:
+    job, rows = objective.engine.job, objective.rows
+    mean, variance = typical_values(objective.engine, parameters).T
+    observed = np.flatnonzero(job.wanted)
+    for k in np.flatnonzero(~np.isfinite(mean))[:1]:
+        what = "log likelihood" if rows["kind"][k] == GIVEN else "prediction"
+        raise ModelError(
+            f"{job.study.place(observed[k])}: the {what} is {mean[k]} {where}\n"
+            "help: look for a division by 0, or the LOG of a number that is not positive, as"
+            " before the first dose; leave the row out with MDV = 1 or $IGNORE"
+        )
+    for k in np.flatnonzero(~has_likelihood(rows, mean, variance))[:1]:
+        raise DataError(
+            f"{job.study.place(observed[k])}: the prediction is {mean[k]:g} and so the residual"
+            f" variance is {variance[k]:g}: no objective function value exists {where}\n"
+            "help: leave the row out (MDV = 1 or $IGNORE), or add an additive error to Y"
+        )
 
 
 def with_best_variance(objective: Objective, point: Point) -> Point:

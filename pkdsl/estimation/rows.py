@@ -55,6 +55,12 @@ def observation_rows(study: Study, kinds: Floats) -> NDArray[np.void]:
     return rows
 
 
+def has_likelihood(rows: NDArray[np.void], means: Floats, variances: Floats) -> NDArray[np.bool_]:
+    """A proportional error on a prediction of 0, or on one that underflows, has none."""
+    has_variance = (variances > 1e-150) & (variances < np.inf)
+    return np.isfinite(means) & (has_variance | (rows["kind"] == GIVEN))
+
+
 @inlined
 def row_term(row: Table, mean: float, variance: float) -> Slopes:
     if row.kind == GIVEN:

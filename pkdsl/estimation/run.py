@@ -1,6 +1,6 @@
 """One estimation from start to end: the search, the covariance step, and what to warn of."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import NamedTuple
@@ -14,6 +14,8 @@ from pkdsl.estimation import bounds, recipe
 from pkdsl.estimation.covariance import covariance_step
 from pkdsl.estimation.networks.training import Training
 from pkdsl.estimation.objective import ROUGH, TIGHT, Method, Objective, Point
+from pkdsl.estimation.optimum.choice import OtherOptimum, alternatives
+from pkdsl.estimation.optimum.exploration import Exploration
 from pkdsl.estimation.options import Options
 from pkdsl.estimation.outer import Progress
 from pkdsl.estimation.problem import (
@@ -30,6 +32,8 @@ from pkdsl.model.parameters import with_parameters
 
 POOR_APPROXIMATION = 0.05
 """A softening of a subject's share (see `laplace`) that is worth a warning."""
+
+INTERRUPTED = "not converged: the search was interrupted"
 
 Reporter = Callable[[int, float], None]
 
@@ -52,13 +56,21 @@ class Estimate:
     """By the parameter vector, with NaN on the diagonal where there is no standard error."""
     effective_parameters: dict[str, float] = field(default_factory=dict)
     """By network."""
+    other_optima: list[OtherOptimum] = field(default_factory=list)
 
 
 @np.errstate(all="ignore")
 def estimate(
-    model: Model, study: Study, options: Options, report: Reporter | None = None
+    model: Model,
+    study: Study,
+    options: Options,
+    report: Reporter | None = None,
+    starts: Sequence[Floats] = (),
 ) -> Estimate:
-    """Ctrl-C, once the first objective function value exists, ends the search with its best."""
+    """`starts` are parameter vectors to search from besides the model's own.
+
+    Ctrl-C, once the first objective function value exists, ends the search with its best.
+    """
     clock = _Stopwatch()
     working, study = working_pair(model, study, options)
     maxeval = model.settings.maxeval if options.maxeval is None else options.maxeval
@@ -67,26 +79,34 @@ def estimate(
         recipe.check(model, options)
     training = Training(working, study, options) if model.networks else None
     objective = training.objective if training else open_objective(working, study, options)
-    is_plain = maxeval is None and not training
-    progress = Progress(first_point(objective, None, ROUGH if is_plain else TIGHT), report)
     clock.lap("compile")
 
     stuck: list[int] = []
+    others: list[OtherOptimum] = []
+    if maxeval == 0 or training or options.local:
+        is_plain = maxeval is None and not training
+        progress = Progress(first_point(objective, None, ROUGH if is_plain else TIGHT), report)
+        is_found = False
+    else:
+        progress, others = _explore(objective, options, maxeval or np.inf, report, starts)
+        is_found = options.engine == "native" and options.gradient == "exact"
     try:
         if maxeval == 0:
             evaluate_only(objective, progress, training)
         elif training and by_recipe:
             recipe.follow(training, progress, options, maxeval)
             objective = training.objective
-        else:
-            search(objective, progress, options, maxeval or np.inf, training)
+        elif progress.message != INTERRUPTED:
+            if not is_found:
+                search(objective, progress, options, maxeval or np.inf, training)
             stuck = bounds.on_bounds(objective, progress.point)
     except KeyboardInterrupt:
-        progress.converged, progress.message = False, "not converged: the search was interrupted"
+        progress.converged, progress.message = False, INTERRUPTED
     if progress.point.is_rough:
         progress.point = objective.evaluate(progress.point.x, progress.point)
     progress.point = bounds.settled(objective, progress.point, stuck)
     result = _estimate(model, objective, progress, options, maxeval != 0, training, clock.seconds)
+    result.other_optima = others
     result.warnings += bounds.descriptions(objective, progress.point, stuck)
     clock.lap("estimate")
 
@@ -98,6 +118,37 @@ def estimate(
         result.warnings.append("no standard errors: the covariance step was interrupted")
     clock.lap("covariance")
     return result
+
+
+def _explore(
+    objective: Objective,
+    options: Options,
+    maxeval: float,
+    report: Reporter | None,
+    starts: Sequence[Floats],
+) -> tuple[Progress, list[OtherOptimum]]:
+    """The optimum is always sought natively, with exact gradients. Another engine or gradient then
+    makes its own search from the start that led there."""
+    job, fast = (
+        objective.engine.job,
+        replace(options, engine="native", device=None, gradient="exact"),
+    )
+    native = objective if fast == options else open_objective(job.model, job.study, fast)
+    exploration = Exploration(native, maxeval, report if fast == options else None)
+    try:
+        best = exploration.run(starts)
+    except KeyboardInterrupt:
+        if exploration.progress is None or fast != options:
+            raise
+        exploration.progress.converged, exploration.progress.message = False, INTERRUPTED
+        return exploration.progress, []
+    progress = best.progress
+    others, warnings = alternatives(best, exploration.optima)
+    if fast != options:
+        x = objective.space.coordinates(progress.trace[0][1])
+        progress = Progress(first_point(objective, x), report)
+    progress.notes += warnings
+    return progress, others
 
 
 def _estimate(

@@ -105,7 +105,7 @@ def _afresh(objective: Objective, followed: Point, progress: Progress) -> Point:
 def _reconsidered(objective: Objective, nearest: Point, progress: Progress) -> Point:
     """Under `MODES = NEAREST`, go over to the best modes if they give a lower OFV."""
     best = objective.with_best_modes(nearest)
-    if best is nearest:
+    if best is nearest or not _differing(nearest, best).any():
         return nearest
     ids, change = named(objective, _differing(nearest, best)), best.ofv - nearest.ofv
     objective.seeks_best = change < -WORTH_A_ROUND

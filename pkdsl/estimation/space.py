@@ -11,6 +11,7 @@ import numpy as np
 
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.engines.tables import EtaLayout
+from pkdsl.model.exponents import exponent_terms
 from pkdsl.model.ir import Model, Network
 from pkdsl.model.parameters import cholesky, covariance_matrix, named_parameters, parameter_vector
 
@@ -68,16 +69,15 @@ class Space:
         self.pivots = len(self._thetas) + np.flatnonzero(self._rows == self._columns)
         """The coordinates that are diagonal entries of a factor."""
         self.reach = np.full(self.size, np.inf)
-        """The longest step of each coordinate: a factor of 7 in a bounded theta or a variance."""
+        """The longest step of each coordinate: a factor of 7 in a variance, or in a theta that
+        is bounded or is itself a logarithm."""
         self.reach[self.of_blocks] = 1.0
-        self.reach[: len(self._thetas)][np.isfinite(self._lower) | np.isfinite(self._upper)] = 2.0
-        self.start = np.concatenate(
-            [
-                self._theta_start(),
-                np.arcsinh(self._first_entries / self._scales),
-                self._values[self._weights],
-            ]
-        )
+        self._lay_out_thetas()
+        logarithms = exponent_terms(model) if self._is_free.any() else ()
+        is_logarithm = np.array([model.thetas[k].name in logarithms for k in self._thetas], bool)
+        self.reach[: len(self._thetas)][~self._is_free | is_logarithm] = 2.0
+        self.theta_count = len(model.thetas)
+        self.start = self.coordinates(self._values)
 
         read = model.reads([model.observation])
         read |= model.reads([*model.rates, *model.initial, *model.dose_terms])
@@ -113,10 +113,7 @@ class Space:
         deviations[deviations == 0] = 1e-3
         is_pivot = self._rows == self._columns
         self._scales = deviations * np.where(is_pivot, KNEE, 1.0)
-        self._first_entries = self._factor[self._rows, self._columns]
-        self._first_entries[is_pivot] = np.maximum(self._first_entries, INSIDE * deviations)[
-            is_pivot
-        ]
+        self._least_entries = np.where(is_pivot, INSIDE * deviations, -np.inf)
 
         source, copy = np.zeros((2, etas.size), np.int64)
         for index, first in etas.copies:
@@ -126,17 +123,27 @@ class Space:
         self._slots = np.ix_(source, source)
         self._same_copy = copy[:, None] == copy
 
-    def _theta_start(self) -> Floats:
-        values, lower, upper = self._values[self._thetas], self._lower, self._upper
-        margin = INSIDE * np.minimum(np.where(values == 0, 1e-3, abs(values)), upper - lower)
-        above = np.where(np.isfinite(lower), np.maximum(values - lower, margin), 1.0)
-        below = np.where(np.isfinite(upper), np.maximum(upper - values, margin), 1.0)
+    def _lay_out_thetas(self) -> None:
+        lower, upper = self._lower, self._upper
         self._is_free = ~(np.isfinite(lower) | np.isfinite(upper))
         self._is_between = np.isfinite(lower) & np.isfinite(upper)
         self._sign = np.where(np.isfinite(lower), 1.0, -1.0)
         self._origin = np.where(self._is_free, 0.0, np.where(np.isfinite(lower), lower, upper))
         self._span = np.where(self._is_between, upper - lower, 1.0)
-        return np.where(self._is_free, values, np.log(above) - np.log(below))
+
+    def coordinates(self, parameters: Floats) -> Floats:
+        """The inverse of `at`, but a value on its bound is moved just inside."""
+        values, lower, upper = parameters[self._thetas], self._lower, self._upper
+        margin = INSIDE * np.minimum(np.where(values == 0, 1e-3, abs(values)), upper - lower)
+        above = np.where(np.isfinite(lower), np.maximum(values - lower, margin), 1.0)
+        below = np.where(np.isfinite(upper), np.maximum(upper - values, margin), 1.0)
+        thetas = np.where(self._is_free, values, np.log(above) - np.log(below))
+        covariance = np.zeros_like(self._factor)
+        covariance[self._all_rows, self._all_columns] = parameters[self._entries]
+        entries = np.maximum(cholesky(covariance)[self._rows, self._columns], self._least_entries)
+        return np.concatenate(
+            [thetas, np.arcsinh(entries / self._scales), parameters[self._weights]]
+        )
 
     def at(self, x: Floats) -> Position:
         parameters, bends = self._values.copy(), np.zeros(self.size)

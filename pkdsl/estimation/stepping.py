@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pkdsl.engines.contract import Floats
+from pkdsl.engines.contract import NO_DIRECTIONS, Floats, Integers
 from pkdsl.estimation.objective import ROUGH, TIGHT, Objective, Point
 
 NEARLY = 5e-3
@@ -20,6 +20,10 @@ JUMP = 0.05
 
 FAR = 0.01
 """A decrease of the OFV for each observation."""
+
+MOST_SHRINKING = 0.75
+"""The fraction of a residual SD that one step may take away. An SD that is linear in thetas without
+bounds would otherwise leap through zero for some rows, and no search comes back from there."""
 
 MOST_DAMPING, FLAT = 1.0, 1e-3
 """Of the Hessian's diagonal. Where no step helps, slopes along directions that are flatter than
@@ -50,6 +54,10 @@ class Stepper:
         """Whether a trial has met a jump since the OFV last fell by as much as one."""
         self.damping = 0.0
         """Levenberg and Marquardt's, once steps have had to be shortened."""
+        thetas = objective.engine.job.model.thetas
+        self._signed = [k for k, theta in enumerate(thetas) if theta.lower < 0 < theta.upper]
+        self._in_variance: Integers | None = None if self._signed else NO_DIRECTIONS
+        """Among the directions, the thetas that may change sign and move only the variances."""
 
     def is_far(self, promise: float) -> bool:
         """Whether a step gains so much that a coarse solver's error is no matter."""
@@ -93,8 +101,20 @@ class Stepper:
         damping += np.minimum(np.maximum(-own, 0), abs(gradient)) / reach
         scaled[1, index, index] += damping * scale**2
         newton, step = -scale * np.linalg.solve(scaled, gradient * scale)
-        step /= max(1.0, abs(step / reach).max())
+        step /= max(1.0, abs(step / reach).max(), self._shrinking(point, step) / MOST_SHRINKING)
         return step, abs(float(gradient @ newton)) / 2
+
+    def _shrinking(self, point: Point, step: Floats) -> float:
+        """The largest relative loss of a row's residual SD through the step's unbounded thetas."""
+        if self._in_variance is None:
+            design = point.terms.design[:, :, self.objective.etas :]
+            lanes = np.flatnonzero(~design[:, 0].any(axis=0) & design[:, 1].any(axis=0))
+            self._in_variance = lanes[np.isin(self.objective.directions[lanes], self._signed)]
+        if not len(self._in_variance):
+            return 0.0
+        change = point.position.slopes[self.objective.directions[self._in_variance]] @ step
+        slopes = point.terms.design[:, 1, self.objective.etas + self._in_variance]
+        return float(-(slopes @ change).min()) / np.sqrt(2)
 
     def along(self, point: Point, step: Floats, promise: float, trials: int = 10) -> Point | None:
         """A lower point along the step. Within the noise of the OFV, its slope decides."""

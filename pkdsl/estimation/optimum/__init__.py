@@ -1,0 +1,1 @@
+"""Finding the right optimum: from poor initial values, past saddles, and among twins."""

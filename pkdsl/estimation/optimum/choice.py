@@ -1,0 +1,168 @@
+"""Which of several optima a fit reports, and what it says of the others."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pkdsl.engines.contract import Floats
+from pkdsl.estimation.objective import Objective
+from pkdsl.estimation.optimum.rates import RateMatrix
+from pkdsl.estimation.optimum.twins import faster_than_absorption
+from pkdsl.estimation.outer import Progress
+
+DECISIVE = 10.0
+"""An optimum that is lower by more than this is taken, wherever it lies."""
+
+DECISIVE_BY_SUBJECT = 1.0
+"""One with slower absorption must also be lower by this much for each subject. Its gain comes only
+from the shape of the etas' distribution, so it grows with the study even where it is wrong."""
+
+SAME_OFV = 0.1
+"""OFVs of rough searches that differ by less may be the same."""
+
+
+@dataclass(frozen=True)
+class OtherOptimum:
+    """An optimum that the fit found, and did not take."""
+
+    ofv: float
+    thetas: dict[str, float]
+    """The estimates that lie outside the fit's own intervals."""
+    slower_absorption: bool
+
+
+@dataclass(eq=False)
+class Optimum:
+    """The end of one local search."""
+
+    progress: Progress
+    objective: Objective
+    rates: RateMatrix
+    distance: float
+    """From the initial values."""
+    is_finished: bool
+    """Whether it was searched to the full precision, with each subject's other modes."""
+    seeks_best: bool
+    """Whether it takes the subjects' best modes, as a search under NEAREST may come to."""
+
+    @property
+    def ofv(self) -> float:
+        return self.progress.point.ofv
+
+    @property
+    def parameters(self) -> Floats:
+        return self.progress.point.position.parameters
+
+    @cached_property
+    def information(self) -> Floats:
+        return self.objective.information(self.progress.point)
+
+    @cached_property
+    def standard_errors(self) -> Floats:
+        """Of the thetas' coordinates, by the expected Hessian. Huge along a flat direction."""
+        sizes = np.sqrt(np.maximum(self.information.diagonal(), 1e-100))
+        scaled = self.information / np.outer(sizes, sizes) + 1e-10 * np.eye(len(sizes))
+        errors = np.sqrt(2 * abs(np.linalg.inv(scaled).diagonal())) / sizes
+        return errors[: self.objective.space.of_blocks.start]
+
+    @cached_property
+    def faster_than_absorption(self) -> int:
+        return faster_than_absorption(self.rates, self.parameters)
+
+    def differs_from(self, other: "Optimum") -> np.ndarray:
+        """For each free theta, whether each optimum's value is outside the other's 95% interval."""
+        errors = np.maximum(self.standard_errors, other.standard_errors)
+        return abs(self.progress.point.x - other.progress.point.x)[: len(errors)] > 2 * errors
+
+    def is_same_as(self, other: "Optimum") -> bool:
+        """Two that only swap their estimates' names or signs are the same too."""
+        if not self.differs_from(other).any():
+            return True
+        sizes = (np.sort(abs(optimum.parameters)) for optimum in (self, other))
+        return abs(self.ofv - other.ofv) < SAME_OFV and np.allclose(*sizes, rtol=0.05)
+
+    def repeats(self, other: "Optimum") -> bool:
+        return self is other or (abs(self.ofv - other.ofv) < 1 and self.is_same_as(other))
+
+    def is_near(self, x: Floats) -> bool:
+        """Whether the thetas of `x` are so near that a search from there would only end here."""
+        errors = self.standard_errors
+        near = np.minimum(3 * errors, self.objective.space.reach[: len(errors)] / 4)
+        change = abs(x - self.progress.point.x)[: len(errors)]
+        return self.progress.converged and self.is_regular and bool((change <= near).all())
+
+    @cached_property
+    def is_regular(self) -> bool:
+        """Whether it is neither at a jump of the OFV, nor blind to one of the thetas."""
+        informed = self.information.diagonal()[: len(self.standard_errors)] > 0
+        return not self.progress.is_at_jump and bool(informed.all())
+
+    def absorbs_slower_than(self, other: "Optimum") -> bool:
+        return self.faster_than_absorption > other.faster_than_absorption
+
+    @property
+    def widest_margin(self) -> float:
+        """The most that `margin_over` can be."""
+        by_subject = DECISIVE_BY_SUBJECT * len(self.objective.subjects)
+        return max(DECISIVE, by_subject) if self.faster_than_absorption else DECISIVE
+
+    def margin_over(self, other: "Optimum") -> float:
+        """How much lower than the other this one must be to displace it."""
+        return self.widest_margin if self.absorbs_slower_than(other) else DECISIVE
+
+
+def distinct(optima: list[Optimum]) -> list[Optimum]:
+    """The lowest end in each basin. One that converged goes first unless another is far lower."""
+    kept: list[Optimum] = []
+    for optimum in sorted(optima, key=_rank):
+        if not any(optimum.is_same_as(other) for other in kept):
+            kept.append(optimum)
+    return kept
+
+
+def _rank(optimum: Optimum) -> float:
+    has_converged = optimum.progress.converged
+    return optimum.ofv - SAME_OFV * optimum.is_finished + DECISIVE * (not has_converged)
+
+
+def chosen(optima: list[Optimum]) -> Optimum:
+    """The nearest to the initial values of those that no other displaces."""
+    basins = distinct(optima)
+    standing = [
+        optimum
+        for optimum in basins
+        if not any(other.ofv < optimum.ofv - other.margin_over(optimum) for other in basins)
+    ]
+    return min(standing, key=lambda optimum: (not optimum.progress.converged, optimum.distance))
+
+
+def alternatives(best: Optimum, optima: list[Optimum]) -> tuple[list[OtherOptimum], list[str]]:
+    """The other optima that the user should know of, and the warnings about them."""
+    space = best.objective.space
+    others, warnings = [], []
+    for other in distinct(optima):
+        if other is best or not other.progress.converged:
+            continue
+        places = space.owners[np.flatnonzero(best.differs_from(other))]
+        thetas = {space.named[k].name: float(other.parameters[k]) for k in places}
+        values = ", ".join(f"{name} {value:.3g}" for name, value in thetas.items())
+        change = other.ofv - best.ofv
+        described = (
+            f"with {values} and an OFV {abs(change):.1f} {'lower' if change < 0 else 'higher'}"
+        )
+        is_slower = other.absorbs_slower_than(best)
+        if change <= best.margin_over(other):
+            others.append(OtherOptimum(other.ofv, thetas, is_slower))
+            if not is_slower:
+                warnings.append(
+                    f"there is another optimum, {described}: the data cannot decide, and the fit"
+                    " keeps the one nearer the initial values"
+                )
+        elif best.absorbs_slower_than(other) and other.distance < best.distance:
+            others.append(OtherOptimum(other.ofv, thetas, False))
+            warnings.append(
+                "absorption is the slower step at this optimum (a flip-flop), unlike at the one"
+                f" nearer the initial values, {described}: check that this is plausible"
+            )
+    return others, warnings

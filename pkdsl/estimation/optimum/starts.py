@@ -1,0 +1,144 @@
+"""Starts for the population fit, from pooled fits all around the initial values."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pkdsl.engines.contract import Floats
+from pkdsl.estimation.optimum.rates import RateMatrix
+from pkdsl.estimation.optimum.twins import RateChanges
+from pkdsl.estimation.optimum.typical import ROUNDING, TypicalCurve, TypicalFit
+from pkdsl.model.exponents import exponent_terms
+from pkdsl.model.ir import Block
+from pkdsl.model.parameters import named_parameters
+
+SCATTER = 2.3
+"""The SD of a scattered theta's logarithm: two in three lie within a factor of 10."""
+
+FITS = 4
+"""In each round, from drawn rates, and again from scattered thetas."""
+
+DRAWS = 4
+"""Scattered thetas are the best of so many."""
+
+MOST_ROUNDS = 8
+
+BETTER = 0.02
+"""A round that lowers the residual variance by less than this fraction finds nothing new."""
+
+RIVAL = 0.2
+"""A pooled fit may hide the best population fit if its residual variance is within this fraction
+of the best: most of that variance is between subjects."""
+
+MOST_STARTS = 5
+
+DISTINCT = 0.5
+"""Two pooled fits differ if a theta's logarithm does by this much, and by two standard errors."""
+
+USUAL_VARIANCE = 0.1
+"""Of a log-normal eta, where the initial value is more than ten times off this."""
+
+
+def pooled_starts(
+    curve: TypicalCurve, rates: RateMatrix, initial: Floats, *others: Floats
+) -> list[Floats]:
+    """The best distinct minima of the pooled fit, with variances that suit them.
+
+    Each round sets out from the best so far: from its twins, from rates that the samples can show,
+    from the edges of any plateau that it lies on, and from scattered thetas.
+    """
+    random = np.random.default_rng(0)
+    fits = [curve.fit(start) for start in (initial, *others)]
+    fits += map(curve.fit, _scattered(curve, initial, random))
+    for _ in range(MOST_ROUNDS):
+        best = min(fits, key=lambda fit: fit.misfit)
+        changes = RateChanges(rates, curve.scale, best.parameters)
+        starts = [
+            *changes.twins(),
+            *changes.in_window(random, FITS),
+            *plateau_edges(curve, best),
+            *_scattered(curve, best.parameters, random),
+        ]
+        fits += map(curve.fit, starts)
+        is_settled = min(fit.misfit for fit in fits) > best.misfit - BETTER
+        if is_settled and best.misfit < curve.misfit_of_constants():
+            break
+    return [with_variances(curve, fit, initial) for fit in _rivals(curve, fits, initial)]
+
+
+def standard_errors(fit: TypicalFit) -> Floats:
+    return np.sqrt(_covariance(fit).diagonal())
+
+
+def _covariance(fit: TypicalFit) -> Floats:
+    """With a faint prior, of SD 10, so that it exists on a plateau."""
+    return np.linalg.inv(fit.information + np.diag(0.01 + ROUNDING * fit.information.diagonal()))
+
+
+def plateau_edges(curve: TypicalCurve, fit: TypicalFit) -> Iterator[Floats]:
+    """For each theta that is not known to within a factor of e, the nearest values on either side
+    at which the fit changes. The other thetas follow as they must to keep the predictions."""
+    scale, covariance = curve.scale, _covariance(fit)
+    coordinates = scale.coordinates(fit.parameters)
+    for k in np.flatnonzero((covariance.diagonal() > 1) & ~scale.has_no_size):
+        for direction in (covariance[k] / covariance[k, k], -covariance[k] / covariance[k, k]):
+            for distance in np.arange(1.5, 30, 1.5):
+                moved = scale.with_coordinates(fit.parameters, coordinates + distance * direction)
+                if abs(curve.misfit(moved) - fit.misfit) > BETTER:
+                    yield moved
+                    break
+
+
+def _scattered(
+    curve: TypicalCurve, centre: Floats, random: np.random.Generator
+) -> Iterator[Floats]:
+    scale = curve.scale
+    steps = SCATTER * random.standard_normal((FITS, DRAWS, len(scale.places))) * ~scale.has_no_size
+    for draws in scale.coordinates(centre) + steps:
+        yield min((scale.with_coordinates(centre, draw) for draw in draws), key=curve.misfit)
+
+
+def _rivals(curve: TypicalCurve, fits: list[TypicalFit], initial: Floats) -> list[TypicalFit]:
+    """The best first. Of fits that are about as good, the one nearer the initial values leads."""
+
+    def rank(fit: TypicalFit) -> float:
+        moved = curve.scale.differences(fit.parameters, initial) * fit.information.any(axis=0)
+        return fit.misfit + 0.1 * BETTER * np.linalg.norm(moved)
+
+    def differ(one: TypicalFit, other: TypicalFit) -> bool:
+        errors = np.minimum(standard_errors(one), standard_errors(other))
+        differences = curve.scale.differences(one.parameters, other.parameters)
+        return bool((differences > np.maximum(DISTINCT, 2 * errors)).any())
+
+    kept: list[TypicalFit] = []
+    for fit in sorted(fits, key=rank):
+        is_close = not kept or fit.misfit < kept[0].misfit + RIVAL
+        if is_close and len(kept) < MOST_STARTS and all(differ(fit, other) for other in kept):
+            kept.append(fit)
+    return kept
+
+
+def with_variances(curve: TypicalCurve, fit: TypicalFit, initial: Floats) -> Floats:
+    """The fit's parameters, with residual errors and log-normal etas of a plausible size."""
+    model, parameters = curve.engine.job.model, initial.copy()
+    is_fitted = fit.information.any(axis=0)
+    parameters[curve.scale.places[is_fitted]] = fit.parameters[curve.scale.places[is_fitted]]
+
+    places = {p.name: k for k, p in enumerate(named_parameters(model))}
+    for block in (block for block in model.omegas if not block.fixed):
+        _rescale(block, places, exponent_terms(model), parameters)
+    lone_errors = [b.names[0] for b in model.sigmas if len(b.names) == 1 and not b.fixed]
+    others = [*curve.scale.places[~is_fitted], *(places[name] for name in lone_errors)]
+    return curve.with_residual_variance(parameters, np.array(others)) if others else parameters
+
+
+def _rescale(
+    block: Block, places: dict[str, int], logarithms: frozenset[str], parameters: Floats
+) -> None:
+    """Bring a block's log-normal etas to a usual size, and keep their correlations."""
+    factors = []
+    for name, row in zip(block.names, block.rows, strict=True):
+        is_odd = name in logarithms and row[-1] > 0 and not 0.1 <= row[-1] / USUAL_VARIANCE <= 10
+        factors.append(np.sqrt(USUAL_VARIANCE / row[-1]) if is_odd else 1.0)
+    for k, (i, j) in enumerate(block.entries(), start=places[block.names[0]]):
+        parameters[k] *= factors[i] * factors[j]
