@@ -21,6 +21,7 @@ from pkdsl.estimation.modes import (
     population_solver,
     scratch_for,
 )
+from pkdsl.estimation.rows import MEASURED
 from pkdsl.estimation.shares import explain, predict_modes, take_shares
 from pkdsl.estimation.space import Position, Space
 
@@ -110,6 +111,9 @@ class Objective:
         self.etas, self.subjects = engine.job.etas.size, np.arange(len(engine.job.study.ids))
         self.seeks_best = engine.job.model.settings.modes == "BEST"
         self._coarse = engine.coarse()
+        counted = np.cumsum((rows["kind"] == MEASURED) & engine.job.model.settings.lntwopi)
+        self._constants = np.log(2 * np.pi) * np.diff(np.append(0, counted)[engine.job.starts])
+        """By subject, what `LNTWOPI` adds to the OFV."""
         self.evaluations = 0
         self._seconds = 0.0
 
@@ -182,6 +186,7 @@ class Objective:
 
         self._in_batches(work)
         self.evaluations += 1
+        shares.ofvs[:] += self._constants
         scores = by_directions @ position.slopes[self.directions]
         factor_slopes = position.factor_slopes.reshape(-1 if self.etas else 0, self.etas**2)
         scores[:, self.space.of_omega] += (

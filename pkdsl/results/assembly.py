@@ -32,12 +32,11 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
         estimate.objective,
         estimate.point.unsoftened().ofv,
     )
-    added = _added_constants(estimate)
     found = diagnose(estimate, options)
     sheets = {
         "table": _table(study, found),
-        "etas": _etas(estimate, found.etas, added),
-        "trace": _trace(estimate, added.sum()),
+        "etas": _etas(estimate, found.etas),
+        "trace": _trace(estimate),
     }
     names, covariance = _covariance(estimate)
     errors = np.sqrt(covariance.diagonal())
@@ -48,7 +47,8 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
 
     space = objective.space
     size = space.of_weights.start + sum(estimate.effective_parameters.values())
-    deviance = ofv + math.log(2 * math.pi) * int(np.sum(objective.rows["kind"] == MEASURED))
+    without_constant = 0 if model.settings.lntwopi else np.sum(objective.rows["kind"] == MEASURED)
+    deviance = ofv + math.log(2 * math.pi) * int(without_constant)
     result = {
         "format": FORMAT,
         "pkdsl": VERSION,
@@ -58,7 +58,7 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
         "converged": estimate.converged,
         "estimated": estimate.estimated,
         "message": estimate.message,
-        "ofv": ofv + float(added.sum()),
+        "ofv": ofv,
         **({"loss": _loss(model, study, found)} if model.settings.loss else {}),
         "aic": deviance + 2 * size,
         "bic": deviance + size * math.log(len(objective.rows)),
@@ -82,14 +82,6 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
         "warnings": [*notes, *estimate.warnings, *_correlated(model, names, correlation)],
     }
     return Fit(model, study, result, sheets)
-
-
-def _added_constants(estimate: Estimate) -> Floats:
-    """By subject, what `LNTWOPI` adds to the OFV. The search has no need of it."""
-    objective = estimate.objective
-    normal = (objective.rows["kind"] == MEASURED) & estimate.model.settings.lntwopi
-    counts = np.diff(np.concatenate(([0], np.cumsum(normal)))[objective.engine.job.starts])
-    return counts * math.log(2 * math.pi)
 
 
 def _rewritten(estimate: Estimate) -> Model:
@@ -125,7 +117,7 @@ def _table(study: Study, found: Diagnostics) -> Columns:
     return given | found.columns | variables
 
 
-def _etas(estimate: Estimate, etas: Floats, added: Floats) -> Columns:
+def _etas(estimate: Estimate, etas: Floats) -> Columns:
     """An eta that is switched off is zero, and one for an occasion that never came is empty."""
     job = estimate.objective.engine.job
     columns: Columns = {"ID": job.study.ids}
@@ -137,7 +129,7 @@ def _etas(estimate: Estimate, etas: Floats, added: Floats) -> Columns:
         for occasion in range(last.max() + 1):
             slot = first + stride * occasion
             columns[job.etas.names[slot]] = np.where(occasion <= last, etas[:, slot], np.nan)
-    return _apart(columns, "OBJ") | {"OBJ": estimate.point.unsoftened().shares.ofvs + added}
+    return _apart(columns, "OBJ") | {"OBJ": estimate.point.unsoftened().shares.ofvs}
 
 
 def _estimated(estimate: Estimate) -> dict[str, int]:
@@ -146,10 +138,10 @@ def _estimated(estimate: Estimate) -> dict[str, int]:
     return {p.name: k for k, p in named if not p.fixed and p.name != LOSS_ERROR}
 
 
-def _trace(estimate: Estimate, added: float) -> Columns:
+def _trace(estimate: Estimate) -> Columns:
     ofvs, vectors = map(np.array, zip(*estimate.trace, strict=True))
     columns = {name: vectors[:, k] for name, k in _estimated(estimate).items()}
-    return {"iteration": np.arange(float(len(ofvs))), "ofv": ofvs + added} | _apart(
+    return {"iteration": np.arange(float(len(ofvs))), "ofv": ofvs} | _apart(
         columns, "iteration", "ofv"
     )
 

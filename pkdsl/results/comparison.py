@@ -105,7 +105,9 @@ def _disagreements(first: Fit, second: Fit) -> Iterator[str]:
     if _method(first) != _method(second):
         yield f"the methods differ ({_method(second)} and {_method(first)})"
     constants = (fit.aic - fit.ofv - 2 * fit.result["parameters"] for fit in (first, second))
-    if not math.isclose(*constants, abs_tol=0.5):
+    if first.model.settings.lntwopi != second.model.settings.lntwopi:
+        yield "only one has LNTWOPI, which adds a constant"
+    elif not math.isclose(*constants, abs_tol=0.5):
         yield "one has a LIKELIHOOD where the other has a Y, so their constants may differ"
 
 

@@ -138,3 +138,13 @@ def test_a_fit_keeps_away_from_exit(write, code, data, highest):
     )
     (theta,) = pkdsl.fit(path).model.thetas
     assert highest - 0.1 < theta.value < highest + 1e-4
+
+
+def test_refits_have_the_constant_too(pred, tmp_path):
+    data = "\n".join(f"{k + 1},0,{y}" for k in range(len(Y)) for y in Y[k])
+    ofvs = []
+    for option in ("", "LNTWOPI"):
+        translation = pred(data=data, steps=f"$EST METHOD=1 {option}")
+        fit = pkdsl.fit(translation.model, translation.data, starts=2, seed=1)
+        ofvs.append([fit.ofv, *fit.result["starts"]["ofvs"]])
+    assert np.diff(ofvs, axis=0) == pytest.approx(Y.size * np.log(2 * np.pi), abs=1e-3)
