@@ -56,6 +56,7 @@ def read_study(data: Any, model: Model, *, design: bool = False) -> Study:
     remarks.note_subjects(sheet, ids, starts)
     rows = read_observations(sheet, model, dosing, values, design)
     _check_infusions(sheet, model, dosing)
+    _check_sampled(sheet, model, dosing)
     check_changes(sheet, model, dosing, values, occasions)
     check_missing(sheet, model, dosing, values, rows.observed)
     sheet.stop_if_wrong()
@@ -137,6 +138,18 @@ def _dosing(sheet: Sheet, model: Model, starts: np.ndarray) -> Dosing:
         modelled_rates=[route.source for route in model.routes if route.rate is not None],
         modelled_durations=[route.source for route in model.routes if route.duration is not None],
     )
+
+
+def _check_sampled(sheet: Sheet, model: Model, dosing: Dosing) -> None:
+    if sampled := model.settings.sampled:
+        named = np.nan_to_num(np.abs(dosing.columns["CMT"]))
+        sheet.refuse(
+            (dosing.records["evid"] == 0)
+            & (dosing.columns["MDV"] == 0)
+            & ~np.isin(named, (0, *sampled)),
+            f"the model predicts samples with CMT {', '.join(map(str, sampled))} only (SAMPLED in "
+            "$ESTIMATION); for another compartment, add it to $ERROR and to that list",
+        )
 
 
 def _check_infusions(sheet: Sheet, model: Model, dosing: Dosing) -> None:

@@ -18,8 +18,9 @@ _CHOICES = {
     "OPTIMIZER": ("ADAM",),
     "SHRINKAGE": ("INFORMED", "ALL"),
     "LNTWOPI": ("YES", "NO"),
+    "SIMULATION": ("YES", "NO"),
 }
-_OPTIONS = (*_CHOICES, "MAXEVAL", "TOL", "SEED")
+_OPTIONS = (*_CHOICES, "MAXEVAL", "TOL", "SEED", "SAMPLED")
 _CONTRADICTIONS = {("FO", "YES"), ("FOCE", "YES"), ("FOCEI", "NO")}
 _LARGEST_COUNT = 2**53
 """Every whole number below this is read exactly."""
@@ -42,6 +43,7 @@ def read_settings(sections: list[Section], report: Report) -> Settings:
         remedy = "leave out LOSS or METHOD"
         report.add(places["LOSS"], f"LOSS is for pooled fits, not for {method}", remedy)
     lntwopi = values.pop("lntwopi", None) == "YES"
+    values["simulation"] = values.get("simulation") != "NO"
     return Settings(**values, interaction=interaction != "NO", lntwopi=lntwopi)
 
 
@@ -55,19 +57,27 @@ def _option(item: Node) -> tuple[Node, Node]:
     raise Fault(name, f"$ESTIMATION does not take {item.text}", remedy)
 
 
-def _value(option: str, node: Node) -> str | float:
+def _value(option: str, node: Node) -> str | float | tuple[int, ...]:
+    if option == "SAMPLED":
+        numbers = node.children if node.kind == "bracket" else [node]
+        return tuple(_count(option, number) for number in numbers)
     if option in _CHOICES:
         if node.word not in _CHOICES[option]:
             habit = habits.OPTIONS.get(node.text.upper()) if option == "METHOD" else None
             remedy = habit or suggestion(node.text, _CHOICES[option])
             raise Fault(node, f"{option} cannot be {node.text}", remedy)
         return node.word
-    value = read_number(node)
     if option == "TOL":
+        value = read_number(node)
         if not 0 < value < 1:
             remedy = "it is the solver's relative tolerance: for 6 digits, write TOL = 1e-6"
             raise Fault(node, "TOL must lie between 0 and 1", remedy)
         return value
+    return _count(option, node)
+
+
+def _count(option: str, node: Node) -> int:
+    value = read_number(node)
     if not (0 <= value < _LARGEST_COUNT and value.is_integer()):
         raise Fault(node, f"{option} must be a whole number from 0 to {_LARGEST_COUNT - 1}")
     return int(value)

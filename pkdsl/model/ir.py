@@ -173,6 +173,10 @@ class Settings:
     """Whose etas count towards shrinkage: ALL subjects', or only those INFORMED by some data."""
     lntwopi: bool = False
     """Whether the OFV includes `log(2 pi)` for each normally distributed observation."""
+    simulation: bool = True
+    """False where the model lacks code that a simulation of it would need."""
+    sampled: tuple[int, ...] = ()
+    """If any are given, the only values of `CMT` for which the model has an observation."""
 
 
 @dataclass(frozen=True, slots=True)

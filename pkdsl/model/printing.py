@@ -195,4 +195,8 @@ def _settings(settings: Settings) -> Iterator[str]:
     for field in fields(settings):
         value = getattr(settings, field.name)
         if value != field.default:
-            yield f"{field.name.upper()} = {'NO' if value is False else value}"
+            if isinstance(value, tuple):
+                value = f"({', '.join(map(str, value))})"
+            elif isinstance(value, bool):
+                value = "YES" if value else "NO"
+            yield f"{field.name.upper()} = {value}"

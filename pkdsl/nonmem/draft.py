@@ -43,6 +43,8 @@ class Draft:
     """Those that `$DOSE` reads from the dose's own record."""
     assumed_constant: set[str] = field(default_factory=set)
     """Columns that would need another translation if they changed within a subject."""
+    sampled: list[int] = field(default_factory=list)
+    """The compartments for which F is written, where the data can name one."""
     taken: set[str] = field(default_factory=set)
 
     @property

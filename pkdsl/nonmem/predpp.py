@@ -203,10 +203,13 @@ def _prediction(draft: Draft, layout: Layout) -> None:
     others = [k for k in range(1, len(draft.compartments) + 1) if k != layout.default_observation]
     scaled = any(isinstance(_scaled(draft, layout, number), Chain) for number in others)
     chooses = scaled or "CMT" in syntax.reads(draft.code["ERROR"])
+    if "CMT" in draft.data.columns:
+        draft.sampled = [layout.default_observation]
     for key, rows, relation in (("CMT", observed, "=="), ("PCMT", ~observed, "!=")):
         named = np.isin(np.abs(draft.data.column(key)[rows]), others).any()
         # Where any other compartment is of interest, all are written: other data may name them.
         if named or (key == "CMT" and key in draft.data.columns and chooses):
+            draft.sampled += others if key == "CMT" else []
             for number in others:
                 condition = formula(f"EVID {relation} 0 AND ABS({key}) == {number}")
                 value = Assign("F", _scaled(draft, layout, number), layout.line)

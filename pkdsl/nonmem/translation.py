@@ -64,7 +64,7 @@ def translate_stream(path: Path, data: Any, method: str | None) -> Translation:
         stream.notes = notes
         if not simulation.only:
             cause = str(error).partition("\n")[0].partition("error: ")[2]
-            stream.note(0, f"a simulation would lack the code for ICALL 4: {cause}")
+            stream.note(0, f"the code for ICALL 4 is left out, so nothing can be drawn: {cause}")
         tasks = Tasks.SIMULATION if simulation.only else Tasks.ESTIMATION
     return _translate(stream, step, simulation, tasks, data, method)
 
@@ -86,6 +86,10 @@ def _translate(
     write_out_same(draft)
     write_out_likelihood(draft, step.flag)
     drop_unread_settings(draft)
+    if draft.sampled and "F" in draft.live():
+        chosen["SAMPLED"] = f"({', '.join(map(str, sorted(draft.sampled)))})"
+    if tasks is Tasks.ESTIMATION and "Y" in draft.outputs:
+        chosen["SIMULATION"] = "NO"
     names = Names(draft)
     lines = write_model(draft, names, chosen)
     text = "\n".join(line for line, _ in lines)

@@ -16,7 +16,7 @@ from sympy import Expr
 
 from pkdsl.data.study import Study, row_positions
 from pkdsl.engines.contract import TOLERANCE, Floats, Integers, Job, open_engine
-from pkdsl.errors import ModelError
+from pkdsl.errors import ModelError, UsageError
 from pkdsl.model.ir import Kind, Model
 from pkdsl.model.parameters import cholesky, covariance_matrix, parameter_vector
 from pkdsl.model.program import MEAN
@@ -103,6 +103,11 @@ class Simulator:
 
         `model` gives the parameters' values. Without `random`, etas and errors are zero.
         """
+        if not model.settings.simulation:
+            raise UsageError(
+                f"{model.source}: the model lacks its control stream's code for ICALL 4\n"
+                "help: write that code into the model, and take SIMULATION = NO out of $ESTIMATION"
+            )
         parameters = parameter_vector(model)
         of_etas, of_errors = self.job.etas.factor(model), error_factor(model)
         size = max(1, BATCH_ROWS // max(1, self._sizes.max()))

@@ -5,7 +5,7 @@ import pytest
 from scipy.linalg import expm
 
 import pkdsl
-from pkdsl.errors import DataError, ModelError
+from pkdsl.errors import DataError, ModelError, UsageError
 
 TWO = "$SUB ADVAN3\n$PK\nK = THETA(1)*EXP(ETA(1))\nK12 = 0.5\nK21 = 0.25\nS1 = 10\n"
 ONE = "$SUB ADVAN1\n$PK\nK = THETA(1)*EXP(ETA(1))\n"
@@ -132,3 +132,18 @@ def test_the_simulated_value_is_y_unless_noprediction(stream, option, is_dv):
 def test_simulations_that_are_refused(stream, tmp_path, task, error, cause):
     with pytest.raises(ModelError, match=cause):
         pkdsl.import_nonmem(stream(task, error=error), out=tmp_path / "out")
+
+
+def test_a_compartment_that_the_import_does_not_predict(predpp):
+    translation = predpp(TWO, **WITH_CMT)
+    found = last_prediction(translation, TIME=[0, 2], AMT=[100, 0])
+    assert found == pytest.approx((expm(2 * FLOWS) @ [100, 0])[0] / 10)
+    with pytest.raises(DataError, match="CMT 1 only"):
+        last_prediction(translation, TIME=[0, 2], AMT=[100, 0], CMT=[1, 2])
+
+
+def test_a_fit_that_lacks_its_simulation_code_is_not_simulated(stream, tmp_path):
+    pkdsl.fit(stream(ESTIMATES, pk="IF (ICALL.EQ.4) K = 2*K"), out=tmp_path / "fit")
+    with pytest.raises(UsageError, match="ICALL 4"):
+        pkdsl.simulate(tmp_path / "fit", dose=10, times=[1])
+    assert "ICALL 4" in pkdsl.report(tmp_path / "fit").html
