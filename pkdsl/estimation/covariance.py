@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pkdsl.engines.contract import Floats, Integers
+from pkdsl.estimation.curvature import contradicted
 from pkdsl.estimation.objective import Objective, Point
 
 DIFFERENCES = ((1e-3, (1, 0), 0.01), (1e-2, (1, -1), -1e-3))
@@ -101,8 +102,25 @@ def covariance_step(
         )
         kind = "R"
     matrix = inverse @ scores.T @ scores @ inverse if kind == "SANDWICH" else 2 * inverse
-    result.matrix = np.zeros_like(expected)
-    result.matrix[place] = basis @ matrix @ basis.T * unit
+
+    def by_coordinates(reduced: Floats) -> Floats:
+        whole = np.zeros_like(expected)
+        whole[place] = basis @ reduced @ basis.T * unit
+        return whole
+
+    result.matrix = by_coordinates(matrix)
+    if precision is None:
+        by_expected = by_coordinates(2 * np.linalg.inv(basis.T @ (expected[place] * unit) @ basis))
+        by_observed = by_expected if kind == "S" else by_coordinates(2 * inverse)
+        known = ~np.isin(np.arange(len(expected)), list(result.unknown))
+        for k, rise in contradicted(
+            objective, point, result.matrix * known, by_observed, by_expected
+        ):
+            result.unknown.add(k)
+            result.warnings.append(
+                f"the standard error of {_names(objective, [k])} is withheld: a step of that size"
+                f" changes the OFV by {rise:.2g}, and not by about 1; `pkdsl sir` gives an interval"
+            )
     return result
 
 

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from sympy import Add, Expr, Symbol, exp
+from sympy import Add, Expr, Pow, Symbol, exp
 
 from pkdsl.model.functions import Expit, Power, Select
 from pkdsl.model.ir import Assignment, Model
@@ -34,3 +34,10 @@ def _exponent_terms(code: tuple[Assignment, ...]) -> frozenset[str]:
                 found |= terms(call.args[-1])
         terms_of[line.target] = terms(line.value)
     return frozenset(found)
+
+
+def powers(model: Model) -> frozenset[str]:
+    """The names that are the exponent of a power, as a Hill coefficient is. They have no units."""
+    calls = (call for line in model.code for call in line.value.atoms(Power, Pow))
+    exponents = [call.args[1] for call in calls if not call.args[0].is_Number]
+    return frozenset(name.name for name in model.reads(exponents))

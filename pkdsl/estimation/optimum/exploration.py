@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from pkdsl.engines.contract import Floats
+from pkdsl.estimation import bounds
 from pkdsl.estimation.objective import ROUGH, Objective, Point
 from pkdsl.estimation.optimum import choice, saddles, starts
 from pkdsl.estimation.optimum.choice import Optimum
@@ -117,7 +118,7 @@ class Exploration:
             return
         ends = [optimum.parameters for optimum in self.optima]
         for _ in range(MOST_ROUNDS):
-            found = starts.pooled_starts(self.curve, self.rates, self.initial, *ends)
+            found = starts.pooled_starts(self.curve, self.rates, self.initial, ends)
             # A row outside the sample may rule these out, as the earliest sample does a lag.
             rows = rows_without_likelihood(self.objective, found[0])
             owners = np.searchsorted(self.objective.engine.job.starts, rows, side="right") - 1
@@ -126,6 +127,24 @@ class Exploration:
                 break
             self.curve = TypicalCurve(self.objective, np.union1d(self.curve.subjects, missed))
         self._descend_from(found)
+        if self.optima:
+            self._off_zero_variances(self._best(), self.objective.space.coordinates(found[0]))
+
+    def _off_zero_variances(self, optimum: Optimum, start: Floats) -> None:
+        """A variance may have collapsed while the thetas were still far off, and stayed there."""
+        space, point = self.objective.space, optimum.progress.point
+        if stuck := bounds.on_bounds(self.objective, point):
+            x = point.x.copy()
+            x[stuck], x[space.of_blocks] = start[stuck], start[space.of_blocks]
+            self._restart(x, point)
+
+    def _restart(self, x: Floats, near: Point) -> None:
+        """A search from beside an optimum, which is followed to its end."""
+        point = self.objective.evaluate(x, near)
+        if point.ofv < np.inf:
+            progress = Progress(point)
+            minimise(self.objective, progress, self._limit(PATIENCE), None, ROUGHLY)
+            self._keep(progress, is_finished=False)
 
     def _twins(self, optimum: Optimum) -> Iterable[Floats]:
         """Thetas with two rates swapped, at which the typical curve is much the same."""
@@ -146,11 +165,7 @@ class Exploration:
             for side in (1, -1):
                 x = optimum.progress.point.x.copy()
                 x[: len(errors)] += side * draw * errors
-                point = self.objective.evaluate(x, optimum.progress.point)
-                if point.ofv < np.inf:
-                    progress = Progress(point)
-                    minimise(self.objective, progress, self._limit(PATIENCE), None, ROUGHLY)
-                    self._keep(progress, is_finished=False)
+                self._restart(x, optimum.progress.point)
 
     def _descend_from(self, vectors: Iterable[Floats]) -> None:
         for parameters in vectors:

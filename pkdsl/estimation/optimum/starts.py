@@ -8,7 +8,7 @@ from pkdsl.engines.contract import Floats
 from pkdsl.estimation.optimum.rates import RateMatrix
 from pkdsl.estimation.optimum.twins import RateChanges
 from pkdsl.estimation.optimum.typical import ROUNDING, TypicalCurve, TypicalFit
-from pkdsl.model.exponents import exponent_terms
+from pkdsl.model.exponents import exponent_terms, powers
 from pkdsl.model.ir import Block
 from pkdsl.model.parameters import named_parameters
 
@@ -30,6 +30,9 @@ RIVAL = 0.2
 """A pooled fit may hide the best population fit if its residual variance is within this fraction
 of the best: most of that variance is between subjects."""
 
+STRANDED = 2.0
+"""The standard error of a logarithm beyond which a theta lies on a plateau."""
+
 MOST_STARTS = 5
 
 DISTINCT = 0.5
@@ -40,30 +43,46 @@ USUAL_VARIANCE = 0.1
 
 
 def pooled_starts(
-    curve: TypicalCurve, rates: RateMatrix, initial: Floats, *others: Floats
+    curve: TypicalCurve, rates: RateMatrix, initial: Floats, ends: list[Floats]
 ) -> list[Floats]:
     """The best distinct minima of the pooled fit, with variances that suit them.
 
-    Each round sets out from the best so far: from its twins, from rates that the samples can show,
-    from the edges of any plateau that it lies on, and from scattered thetas.
+    `ends` are the population fits so far. Each round sets out from the best pooled fit: from its
+    twins, from rates that the samples can show, from the edges of any plateau that it lies on, and
+    from scattered thetas. While that fit is degenerate, the initial values are scattered again.
     """
     random = np.random.default_rng(0)
-    fits = [curve.fit(start) for start in (initial, *others)]
-    fits += map(curve.fit, _scattered(curve, initial, random))
-    for _ in range(MOST_ROUNDS):
+    fits = [curve.fit(start) for start in (initial, *ends)]
+    is_degenerate = not ends
+    for number in range(MOST_ROUNDS):
+        if is_degenerate:
+            centre = _without_powers(curve, initial) if number % 2 else initial
+            fits += map(curve.fit, _scattered(curve, centre, (1 + (number > 1)) * SCATTER, random))
         best = min(fits, key=lambda fit: fit.misfit)
         changes = RateChanges(rates, curve.scale, best.parameters)
         starts = [
             *changes.twins(),
             *changes.in_window(random, FITS),
             *plateau_edges(curve, best),
-            *_scattered(curve, best.parameters, random),
+            *_scattered(curve, _without_powers(curve, best.parameters), SCATTER, random),
         ]
         fits += map(curve.fit, starts)
-        is_settled = min(fit.misfit for fit in fits) > best.misfit - BETTER
-        if is_settled and best.misfit < curve.misfit_of_constants():
+        newest = min(fits, key=lambda fit: fit.misfit)
+        is_stranded = (standard_errors(newest) > STRANDED) & newest.information.any(axis=0)
+        is_degenerate = newest.misfit > curve.misfit_of_constants() - BETTER or (
+            not ends and number < MOST_ROUNDS // 2 and is_stranded.any()
+        )
+        if newest.misfit > best.misfit - BETTER and not is_degenerate:
             break
     return [with_variances(curve, fit, initial) for fit in _rivals(curve, fits, initial)]
+
+
+def _without_powers(curve: TypicalCurve, parameters: Floats) -> Floats:
+    """With each exponent that is far from 1 brought back: it has no units to excuse that."""
+    model, coordinates = curve.engine.job.model, curve.scale.coordinates(parameters)
+    is_power = np.isin([model.thetas[k].name for k in curve.scale.places], list(powers(model)))
+    usual = np.where(is_power & ~curve.scale.has_no_size, np.clip(coordinates, -1, 1), coordinates)
+    return curve.scale.with_coordinates(parameters, usual)
 
 
 def standard_errors(fit: TypicalFit) -> Floats:
@@ -90,10 +109,10 @@ def plateau_edges(curve: TypicalCurve, fit: TypicalFit) -> Iterator[Floats]:
 
 
 def _scattered(
-    curve: TypicalCurve, centre: Floats, random: np.random.Generator
+    curve: TypicalCurve, centre: Floats, spread: float, random: np.random.Generator
 ) -> Iterator[Floats]:
     scale = curve.scale
-    steps = SCATTER * random.standard_normal((FITS, DRAWS, len(scale.places))) * ~scale.has_no_size
+    steps = spread * random.standard_normal((FITS, DRAWS, len(scale.places))) * ~scale.has_no_size
     for draws in scale.coordinates(centre) + steps:
         yield min((scale.with_coordinates(centre, draw) for draw in draws), key=curve.misfit)
 
