@@ -14,8 +14,8 @@ from pkdsl.estimation.outer import Progress, minimise
 from pkdsl.estimation.stepping import Prior
 
 AGREE = 2.0
-"""Where the sandwich, observed and expected standard errors are within this factor of each other,
-and are small, the OFV is taken to be a parabola."""
+"""Where the observed and expected Hessians give small standard errors within this factor of each
+other, the OFV is taken to be a parabola, and is not evaluated."""
 
 SMALL = 0.5
 """A standard error of a logarithm, or else relative to the estimate."""
@@ -35,11 +35,10 @@ def contradicted(
     errors = np.sqrt([matrix.diagonal() for matrix in (covariance, observed, expected)])
     space = objective.space
     sizes = np.where(np.isfinite(space.reach), 1.0, abs(point.x))
-    is_plain = (errors.max(axis=0) < AGREE * errors.min(axis=0)) & (errors[0] < SMALL * sizes)
+    is_plain = (errors[1:].max(axis=0) < AGREE * errors[1:].min(axis=0)) & (errors[1] < SMALL * sizes)
+    is_plain &= (errors[0] > errors[1] / AGREE) & (errors[0] < errors[1] * TOO_SMALL)
     for k in np.flatnonzero((errors[0] > 0) & (errors[1] > 0) & ~is_plain).tolist():
         rises = [_profile_rise(objective, point, observed, k, side * errors[0, k]) for side in (1, -1)]
-        import os
-        if os.environ.get("SHOW"): print("     ", space.named[space.owners[k]].name, errors[:,k].round(3), np.round(rises,3))
         if np.mean(rises) < TOO_SMALL**-2:
             yield k, float(np.mean(rises))
         elif min(rises) > TOO_LARGE**2:

@@ -61,11 +61,13 @@ class Exploration:
     def run(self, further_starts: Sequence[Floats] = ()) -> Optimum:
         is_poor = self._is_poor()
         if is_poor:
-            self._from_pooled_starts()
+            self._from_pooled_starts(far_rounds=1)
         if not self.optima:
             self._descend_from([self.initial])
-        if not is_poor and not self._is_stopped() and self._is_doubtful():
-            self._from_pooled_starts()
+        if not (is_poor or self._is_stopped()) and (self._is_degenerate() or self._has_gone_far()):
+            self._from_pooled_starts(far_rounds=0)
+        if not self._is_stopped() and self._is_degenerate() and (is_poor or not self._has_converged()):
+            self._from_pooled_starts(far_rounds=MOST_ROUNDS)
         if not self.optima:
             if self._tried:
                 refuse_rows_without_likelihood(
@@ -91,34 +93,45 @@ class Exploration:
         return best
 
     def _is_poor(self) -> bool:
-        """Whether the initial values are too far off for a population fit to start from them."""
+        """Whether the initial values are too far off for a population fit to start from them.
+
+        They are not if they explain half of the data's variance.
+        """
         curve = self.curve
         if not len(curve.scale.places):
             return False
+        misfit = curve.misfit(self.initial)
+        if misfit < curve.misfit_of_constants() - np.log(2) < np.inf and curve.is_usable(self.initial):
+            return False
         fit = curve.fit(self.initial)
         is_far = curve.scale.differences(fit.parameters, self.initial).max() > FAR
-        is_better = is_far and fit.misfit < curve.misfit(self.initial) - starts.RIVAL
-        return is_better or fit.misfit > curve.misfit_of_constants() + starts.BETTER
+        is_better = is_far and fit.misfit < misfit - starts.RIVAL
+        return is_better or starts.is_hopeless(curve, fit)
 
     def _is_stopped(self) -> bool:
         """Whether the first search has used up the evaluations that the user allows."""
         is_first = len(self.optima) == 1 and not self.optima[0].progress.converged
         return is_first and self.objective.evaluations >= self.maxeval
 
-    def _is_doubtful(self) -> bool:
-        """Whether the fit from the initial values failed, went far, or left a theta stranded."""
-        if not self.optima or not self.optima[0].progress.converged:
-            return True
-        (found,) = self.optima
-        is_far = self.curve.scale.differences(found.parameters, self.initial) > FAR
-        return bool((self._is_logarithm & (is_far | ~(found.standard_errors < 1))).any())
+    def _has_converged(self) -> bool:
+        return bool(self.optima) and choice.chosen(self.optima).progress.converged
 
-    def _from_pooled_starts(self) -> None:
+    def _is_degenerate(self) -> bool:
+        """Whether there is no optimum yet, or one that does not know a theta to a factor of e."""
+        if not self._has_converged():
+            return True
+        return not (choice.chosen(self.optima).standard_errors[self._is_logarithm] < 1).all()
+
+    def _has_gone_far(self) -> bool:
+        moved = self.curve.scale.differences(choice.chosen(self.optima).parameters, self.initial)
+        return bool((moved[self._is_logarithm] > FAR).any())
+
+    def _from_pooled_starts(self, far_rounds: int) -> None:
         if not len(self.curve.scale.places):
             return
         ends = [optimum.parameters for optimum in self.optima]
         for _ in range(MOST_ROUNDS):
-            found = starts.pooled_starts(self.curve, self.rates, self.initial, ends)
+            found = starts.pooled_starts(self.curve, self.rates, self.initial, ends, far_rounds)
             # A row outside the sample may rule these out, as the earliest sample does a lag.
             rows = rows_without_likelihood(self.objective, found[0])
             owners = np.searchsorted(self.objective.engine.job.starts, rows, side="right") - 1
@@ -127,15 +140,15 @@ class Exploration:
                 break
             self.curve = TypicalCurve(self.objective, np.union1d(self.curve.subjects, missed))
         self._descend_from(found)
-        if self.optima:
-            self._off_zero_variances(self._best(), self.objective.space.coordinates(found[0]))
+        if self.optima and far_rounds:
+            self._off_zero_variances(choice.chosen(self.optima), self.objective.space.coordinates(found[0]))
 
     def _off_zero_variances(self, optimum: Optimum, start: Floats) -> None:
         """A variance may have collapsed while the thetas were still far off, and stayed there."""
         space, point = self.objective.space, optimum.progress.point
-        if stuck := bounds.on_bounds(self.objective, point):
-            x = point.x.copy()
-            x[stuck], x[space.of_blocks] = start[stuck], start[space.of_blocks]
+        if bounds.on_bounds(self.objective, point):
+            x, is_known = start.copy(), optimum.standard_errors < space.reach[: space.of_blocks.start] / 2
+            x[np.flatnonzero(is_known)] = point.x[np.flatnonzero(is_known)]
             self._restart(x, point)
 
     def _restart(self, x: Floats, near: Point) -> None:

@@ -30,9 +30,6 @@ RIVAL = 0.2
 """A pooled fit may hide the best population fit if its residual variance is within this fraction
 of the best: most of that variance is between subjects."""
 
-STRANDED = 2.0
-"""The standard error of a logarithm beyond which a theta lies on a plateau."""
-
 MOST_STARTS = 5
 
 DISTINCT = 0.5
@@ -43,22 +40,21 @@ USUAL_VARIANCE = 0.1
 
 
 def pooled_starts(
-    curve: TypicalCurve, rates: RateMatrix, initial: Floats, ends: list[Floats]
+    curve: TypicalCurve, rates: RateMatrix, initial: Floats, ends: list[Floats], far_rounds: int
 ) -> list[Floats]:
     """The best distinct minima of the pooled fit, with variances that suit them.
 
-    `ends` are the population fits so far. Each round sets out from the best pooled fit: from its
-    twins, from rates that the samples can show, from the edges of any plateau that it lies on, and
-    from scattered thetas. While that fit is degenerate, the initial values are scattered again.
+    `ends` are the population fits so far. The first `far_rounds` scatter the initial values ever
+    more widely. Each round then sets out from the best pooled fit: from its twins, from rates that
+    the samples can show, from the edges of any plateau that it lies on, and from scattered thetas.
     """
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(far_rounds)
     fits = [curve.fit(start) for start in (initial, *ends)]
-    is_degenerate = not ends
     for number in range(MOST_ROUNDS):
-        if is_degenerate:
+        if number < far_rounds or is_hopeless(curve, min(fits, key=_misfit)):
             centre = _without_powers(curve, initial) if number % 2 else initial
-            fits += map(curve.fit, _scattered(curve, centre, (1 + (number > 1)) * SCATTER, random))
-        best = min(fits, key=lambda fit: fit.misfit)
+            fits += map(curve.fit, _scattered(curve, centre, (1 + number / 2) * SCATTER, random))
+        best = min(fits, key=_misfit)
         changes = RateChanges(rates, curve.scale, best.parameters)
         starts = [
             *changes.twins(),
@@ -67,14 +63,19 @@ def pooled_starts(
             *_scattered(curve, _without_powers(curve, best.parameters), SCATTER, random),
         ]
         fits += map(curve.fit, starts)
-        newest = min(fits, key=lambda fit: fit.misfit)
-        is_stranded = (standard_errors(newest) > STRANDED) & newest.information.any(axis=0)
-        is_degenerate = newest.misfit > curve.misfit_of_constants() - BETTER or (
-            not ends and number < MOST_ROUNDS // 2 and is_stranded.any()
-        )
-        if newest.misfit > best.misfit - BETTER and not is_degenerate:
+        is_settled = min(map(_misfit, fits)) > best.misfit - BETTER
+        if is_settled and number + 1 >= far_rounds and not is_hopeless(curve, best):
             break
     return [with_variances(curve, fit, initial) for fit in _rivals(curve, fits, initial)]
+
+
+def is_hopeless(curve: TypicalCurve, fit: TypicalFit) -> bool:
+    """Whether a fit has a row without a likelihood, or twice the residual variance of a constant."""
+    return not curve.is_usable(fit.parameters) or fit.misfit > curve.misfit_of_constants() + np.log(2)
+
+
+def _misfit(fit: TypicalFit) -> float:
+    return fit.misfit
 
 
 def _without_powers(curve: TypicalCurve, parameters: Floats) -> Floats:
@@ -125,7 +126,7 @@ def _rivals(curve: TypicalCurve, fits: list[TypicalFit], initial: Floats) -> lis
         return fit.misfit + 0.1 * BETTER * np.linalg.norm(moved)
 
     def differ(one: TypicalFit, other: TypicalFit) -> bool:
-        errors = np.minimum(standard_errors(one), standard_errors(other))
+        errors = np.maximum(standard_errors(one), standard_errors(other))
         differences = curve.scale.differences(one.parameters, other.parameters)
         return bool((differences > np.maximum(DISTINCT, 2 * errors)).any())
 

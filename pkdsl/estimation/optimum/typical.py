@@ -86,6 +86,9 @@ class TypicalCurve:
     def misfit(self, parameters: Floats) -> float:
         return _weights(self._residuals(parameters, order=0)[0], self._endpoints)[0]
 
+    def is_usable(self, parameters: Floats) -> bool:
+        return bool(self._solve(parameters)[1].all())
+
     def misfit_of_constants(self) -> float:
         """Of each endpoint's mean, which any model should beat."""
         if self._by_likelihood:
