@@ -49,19 +49,6 @@ def _additional_times(records: NDArray[np.void], rows: NDArray[np.int64]) -> NDA
     return np.unique(np.concatenate(series))
 
 
-def since_dose(records: NDArray[np.void], doses: NDArray[np.float64]) -> NDArray[np.float64]:
-    """In one period, each row's time since the latest dose; without doses, its time."""
-    times = records["time"]
-    if not doses.size:
-        return times
-    dosed = records["amount"] > 0
-    next_dose = np.minimum.accumulate(np.where(dosed, times, np.inf)[::-1])[::-1]
-    before_dose = ~dosed & (next_dose == times)
-    slack = ROUNDING * np.abs(doses).max()
-    latest = np.searchsorted(doses, times + slack, side="right") - 1 - before_dose
-    return times - doses[latest.clip(min=0)]
-
-
 def time_after_dose(model: Model, study: Study) -> NDArray[np.float64]:
     """Each row's time since the latest dose was given, whatever its lag. A placebo counts.
 

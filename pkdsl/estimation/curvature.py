@@ -35,10 +35,14 @@ def contradicted(
     errors = np.sqrt([matrix.diagonal() for matrix in (covariance, observed, expected)])
     space = objective.space
     sizes = np.where(np.isfinite(space.reach), 1.0, abs(point.x))
-    is_plain = (errors[1:].max(axis=0) < AGREE * errors[1:].min(axis=0)) & (errors[1] < SMALL * sizes)
+    is_plain = (errors[1:].max(axis=0) < AGREE * errors[1:].min(axis=0)) & (
+        errors[1] < SMALL * sizes
+    )
     is_plain &= (errors[0] > errors[1] / AGREE) & (errors[0] < errors[1] * TOO_SMALL)
     for k in np.flatnonzero((errors[0] > 0) & (errors[1] > 0) & ~is_plain).tolist():
-        rises = [_profile_rise(objective, point, observed, k, side * errors[0, k]) for side in (1, -1)]
+        rises = [
+            _profile_rise(objective, point, observed, k, side * errors[0, k]) for side in (1, -1)
+        ]
         if np.mean(rises) < TOO_SMALL**-2:
             yield k, float(np.mean(rises))
         elif min(rises) > TOO_LARGE**2:
@@ -67,5 +71,7 @@ def _after_search(objective: Objective, point: Point, moved: Point, k: int) -> f
     precision = np.zeros((len(point.x),) * 2)
     precision[k, k] = 1e4 / (moved.x[k] - point.x[k]) ** 2
     progress = Progress(moved)
-    minimise(objective, progress, prior=Prior(moved.x, precision), tolerance=0.02, most_iterations=10)
+    minimise(
+        objective, progress, prior=Prior(moved.x, precision), tolerance=0.02, most_iterations=10
+    )
     return progress.point.ofv - point.ofv

@@ -116,6 +116,7 @@ class Objective:
         """By subject, what `LNTWOPI` adds to the OFV."""
         self.evaluations = 0
         self._seconds = 0.0
+        self._informed: tuple[Point | None, Floats] = None, np.zeros((0, 0))
 
     def evaluate(self, x: Floats, near: Point | None = None, tolerance: float = TIGHT) -> Point:
         """The modes are followed from those of `near`, or sought from zero."""
@@ -235,6 +236,11 @@ class Objective:
         It is positive semi-definite, and singular just where the data cannot tell parameters apart.
         Its terms between omega and the rest are left out.
         """
+        if self._informed[0] is not point:
+            self._informed = point, self._information(point)
+        return self._informed[1].copy()
+
+    def _information(self, point: Point) -> Floats:
         position, size, design = point.position, self.etas, point.terms.design
         slopes = position.slopes[self.directions]
         own = design.reshape(2 * len(design), design.shape[2])[:, size:] @ slopes

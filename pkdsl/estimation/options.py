@@ -24,7 +24,7 @@ class Options:
     threads: int | None = None
     seed: int | None = None
     local: bool = False
-    """Whether to take the nearest optimum and seek no other, as a refit from good estimates does."""
+    """Whether to take the nearest optimum and seek no other, as a refit from estimates does."""
 
     def __post_init__(self) -> None:
         if self.method is not None and str(self.method).upper() not in METHODS:

@@ -38,6 +38,7 @@ class Progress:
     """Whether the search ended at a discontinuity of the OFV, and not where it is level."""
 
     def __post_init__(self) -> None:
+        self.start = self.point.x
         self.advance(self.point)
 
     @property

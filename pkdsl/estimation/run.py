@@ -57,6 +57,7 @@ class Estimate:
     effective_parameters: dict[str, float] = field(default_factory=dict)
     """By network."""
     other_optima: list[OtherOptimum] = field(default_factory=list)
+    seed: int | None = None
 
 
 @np.errstate(all="ignore")
@@ -106,7 +107,7 @@ def estimate(
         progress.point = objective.evaluate(progress.point.x, progress.point)
     progress.point = bounds.settled(objective, progress.point, stuck)
     result = _estimate(model, objective, progress, options, maxeval != 0, training, clock.seconds)
-    result.other_optima = others
+    result.other_optima, result.seed = others, options.seed
     result.warnings += bounds.descriptions(objective, progress.point, stuck)
     clock.lap("estimate")
 
@@ -145,8 +146,7 @@ def _explore(
     progress = best.progress
     others, warnings = alternatives(best, exploration.optima)
     if fast != options:
-        x = objective.space.coordinates(progress.trace[0][1])
-        progress = Progress(first_point(objective, x), report)
+        progress = Progress(first_point(objective, progress.start), report)
     progress.notes += warnings
     return progress, others
 

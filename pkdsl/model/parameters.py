@@ -69,7 +69,8 @@ def parameter_symbols(model: Model) -> tuple[Symbol, ...]:
 
 def parameter_vector(model: Model) -> NDArray[np.float64]:
     """The model's values. Every network must have its weights."""
-    values = [parameter.value for parameter in named_parameters(model)]
+    values = [theta.value for theta in model.thetas]
+    values += [value for b in (*model.omegas, *model.sigmas) for row in b.rows for value in row]
     trained = [_weights(network) for network in model.networks]
     for weights in trained:
         values += [*weights.anchor, *weights.scale, weights.output_scale]

@@ -69,7 +69,7 @@ def data_path(stream: Stream) -> Path | None:
 
 
 def read_cells(stream: Stream, data: Any) -> Cells:
-    labels = _labels(stream)
+    labels = input_labels(stream)
     options = read_options(stream, "DATA")
     if not options and data is None:
         raise stream.error(0, "there is no $DATA", "add it, or name the data file")
@@ -125,7 +125,7 @@ def _note_likely_mistakes(stream: Stream, cells: Cells, header: list[str]) -> No
             stream.note(label.line, f"{cause}, although the header has that name elsewhere")
 
 
-def _labels(stream: Stream) -> list[Label]:
+def input_labels(stream: Stream) -> list[Label]:
     labels: list[Label] = []
     for option in read_options(stream, "INPUT"):
         sides, line = [option.key, *filter(None, [option.value])], option.key.line

@@ -10,7 +10,7 @@ import jinja2
 from pkdsl.plots.equations import equations
 from pkdsl.plots.gallery import Section
 from pkdsl.results.fit import Fit
-from pkdsl.results.summary import HEADER, cells, network_lines, parameter_rows
+from pkdsl.results.summary import HEADER, cells, network_lines, optimum_lines, parameter_rows
 
 SIGNATURE = '<meta name="generator" content="pkdsl">'
 
@@ -87,7 +87,10 @@ def _parameters(fit: Fit, intervals: Intervals) -> dict[str, Any]:
     place = HEADER.index("Spread")
     order = ["Label", *HEADER[1:place], *intervals, *HEADER[place:-1]]
     columns = [c for c in order if any(row[c] for rows in groups.values() for row in rows)]
-    footnotes = [line[0].upper() + line[1:] + "." for line in network_lines(fit.result)]
+    footnotes = [
+        line[0].upper() + line[1:] + "."
+        for line in (*optimum_lines(fit.result), *network_lines(fit.result))
+    ]
     if "RSE" in columns:
         footnotes.append(
             "The 95% interval comes from the standard error, on the log scale for a variance."

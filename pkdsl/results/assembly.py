@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import asdict
 from time import perf_counter
 from typing import Any
 
@@ -20,6 +21,7 @@ from pkdsl.model.parameters import named_parameters
 from pkdsl.results.fit import Columns, Fit
 from pkdsl.results.folder import FORMAT
 from pkdsl.results.residuals import Diagnostics, diagnose
+from pkdsl.results.summary import WIDEST_ETA
 from pkdsl.version import VERSION
 
 HIGH_CORRELATION = 0.95
@@ -76,11 +78,13 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
             for network in model.networks
             if network.weights
         },
+        "other_optima": [asdict(other) for other in estimate.other_optima],
         "condition_number": _finite(np.linalg.cond(correlation, 2)) if names else None,
-        "seed": model.settings.seed if options.seed is None else options.seed,
+        "seed": model.settings.seed if estimate.seed is None else estimate.seed,
         "seconds": estimate.seconds | {"tables": perf_counter() - began},
         "warnings": [*notes, *estimate.warnings, *_correlated(model, names, correlation)],
     }
+    result["warnings"] += _wide_etas(result)
     return Fit(model, study, result, sheets)
 
 
@@ -225,4 +229,14 @@ def _correlated(model: Model, names: list[str], correlation: Floats) -> list[str
         " the data can hardly tell them apart"
         for i, j in np.argwhere(np.tril(abs(correlation), -1) > HIGH_CORRELATION)
         if {names[i], names[j]} <= thetas
+    ]
+
+
+def _wide_etas(result: dict[str, Any]) -> list[str]:
+    omegas = {name: result["omega"][name] for name in result["lognormal"]}
+    return [
+        f"the variance of {name} is {omega['estimate']:.3g}, too large for a CV: subjects would"
+        " differ by a factor of thousands, so this eta is making up for something else"
+        for name, omega in omegas.items()
+        if omega["estimate"] > WIDEST_ETA and not omega["fixed"] and result["estimated"]
     ]

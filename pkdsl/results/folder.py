@@ -4,7 +4,7 @@ import csv
 import json
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -112,10 +112,6 @@ def check_not_replaced(given: Fit | PathLike, fit: Fit) -> None:
         raise UsageError(f"another command has replaced the fit in {given}: run this one again")
 
 
-def _checksums(folder: Path) -> dict[str, str]:
-    return checksums(folder, {})
-
-
 def _edited(folder: Path, name: str) -> UsageError:
     return UsageError(
         f"{folder}: {name} has been edited or removed since the fit, so the results no longer"
@@ -153,8 +149,14 @@ def _read_sheet(path: Path, texts: set[str]) -> Columns:
     with path.open(encoding="utf-8-sig", newline="") as file:
         columns = zip(*csv.reader(file), strict=True)
         return {
-            name: np.array([clean(cell) for cell in cells], object)
-            if name in texts
-            else np.array([cell or "nan" for cell in cells], float)
+            name: _column(cells, name in texts)
             for name, cells in ((clean(column[0]) or column[0], column[1:]) for column in columns)
         }
+
+
+def _column(cells: Sequence[str], is_text: bool) -> np.ndarray:
+    """A date that became part of TIME is text too, though `data.csv` no longer has it."""
+    if not is_text:
+        with suppress(ValueError):
+            return np.array([cell or "nan" for cell in cells], float)
+    return np.array([clean(cell) for cell in cells], object)

@@ -3,18 +3,22 @@
 import math
 from typing import Any
 
-from pkdsl.model.ir import Model
+from pkdsl.model.ir import Model, Theta
 from pkdsl.model.parameters import named_parameters
 
 Z_95 = 1.959963984540054
+
+WIDEST_ETA = math.log(101)
+"""The variance of a log-normal eta whose CV is 1,000%. Beyond it a CV means nothing."""
 
 
 def parameter_rows(model: Model, result: dict[str, Any]) -> list[dict[str, Any]]:
     """A row for each parameter, with NaN where a figure does not exist.
 
-    The interval of a variance is taken on the log scale, so that it stays positive.
+    The interval of a variance is taken on the log scale, so that it stays positive. So is that of
+    a theta which would otherwise cross a bound.
     """
-    rows = []
+    rows, thetas = [], {theta.name: theta for theta in model.thetas}
     for parameter in named_parameters(model):
         group = result[parameter.group]
         entry = {key: math.nan if v is None else v for key, v in group[parameter.name].items()}
@@ -23,11 +27,15 @@ def parameter_rows(model: Model, result: dict[str, Any]) -> list[dict[str, Any]]
         if "," in parameter.name:
             first, second = (group[name]["estimate"] for name in parameter.name.split(","))
             correlation = value / math.sqrt(first * second) if first * second > 0 else math.nan
-        elif parameter.group != "theta" and value > 0:
+        elif parameter.group == "theta":
+            theta = thetas[parameter.name]
+            if lower < theta.lower or upper > theta.upper:
+                lower, upper = _interval_within(theta, value, Z_95 * se)
+        elif value > 0:
             spread = math.exp(min(Z_95 * se / value, 700)) if se == se else math.nan
             lower, upper = value / spread, value * spread
-            if parameter.name in result["lognormal"]:
-                cv = 100 * math.sqrt(math.expm1(min(value, 700)))
+            if parameter.name in result["lognormal"] and value <= WIDEST_ETA:
+                cv = 100 * math.sqrt(math.expm1(value))
         rows.append(
             {
                 "name": parameter.name,
@@ -45,6 +53,18 @@ def parameter_rows(model: Model, result: dict[str, Any]) -> list[dict[str, Any]]
             }
         )
     return rows
+
+
+def _interval_within(theta: Theta, value: float, half_width: float) -> tuple[float, float]:
+    """By the delta method, on the logarithm of the distance from a bound, or the logit of two."""
+    above, below = value - theta.lower, theta.upper - value
+    if min(above, below) <= 0:
+        return max(value - half_width, theta.lower), min(value + half_width, theta.upper)
+    factor = math.exp(min(half_width * (1 / above + 1 / below), 300))
+    lower, upper = (
+        value + (odds - 1) / (1 / above + odds / below) for odds in (1 / factor, factor)
+    )
+    return max(lower, theta.lower), min(upper, theta.upper)
 
 
 def summary_text(model: Model, result: dict[str, Any]) -> str:
@@ -69,7 +89,16 @@ def summary_text(model: Model, result: dict[str, Any]) -> str:
             f"{starts['count']} starts: {starts['converged']} converged, and"
             f" {starts['reached_best']} reached this optimum"
         )
-    return "\n".join([*lines, *network_lines(result)]).rstrip()
+    return "\n".join([*lines, *optimum_lines(result), *network_lines(result)]).rstrip()
+
+
+def optimum_lines(result: dict[str, Any]) -> list[str]:
+    lines = []
+    for other in result.get("other_optima", ()):
+        values = ", ".join(f"{name} {value:.3g}" for name, value in other["thetas"].items())
+        kind = ", where absorption is the slower step" * other["slower_absorption"]
+        lines.append(f"another optimum{kind}: OFV {other['ofv']:.1f} at {values}")
+    return lines
 
 
 def network_lines(result: dict[str, Any]) -> list[str]:

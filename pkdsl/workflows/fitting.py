@@ -49,17 +49,17 @@ def fit(
     for note in notes:
         log.warning(note)
 
-    extras: dict[str, Any] = {}
-    doubts: list[str] = []
-    if starts != 1:
-        from pkdsl.workflows.starts import choose_start
+    if starts == 1:
+        found = estimate(model, study, options, _show_iteration)
+        result = assemble(found, study, options, notes)
+    else:
+        from pkdsl.workflows.starts import run_starts
 
-        choice = choose_start(model, study, options, starts, scheduler, out)
-        model, options, doubts = choice.model, choice.options, choice.warnings
-        extras["starts"] = choice.summary
-    found = estimate(model, study, options, _show_iteration)
-    result = assemble(found, study, options, [*notes, *doubts])
-    result.result.update(extras)
+        others = run_starts(model, study, options, starts, scheduler, out)
+        found = others.estimate(model, study, options, _show_iteration)
+        summary, doubts = others.summary(found)
+        result = assemble(found, study, options, [*notes, *doubts])
+        result.result["starts"] = summary
     for warning in result.warnings[len(notes) :]:
         log.warning(warning)
     if found.estimated and not found.converged:

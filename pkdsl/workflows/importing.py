@@ -7,6 +7,7 @@ from pathlib import Path
 from pkdsl.data import read_study, write_csv
 from pkdsl.nonmem import named_data, translate
 from pkdsl.results.output import check_folder, new_folder
+from pkdsl.results.ownership import imported_files
 
 logger = logging.getLogger(__name__)
 FILES = ("model.pkm", "data.csv")
@@ -25,12 +26,12 @@ def import_nonmem(
     or rewritten is logged, and listed at the end of the model. Returns the model's path.
     """
     inputs = [path, named_data(path)]
-    check_folder(out, FILES, force=force, inputs=inputs)
+    check_folder(out, FILES, force=force, inputs=inputs, earlier=imported_files)
     translation = translate(path, method=method)
     study = read_study(translation.data, translation.model, design=True)
     for note in (*translation.notes, *study.notes):
         logger.warning(note)
-    with new_folder(out, FILES, force=force, inputs=inputs) as folder:
+    with new_folder(out, FILES, force=force, inputs=inputs, earlier=imported_files) as folder:
         (folder / "model.pkm").write_text(
             _with_notes(translation.text, translation.notes, path), encoding="utf-8"
         )

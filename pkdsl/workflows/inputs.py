@@ -1,6 +1,5 @@
 """The one way in: every command's model, fit and data, from an object, a file or a fit folder."""
 
-import json
 import logging
 import os
 from collections.abc import Iterable
@@ -13,9 +12,11 @@ from pkdsl.errors import ModelError, UsageError
 from pkdsl.language import load
 from pkdsl.model.ir import Model
 from pkdsl.nonmem import is_control_stream, named_data, translate
+from pkdsl.results.checksums import FILES
 from pkdsl.results.fit import Fit
-from pkdsl.results.folder import FILES, _checksums, load_fit
+from pkdsl.results.folder import checked_result, load_fit
 from pkdsl.results.output import PathLike
+from pkdsl.results.swap import settle
 
 log = logging.getLogger("pkdsl")
 
@@ -87,6 +88,7 @@ def show_notes(*notes: Iterable[str]) -> None:
 def is_fit(given: object) -> bool:
     """Whether it is a fit or its folder. A folder with only a model and data is not."""
     if isinstance(given, str | os.PathLike):
+        settle(Path(given))
         return (Path(given) / "result.json").is_file()
     return isinstance(given, Fit)
 
@@ -115,13 +117,7 @@ def _stored_model(given: ModelLike) -> Model:
 
 def _result_of(folder: Path) -> dict[str, Any]:
     """`result.json`, if the estimates are the fit's. The data may have been taken out since."""
-    try:
-        result = json.loads((folder / "result.json").read_bytes())
-        if result["checksums"]["model.pkm"] == _checksums(folder)["model.pkm"]:
-            return result
-    except (OSError, ValueError, KeyError, TypeError):
-        pass
-    return load_fit(folder).result  # which says what is wrong
+    return checked_result(folder, ("model.pkm", "result.json"))
 
 
 def _doubts(fit: ModelLike, model: Model) -> tuple[str, ...]:

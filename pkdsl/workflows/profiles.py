@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pkdsl.data import Study
 from pkdsl.data.endpoints import endpoint_columns
-from pkdsl.data.timeline import ROUNDING, dose_times, periods, since_dose
+from pkdsl.data.timeline import ROUNDING, dose_times, periods, time_after_dose
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 from pkdsl.model.ir import Model
@@ -80,7 +80,7 @@ class Profiles:
         self.numbers = np.full(len(evid), -1)
         """The row's profile, by its first row, or -1."""
         self.troughs = np.zeros(len(evid), bool)
-        self.since_dose = np.zeros(len(evid))
+        self.since_dose = time_after_dose(model, study)
         self.by_subject: dict[int, list[Profile]] = {}
         self.misses_doses = bool(study.records["addl"].any())
         """Whether some profile lacks a row just before, or just after, a dose."""
@@ -90,7 +90,6 @@ class Profiles:
                 dose_times(records),
                 period.start + np.flatnonzero(records["amount"] > 0),
             )
-            self.since_dose[period] = since_dose(records, doses)
             order = period.start + np.argsort(self.times[period], kind="stable")
             own = self.by_subject.setdefault(study.subject_of(period.start), [])
             for group in np.unique(self.groups[order[self.sampled[order]]]):

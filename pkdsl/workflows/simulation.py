@@ -3,7 +3,6 @@
 import logging
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import fields, replace
 from numbers import Integral
 from pathlib import Path
@@ -16,7 +15,7 @@ from pkdsl.data import write_csv
 from pkdsl.errors import UsageError
 from pkdsl.model.ir import Model
 from pkdsl.results.draws import streams
-from pkdsl.results.output import PathLike, new_file
+from pkdsl.results.output import PathLike, new_files
 from pkdsl.workflows.design import Design, apply_settings, read_design
 from pkdsl.workflows.exposure import Bands, Exposure
 from pkdsl.workflows.inputs import ModelLike, input_files, read_inputs, show_notes
@@ -76,11 +75,8 @@ def simulate(
     check_counts(seed, subjects=subjects, replicates=replicates, doses=doses, threads=threads)
     _check_options(design, regimen, out, plot, by, summary)
     inputs = [*input_files(model), design, covariates]
-    with ExitStack() as stack:
-        rows_file, plot_file = (
-            stack.enter_context(new_file(path, force=force, inputs=inputs)) if path else None
-            for path in (out, plot)
-        )
+    with new_files([path for path in (out, plot) if path], force=force, inputs=inputs) as drafts:
+        rows_file, plot_file = drafts[0] if out else None, drafts[-1] if plot else None
         given = read_inputs(model, covariates if design is None else design)
         changed, settings = apply_settings(given.model, set or {})
         if design is None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from pkdsl.data import Study
 from pkdsl.errors import UsageError
-from pkdsl.estimation import Options, estimate
+from pkdsl.estimation import Estimate, Options, estimate
+from pkdsl.estimation.run import Reporter
 from pkdsl.model.ir import Model, Theta
 from pkdsl.results.output import PathLike
 from pkdsl.workflows.many import Journal, Problem, Runner, attempt, digest
@@ -23,23 +24,63 @@ SAME = 0.01
 """Starts whose OFVs differ by less have reached the same optimum."""
 
 
+End = dict[str, Any]
+"""How one start ended: `converged` and, unless it failed, `ofv`, `score` and `parameters`."""
+
+
 @dataclass(frozen=True)
-class Choice:
-    """The start that won, and what the fit should say of them all."""
+class Starts:
+    """The ends of the starts that finished, by their number."""
 
-    model: Model
-    options: Options
-    summary: dict[str, Any]
-    warnings: list[str]
+    ends: dict[int, End]
+    count: int
+
+    def estimate(self, model: Model, study: Study, options: Options, report: Reporter) -> Estimate:
+        """The fit from the user's values, which weighs every other end as it does its own optima.
+
+        Networks have no values to be near, so for them the start with the best score is repeated.
+        """
+        converged = {k: end for k, end in self.ends.items() if end["converged"]}
+        if model.networks:
+            scored = converged or {k: end for k, end in self.ends.items() if "score" in end}
+            lowest = min((end["score"] for end in scored.values()), default=math.inf)
+            best = next((k for k, end in scored.items() if end["score"] < lowest + SAME), 1)
+            model, options = start(model, options, best)
+            return estimate(model, study, options, report)
+        lowest_first = sorted(converged.values(), key=lambda end: end["ofv"])
+        return estimate(
+            model, study, options, report, [np.array(end["parameters"]) for end in lowest_first]
+        )
+
+    def summary(self, found: Estimate) -> tuple[dict[str, Any], list[str]]:
+        """For `result.json`, with the warnings."""
+        score, scored = _score(found), {k: e for k, e in self.ends.items() if "score" in e}
+        reached = [k for k, end in scored.items() if abs(end["score"] - score) < SAME]
+        summary = {
+            "count": len(self.ends),
+            "converged": sum(end["converged"] for end in self.ends.values()),
+            "reached_best": len(reached),
+            "best": reached[0] if reached else 1,
+            "ofvs": [end.get("ofv") for end in self.ends.values()],
+        }
+        warnings = []
+        if len(self.ends) < self.count:
+            warnings.append(
+                f"interrupted: this is the best of {len(self.ends)} starts, not of {self.count}"
+            )
+        if len(reached) <= 1 < len(self.ends) and not found.model.networks:
+            warnings.append(
+                "only one start reached the best OFV, so a lower one may exist: add starts"
+            )
+        if any(end["score"] < score - SAME and not end["converged"] for end in scored.values()):
+            warnings.append("a start that did not converge had reached a lower OFV than this one")
+        return summary, warnings
 
 
-def choose_start(
+def run_starts(
     model: Model, study: Study, options: Options, count: int, scheduler: Any, out: PathLike | None
-) -> Choice:
-    """The first of the converged starts that reached the lowest OFV.
-
-    Results are kept beside `out` meanwhile. Ctrl-C chooses among the starts that have finished.
-    """
+) -> Starts:
+    """Results are kept beside `out` meanwhile. Ctrl-C keeps the starts that have finished."""
     count = check_count("starts", count, 1)
     if (model.settings.maxeval if options.maxeval is None else options.maxeval) == 0:
         raise UsageError("--starts needs a search, and a MAXEVAL of 0 only evaluates the OFV")
@@ -53,32 +94,9 @@ def choose_start(
         with suppress(KeyboardInterrupt):
             runner.map(_fit_from, problem, numbers, journal, "Starts")
     if path:
-        path.unlink()
+        path.unlink(missing_ok=True)
     ends = {k: journal.results[name] for name, k in numbers.items() if name in journal.results}
-    return _choice(model, options, ends, count)
-
-
-def _choice(model: Model, options: Options, ends: dict[int, dict[str, Any]], count: int) -> Choice:
-    converged = {k: end["score"] for k, end in ends.items() if end["converged"]}
-    scores = converged or {k: end["score"] for k, end in ends.items() if "score" in end}
-    lowest = min(scores.values(), default=math.inf)
-    reached = [k for k, score in scores.items() if score < lowest + SAME]
-    best = reached[0] if reached else 1
-    summary = {
-        "count": len(ends),
-        "converged": len(converged),
-        "reached_best": len(reached),
-        "best": best,
-        "ofvs": [end.get("ofv") for end in ends.values()],
-    }
-    warnings = []
-    if len(ends) < count:
-        warnings.append(f"interrupted: this is the best of {len(ends)} starts, not of {count}")
-    if len(reached) == 1 and len(ends) > 1 and not model.networks:
-        warnings.append("only one start reached the best OFV, so a lower one may exist: add starts")
-    if any(end.get("score", math.inf) < lowest - SAME for end in ends.values()):
-        warnings.append("a start that did not converge had reached a lower OFV than this one")
-    return Choice(*start(model, options, best), summary, warnings)
+    return Starts(ends, count)
 
 
 def start(model: Model, options: Options, number: int) -> tuple[Model, Options]:
@@ -107,14 +125,21 @@ def _moved(theta: Theta, step: float) -> Theta:
     return replace(theta, value=min(max(value, lower), upper))
 
 
-def _fit_from(problem: Problem, number: int) -> dict[str, Any]:
+def _score(found: Estimate) -> float:
     """A network can always buy a lower OFV with more wiggles, so they are charged as in the BIC."""
+    charge = math.log(len(found.objective.rows)) * sum(found.effective_parameters.values())
+    return float(found.point.ofv + charge)
 
-    def work() -> dict[str, Any]:
+
+def _fit_from(problem: Problem, number: int) -> End:
+    def work() -> End:
         model, options = start(problem.model, problem.options, number)
         found = estimate(model, problem.study, options)
-        charge = math.log(len(found.objective.rows)) * sum(found.effective_parameters.values())
-        ofv = found.point.ofv
-        return {"converged": bool(found.converged), "ofv": ofv, "score": float(ofv + charge)}
+        return {
+            "converged": bool(found.converged),
+            "ofv": found.point.ofv,
+            "score": _score(found),
+            "parameters": found.point.position.parameters.tolist(),
+        }
 
     return attempt(work)

@@ -10,7 +10,7 @@ import pandas as pd
 from pkdsl.data.sources import FileColumns, cell_text, read_table
 from pkdsl.data.table import Table, Wanted, header_key
 from pkdsl.errors import DataError
-from pkdsl.nonmem.datafile import Cells, Label, _labels, data_path, read_cells
+from pkdsl.nonmem.datafile import Cells, Label, data_path, input_labels, read_cells
 from pkdsl.nonmem.stream import Stream
 
 
@@ -20,7 +20,7 @@ def table_by_name(stream: Stream, data: Any) -> Table | None:
     Such a table lacks some of the items, or has one in another's place. A header that is the same
     as that of the stream's own data shows nothing, since `$INPUT` may rename on purpose.
     """
-    labels = _labels(stream)
+    labels = input_labels(stream)
     names = {name for label in labels if not label.dropped for name in _names(label)}
     table, own = _with_header(data, names), _with_header(data_path(stream), names)
     header = [header_key(name) for name in table.columns] if table else []

@@ -11,7 +11,7 @@ from pkdsl.cli import main
 from pkdsl.estimation import Options
 from pkdsl.workflows import starts
 
-TIMES = np.linspace(0, 6, 40)
+TIMES = np.linspace(0, 12, 40)
 NOISE = 0.05 * np.random.default_rng(1).standard_normal(40)
 WAVE = {"ID": np.ones(40), "TIME": TIMES, "DV": np.sin(3 * TIMES) + NOISE}
 MODEL = pkdsl.parse("$THETA W = (0, 1)\n$SIGMA ERR = 1\n$ERROR Y = SIN(W*TIME) + ERR")
@@ -22,7 +22,8 @@ def test_other_starts_leave_a_local_minimum(tmp_path):
     assert abs(alone.parameters.estimate["W"] - 3) > 1
     assert several.parameters.estimate["W"] == pytest.approx(3, abs=0.02)
     summary = several.result["starts"]
-    assert summary["ofvs"][0] == alone.ofv and summary["ofvs"][summary["best"] - 1] == several.ofv
+    assert summary["ofvs"][0] == alone.ofv
+    assert summary["ofvs"][summary["best"] - 1] == pytest.approx(several.ofv, abs=1e-6)
     assert summary["reached_best"] == sum(ofv < several.ofv + 0.01 for ofv in summary["ofvs"])
     assert pkdsl.load_fit(tmp_path / "fit").result["starts"] == summary
     assert [path.name for path in tmp_path.iterdir()] == ["fit"]

@@ -18,6 +18,9 @@ DECISIVE_BY_SUBJECT = 1.0
 """One with slower absorption must also be lower by this much for each subject. Its gain comes only
 from the shape of the etas' distribution, so it grows with the study even where it is wrong."""
 
+NEGLIGIBLE = 1.0
+"""A fall of the OFV by less than this moves no estimate by a standard error."""
+
 SAME_OFV = 0.1
 """OFVs of rough searches that differ by less may be the same."""
 
@@ -54,6 +57,10 @@ class Optimum:
     def parameters(self) -> Floats:
         return self.progress.point.position.parameters
 
+    @property
+    def is_from_initial_values(self) -> bool:
+        return np.array_equal(self.progress.start, self.objective.space.start)
+
     @cached_property
     def information(self) -> Floats:
         return self.objective.information(self.progress.point)
@@ -79,11 +86,11 @@ class Optimum:
         """Two that only swap their estimates' names or signs are the same too."""
         if not self.differs_from(other).any():
             return True
-        sizes = (np.sort(abs(optimum.parameters)) for optimum in (self, other))
-        return abs(self.ofv - other.ofv) < SAME_OFV and np.allclose(*sizes, rtol=0.05)
+        own, others = np.sort(abs(self.parameters)), np.sort(abs(other.parameters))
+        return abs(self.ofv - other.ofv) < SAME_OFV and np.allclose(own, others, rtol=0.05)
 
     def repeats(self, other: "Optimum") -> bool:
-        return self is other or (abs(self.ofv - other.ofv) < 1 and self.is_same_as(other))
+        return self is other or (abs(self.ofv - other.ofv) < NEGLIGIBLE and self.is_same_as(other))
 
     def is_near(self, x: Floats) -> bool:
         """Whether the thetas of `x` are so near that a search from there would only end here."""
@@ -107,13 +114,16 @@ class Optimum:
         by_subject = DECISIVE_BY_SUBJECT * len(self.objective.subjects)
         return max(DECISIVE, by_subject) if self.faster_than_absorption else DECISIVE
 
+    def displaces(self, other: "Optimum") -> bool:
+        return self.ofv < other.ofv and self.ofv < other.ofv - self.margin_over(other)
+
     def margin_over(self, other: "Optimum") -> float:
         """How much lower than the other this one must be to displace it."""
         return self.widest_margin if self.absorbs_slower_than(other) else DECISIVE
 
 
 def distinct(optima: list[Optimum]) -> list[Optimum]:
-    """The lowest end in each basin. One that converged goes first unless another is far lower."""
+    """One end for each basin: the lowest, but for a gain that is too small to matter."""
     kept: list[Optimum] = []
     for optimum in sorted(optima, key=_rank):
         if not any(optimum.is_same_as(other) for other in kept):
@@ -122,17 +132,15 @@ def distinct(optima: list[Optimum]) -> list[Optimum]:
 
 
 def _rank(optimum: Optimum) -> float:
-    has_converged = optimum.progress.converged
-    return optimum.ofv - SAME_OFV * optimum.is_finished + DECISIVE * (not has_converged)
+    preference = SAME_OFV * optimum.is_finished + NEGLIGIBLE * optimum.is_from_initial_values
+    return optimum.ofv - (preference if optimum.progress.converged else -DECISIVE)
 
 
 def chosen(optima: list[Optimum]) -> Optimum:
     """The nearest to the initial values of those that no other displaces."""
     basins = distinct(optima)
     standing = [
-        optimum
-        for optimum in basins
-        if not any(other.ofv < optimum.ofv - other.margin_over(optimum) for other in basins)
+        optimum for optimum in basins if not any(other.displaces(optimum) for other in basins)
     ]
     return min(standing, key=lambda optimum: (not optimum.progress.converged, optimum.distance))
 

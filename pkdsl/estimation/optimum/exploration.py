@@ -64,9 +64,13 @@ class Exploration:
             self._from_pooled_starts(far_rounds=1)
         if not self.optima:
             self._descend_from([self.initial])
-        if not (is_poor or self._is_stopped()) and (self._is_degenerate() or self._has_gone_far()):
+        if not (is_poor or self._is_stopped()) and (self._is_degenerate() or self._is_doubtful()):
             self._from_pooled_starts(far_rounds=0)
-        if not self._is_stopped() and self._is_degenerate() and (is_poor or not self._has_converged()):
+        if (
+            not self._is_stopped()
+            and self._is_degenerate()
+            and (is_poor or not self._has_converged())
+        ):
             self._from_pooled_starts(far_rounds=MOST_ROUNDS)
         if not self.optima:
             if self._tried:
@@ -101,7 +105,9 @@ class Exploration:
         if not len(curve.scale.places):
             return False
         misfit = curve.misfit(self.initial)
-        if misfit < curve.misfit_of_constants() - np.log(2) < np.inf and curve.is_usable(self.initial):
+        if misfit < curve.misfit_of_constants() - np.log(2) < np.inf and curve.is_usable(
+            self.initial
+        ):
             return False
         fit = curve.fit(self.initial)
         is_far = curve.scale.differences(fit.parameters, self.initial).max() > FAR
@@ -122,9 +128,11 @@ class Exploration:
             return True
         return not (choice.chosen(self.optima).standard_errors[self._is_logarithm] < 1).all()
 
-    def _has_gone_far(self) -> bool:
-        moved = self.curve.scale.differences(choice.chosen(self.optima).parameters, self.initial)
-        return bool((moved[self._is_logarithm] > FAR).any())
+    def _is_doubtful(self) -> bool:
+        """Whether the fit from the initial values went far, or ended worse than a constant."""
+        curve, parameters = self.curve, choice.chosen(self.optima).parameters
+        is_far = curve.scale.differences(parameters, self.initial)[self._is_logarithm] > FAR
+        return is_far.any() or curve.misfit(parameters) > curve.misfit_of_constants() + starts.RIVAL
 
     def _from_pooled_starts(self, far_rounds: int) -> None:
         if not len(self.curve.scale.places):
@@ -141,13 +149,18 @@ class Exploration:
             self.curve = TypicalCurve(self.objective, np.union1d(self.curve.subjects, missed))
         self._descend_from(found)
         if self.optima and far_rounds:
-            self._off_zero_variances(choice.chosen(self.optima), self.objective.space.coordinates(found[0]))
+            self._off_zero_variances(
+                choice.chosen(self.optima), self.objective.space.coordinates(found[0])
+            )
 
     def _off_zero_variances(self, optimum: Optimum, start: Floats) -> None:
         """A variance may have collapsed while the thetas were still far off, and stayed there."""
         space, point = self.objective.space, optimum.progress.point
         if bounds.on_bounds(self.objective, point):
-            x, is_known = start.copy(), optimum.standard_errors < space.reach[: space.of_blocks.start] / 2
+            x, is_known = (
+                start.copy(),
+                optimum.standard_errors < space.reach[: space.of_blocks.start] / 2,
+            )
             x[np.flatnonzero(is_known)] = point.x[np.flatnonzero(is_known)]
             self._restart(x, point)
 
@@ -170,7 +183,7 @@ class Exploration:
                 yield twin
 
     def _past_jumps(self, optimum: Optimum) -> None:
-        """Where lags or durations meet sample times, the OFV has many small hollows side by side."""
+        """Where lags or durations meet sample times, the OFV has many small minima."""
         errors = np.minimum(
             optimum.standard_errors, self.objective.space.reach[: len(self._is_logarithm)] / 4
         )

@@ -128,5 +128,5 @@ def _exponents_in_time(model: Model) -> list[Expr]:
 
 
 def _names_absorption(exponent: Expr) -> bool:
-    """A written-out curve is symmetric in its two rates, so only the name KA tells which is which."""
+    """A written-out curve is symmetric in its rates, so only the name KA tells them apart."""
     return any("KA" in variable.name.upper() for variable in exponent.free_symbols)

@@ -70,8 +70,10 @@ def pooled_starts(
 
 
 def is_hopeless(curve: TypicalCurve, fit: TypicalFit) -> bool:
-    """Whether a fit has a row without a likelihood, or twice the residual variance of a constant."""
-    return not curve.is_usable(fit.parameters) or fit.misfit > curve.misfit_of_constants() + np.log(2)
+    """Whether a fit has a row without a likelihood, or twice the variance left by a constant."""
+    return not curve.is_usable(fit.parameters) or fit.misfit > curve.misfit_of_constants() + np.log(
+        2
+    )
 
 
 def _misfit(fit: TypicalFit) -> float:
@@ -92,7 +94,8 @@ def standard_errors(fit: TypicalFit) -> Floats:
 
 def _covariance(fit: TypicalFit) -> Floats:
     """With a faint prior, of SD 10, so that it exists on a plateau."""
-    return np.linalg.inv(fit.information + np.diag(0.01 + ROUNDING * fit.information.diagonal()))
+    ridge = np.diag(0.01 + ROUNDING * fit.information.diagonal())
+    return np.asarray(np.linalg.inv(fit.information + ridge), float)
 
 
 def plateau_edges(curve: TypicalCurve, fit: TypicalFit) -> Iterator[Floats]:

@@ -43,7 +43,7 @@ class RateChanges:
 
     def in_window(self, random: np.random.Generator, count: int) -> Iterator[Floats]:
         """Thetas with rates drawn from those that the sample times can show. A compartment that
-        is far too fast or too slow has no effect, and no small change of its thetas gives it one."""
+        is far too fast or too slow has no effect, and no small change of thetas gives it one."""
         if not self._is_known:
             return
         columns = []
@@ -54,7 +54,8 @@ class RateChanges:
             columns += [losses[:, is_loss], transfers[:, transfers[0] != 0]]
         rates = np.hstack(columns)
         for _ in range(count if rates.size else 0):
-            targets = np.exp(random.uniform(*np.sort(np.log(self._rates.window)), rates.shape[1]))
+            slowest, fastest = self._rates.window
+            targets = slowest * (fastest / slowest) ** random.random(rates.shape[1])
             step = self._step_to(rates, targets)[0]
             yield self._scale.with_coordinates(self._parameters, self._coordinates + step)
 
@@ -63,7 +64,7 @@ class RateChanges:
         logs = np.log(abs(rates) + 1e-300)
         slopes, change = (logs[1:] - logs[0]).T / STEP, np.log(abs(targets) + 1e-300) - logs[0]
         step = np.linalg.lstsq(slopes * ~self._scale.has_no_size, change, rcond=1e-3)[0]
-        return step, np.linalg.norm(slopes @ step - change) / np.linalg.norm(change)
+        return step, float(np.linalg.norm(slopes @ step - change) / np.linalg.norm(change))
 
     def _swaps(self) -> Iterator[tuple[Floats, list[int]]]:
         """Rates by parameter vector, and the order in which a twin has them."""
@@ -81,7 +82,7 @@ class RateChanges:
                 yield rates, [k for _, _, k in by_size]
 
         links = matrices[0] != 0
-        for i, j in combinations(np.flatnonzero(~is_observed), 2):
+        for i, j in combinations(np.flatnonzero(~is_observed).tolist(), 2):
             order = _swapped(len(links), i, j)
             if (links[np.ix_(order, order)] == links).all():
                 numbers = np.cumsum(links).reshape(links.shape) - 1

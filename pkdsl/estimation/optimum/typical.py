@@ -130,7 +130,7 @@ class TypicalCurve:
     def _solve(
         self, parameters: Floats, directions: Integers | None = None
     ) -> tuple[Floats, np.ndarray]:
-        """By row, the mean and the variance with their derivatives; and the rows that are usable."""
+        """By row, the mean and the variance with their derivatives; and which are usable."""
         if directions is None:
             jets, starts, status = self.engine.solve(self.subjects, parameters, self._etas)
             jets = jets[:, :, 0]

@@ -65,7 +65,7 @@ def distill(
         "method": fit.method,
         "forms": written,
     }
-    options = replace(refit_options(fit), threads=threads)
+    options = replace(refit_options(fit), threads=threads, local=False)
     with Runner(scheduler, threads) as runner:
         yardstick = fit
         if fit.model.settings.loss:

@@ -44,8 +44,12 @@ def bare(study: Study) -> Study:
 
 
 def refit_options(fit: Fit) -> Options:
-    """The fit's own method, which its model may not name. `MAXEVAL = 0` must not stop a refit."""
-    return Options(fit.method, fit.model.settings.maxeval or NO_LIMIT, seed=fit.result["seed"])
+    """The fit's own method, which its model may not name. `MAXEVAL = 0` must not stop a refit.
+
+    A refit stays at the fit's optimum: an interval must not mix it with its twins.
+    """
+    maxeval = fit.model.settings.maxeval or NO_LIMIT
+    return Options(fit.method, maxeval, seed=fit.result["seed"], local=True)
 
 
 def attempt(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
