@@ -10,15 +10,15 @@ from functools import reduce
 import sympy
 from sympy import Add, Expr, Mul, S, Symbol
 
-from pkdsl.model.functions import TINY, Less, Maximum, Minimum, Power, Select, number
+from pkdsl.model.functions import TINY, Less, Maximum, Power, Select, number
 from pkdsl.model.steps import Graph, replaced
 from pkdsl.model.switches import CLOCKS
 
 HIGH_POWER = 10
 """A whole power below this is left as a product: its base would have to pass 1e30 to overflow."""
 
-PLUNGE = 300
-"""`exp(-size * exp(u))` is zero from here on, and the square of `exp(u)` is still finite."""
+PLUNGE = -1e30
+"""Below this, an exponential outweighs every power: `exp(-1/t)/t` is 0 at 0, not 0/0."""
 
 Factor = tuple[Expr, Expr]
 """A base and its exponent. The base of an exponential is `E`."""
@@ -81,10 +81,10 @@ def _as_one_exponential(graph: Graph, value: Expr) -> Expr | None:
         else:
             plain.append(base**exponent)
     moving = [base for base, n in powers if _moves(graph, base) or _moves(graph, n)]
-    if isinstance(value, sympy.exp):
-        if all(base == S.Exp1 for base in moving):
-            return _without_plunge(graph, value.args[0])
-    elif len(moving) < 2 and not is_gate:
+    argument = Add(*(n for base, n in powers if base == S.Exp1))
+    plunges = _may_plunge(graph, argument)
+    has_log = isinstance(value, sympy.exp) and any(base != S.Exp1 for base in moving)
+    if not (len(moving) > 1 or has_log or is_gate or plunges):
         return None
     logs = []
     for base, exponent in powers:
@@ -97,7 +97,8 @@ def _as_one_exponential(graph: Graph, value: Expr) -> Expr | None:
         plain.append(Power(Select(is_positive, S.One, base), exponent))
     fixed = graph.define(Add(*(term for term in logs if not _moves(graph, term))))
     total = graph.define(Add(fixed, *(term for term in logs if _moves(graph, term))))
-    return Mul(*plain, _without_plunge(graph, total) or sympy.exp(total))
+    whole = Mul(*plain, sympy.exp(total))
+    return Select(Less(argument, number(PLUNGE)), S.Zero, whole) if plunges else whole
 
 
 def _growths(graph: Graph, value: Expr) -> list[tuple[Expr, Expr]]:
@@ -118,14 +119,15 @@ def _growth(graph: Graph, term: Expr) -> tuple[Expr, Expr]:
     return size, graph.define(u)
 
 
-def _without_plunge(graph: Graph, argument: Expr) -> Expr | None:
-    """`exp(argument)`, if that subtracts an `exp(u)`, with `u` held at `PLUNGE`."""
-    terms = []
-    for term in (parts := Add.make_args(graph.values.get(argument, argument))):
-        size, u = _growth(graph, term)
-        plunges = u != 0 and size.could_extract_minus_sign()
-        terms.append(size * sympy.exp(Minimum(u, number(PLUNGE))) if plunges else term)
-    return None if tuple(terms) == parts else sympy.exp(graph.define(Add(*terms)))
+def _may_plunge(graph: Graph, argument: Expr) -> bool:
+    """Whether a part that follows a clock can become infinite."""
+    steps = (graph.values[s] for s in graph.downstream([graph.define(argument)], CLOCKS))
+    parts = (p for step in steps for p in sympy.preorder_traversal(step) if _moves(graph, p))
+    return any(
+        isinstance(part, sympy.exp | sympy.log | Power)
+        or (part.is_Pow and not 0 < part.exp < HIGH_POWER)
+        for part in parts
+    )
 
 
 def _exponential(graph: Graph, argument: Expr, coefficient: Expr) -> list[Factor]:

@@ -163,6 +163,21 @@ def test_a_long_transit_chain_however_it_is_written(form, engine):
     assert np.isfinite(jets).all()
 
 
+DENSITIES = {
+    "log-normal": "EXP(-(LOG(T/C)/W)**2/2)/(2.5066282746*W*T)",
+    "inverse Gaussian": "SQRT(C/(6.283185307*W**2*T**3))*EXP(-(T - C)**2/(2*W**2*C*T))",
+    "Weibull": "5/W/C*(T/C)**(5/W - 1)*EXP(-(T/C)**(5/W))",
+}
+
+
+@pytest.mark.parametrize("density", DENSITIES)
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_input_that_is_zero_times_infinity_at_one_end_adds_up_to_one(density, engine):
+    text = driven("R", f"R = 0\nIF (T > 0) R = {DENSITIES[density]}")
+    jets = Solved(text, samples(0, 100), engine, TOLERANCE).jets(1)[-1, 0]
+    assert_allclose(jets * [1, 1, 8, 0.01], [1, 0, 0, 0], atol=1e-3)
+
+
 @pytest.mark.parametrize("rate", ["-C*a", "-C*a/(W + a)", "T - C*a", "-C*a*MIN(T, 3)"])
 def test_steps_are_not_tested_where_nothing_can_hide(rate):
     assert lower(parsed(driven(rate)), [MEAN]).too_long is None

@@ -88,7 +88,7 @@ def _allowed_end(
     segment: Segment, values: np.ndarray, stops: np.ndarray, start: float, end: float
 ) -> float:
     """The step's own end, or else the stop that it has leapt, if it may have missed something."""
-    stop = stops[min(np.searchsorted(stops, start + TIE), len(stops) - 1)]
+    stop = stops[min(int(stops.searchsorted(start + TIE)), len(stops) - 1)]
     if end <= stop + TIE:
         return end
     return stop if segment.is_too_long(np.array([start]), np.array([end - start]), values) else end
