@@ -54,6 +54,9 @@ class Intervals:
         defined = [self.graph.define(value)]
         return Add(*(h * self.graph.derivative(defined, c)[0] for c, h in self.lengths.items()))
 
+    def is_curved(self, value: Expr) -> bool:
+        return self.graph.has_network([value], self.clocks) or self.moves(self.slope(value))
+
     def bounds(self, value: Expr) -> Interval:
         if not self.moves(value):
             return Interval(value, value)

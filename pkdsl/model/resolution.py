@@ -81,7 +81,10 @@ def _tests(step: Intervals, value: Expr, networks: Sequence[Network]) -> Iterato
         base, exponent = map(step.bounds, value.args)
         logs = step.product(Interval(*map(step.log_size, step.sizes(base))), exponent)
         yield _hides_peak(step, value, logs.high)
-        yield f.And(f.Less(exponent.low, S.Zero), _leaps(step, logs))
+        is_gate = f.Less(exponent.low, S.Zero)
+        if step.is_curved(value.args[0]):  # a high power of a wave is as steep as an exponential
+            is_gate = f.Or(is_gate, f.Less(f.number(LEAP), exponent.high))
+        yield f.And(is_gate, _leaps(step, logs))
     if value.is_Mul and len(moving := _moving_factors(step, value)) > 1:
         # One factor may rise as another falls. A peak of a factor's own has its own test.
         highest = Add(*(step.greatest(*_end_logs(step, factor)) for factor in moving))

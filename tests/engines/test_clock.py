@@ -102,6 +102,13 @@ def test_a_daily_pulse_or_window_comes_every_day(shape, engine):
     assert_allclose(Solved(text, samples(0, 24 * days), engine, TOLERANCE)()[-1], days * area, 1e-4)
 
 
+@pytest.mark.parametrize("centre", [3, 13, 20])
+def test_the_flank_of_a_high_power_is_not_taken_in_one_step(centre):
+    rate, _, area = DAILY["power of a cosine"]
+    solved = Solved(driven(rate), samples(0, 4800), tolerance=TOLERANCE)
+    assert_allclose(solved(C=centre)[-1], 200 * area, rtol=5e-5)
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_window_is_not_lost_behind_a_later_crossing(engine):
     text = driven("ON", "ON = 0\nIF ((T - C)*(T - C - W)*(T - 99) > 0) ON = 1")
