@@ -20,9 +20,9 @@ import pandas as pd
 
 import pkdsl
 from pkdsl.plots import style
-from pkdsl.results.measurements import measurements_of
-from pkdsl.results.predictive import predictive_check
-from pkdsl.results.trends import trends
+from pkdsl.results.diagnostics.measurements import measurements_of
+from pkdsl.results.diagnostics.predictive import predictive_check
+from pkdsl.results.diagnostics.trends import trends
 
 ROOT = Path(__file__).resolve().parents[1]
 CALIBRATED = (

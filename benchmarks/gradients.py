@@ -11,7 +11,7 @@ from measuring import CASES, IMAGES, median_seconds, print_header, print_machine
 import pkdsl
 from pkdsl.data import read_study
 from pkdsl.estimation import Options, estimate
-from pkdsl.estimation.problem import open_objective
+from pkdsl.likelihood.problem import open_objective
 from pkdsl.plots import style
 
 VARIANTS = {

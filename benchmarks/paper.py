@@ -16,7 +16,7 @@ import pkdsl
 from pkdsl.engines.contract import Job, open_engine
 from pkdsl.engines.learned import Learned
 from pkdsl.model.parameters import parameter_vector, with_parameters
-from pkdsl.model.program import MEAN
+from pkdsl.model.stages.program import MEAN
 from pkdsl.plots import style
 from pkdsl.plots.networks import network_curves
 

@@ -49,9 +49,9 @@ def measure(folder: Path) -> None:
     import pkdsl.engines.native.engine
     from pkdsl.engines.native.kernel import generate
     from pkdsl.estimation import Options, estimate
-    from pkdsl.model.program import MEAN, VARIANCE
+    from pkdsl.inputs.arguments import read_pair
+    from pkdsl.model.stages.program import MEAN, VARIANCE
     from pkdsl.results.assembly import assemble
-    from pkdsl.workflows.inputs import read_pair
 
     seconds = [lap()]
     model, study, _ = read_pair(folder / "model.pkm", folder / "data.csv")

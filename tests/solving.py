@@ -8,7 +8,7 @@ import pkdsl
 from pkdsl.data import read_study
 from pkdsl.engines.contract import Job, open_engine
 from pkdsl.model.parameters import named_parameters, parameter_vector
-from pkdsl.model.program import MEAN
+from pkdsl.model.stages.program import MEAN
 
 TIGHT = 1e-10
 

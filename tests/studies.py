@@ -9,7 +9,7 @@ from solving import parsed, slope
 import pkdsl
 from pkdsl.data import read_study
 from pkdsl.estimation import Options
-from pkdsl.estimation.problem import first_point, open_objective, working_pair
+from pkdsl.likelihood.problem import first_point, open_objective, working_pair
 
 INTERCEPT = """
 $THETA MU = {}

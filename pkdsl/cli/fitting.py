@@ -47,7 +47,7 @@ def fit(model: str, data: str | None, out: str | None, **settings: Any) -> None:
 
     MODEL is a .pkm file, a fit folder or a NONMEM control stream. The last two bring their data.
     """
-    from pkdsl.results.output import NextFree
+    from pkdsl.output.files import NextFree
 
     folder = out or NextFree(model)
     result = pkdsl.fit(model, data, out=folder, **options.given(settings))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pkdsl.data.sheet import STANDARD
+from pkdsl.data.reading.sheet import STANDARD
+from pkdsl.data.records.usage import usage_of
 from pkdsl.data.study import Study
-from pkdsl.data.usage import usage_of
 from pkdsl.model.functions import Comparison, symbol
 from pkdsl.model.ir import Model
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from pkdsl.data.records import RECORD
+from pkdsl.data.records.dosing import RECORD
 from pkdsl.data.study import Study, as_frame
 from pkdsl.model.ir import Model
 

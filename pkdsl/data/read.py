@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from pkdsl.data import remarks
-from pkdsl.data.clock import DATE_ORDERS
-from pkdsl.data.ignore import DEFAULTED, drop_commented, drop_ignored
-from pkdsl.data.mismatches import mismatches
-from pkdsl.data.observations import read_observations
-from pkdsl.data.records import (
+from pkdsl.data.reading.clock import DATE_ORDERS
+from pkdsl.data.reading.ignore import DEFAULTED, drop_commented, drop_ignored
+from pkdsl.data.reading.sheet import Sheet, wanted_by
+from pkdsl.data.reading.sources import read_table
+from pkdsl.data.reading.times import convert_times
+from pkdsl.data.records import remarks
+from pkdsl.data.records.dosing import (
     AS_DECLARED,
     EVENT_COLUMNS,
     Dosing,
@@ -19,12 +20,11 @@ from pkdsl.data.records import (
     dosing_records,
     subject_starts,
 )
-from pkdsl.data.sheet import Sheet, wanted_by
-from pkdsl.data.sources import read_table
+from pkdsl.data.records.mismatches import mismatches
+from pkdsl.data.records.observations import read_observations
+from pkdsl.data.records.usage import default_compartment, usage_of
+from pkdsl.data.records.values import check_changes, check_missing, read_values
 from pkdsl.data.study import Study, as_frame
-from pkdsl.data.times import convert_times
-from pkdsl.data.usage import default_compartment, usage_of
-from pkdsl.data.values import check_changes, check_missing, read_values
 from pkdsl.errors import DataError
 from pkdsl.model.ir import Model
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pkdsl.data.table import find_column
+from pkdsl.data.reading.table import find_column
 from pkdsl.errors import DataError
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from pkdsl.data.records import AS_DECLARED
+from pkdsl.data.records.dosing import AS_DECLARED
 from pkdsl.data.study import Study
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model, Route

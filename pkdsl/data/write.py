@@ -8,8 +8,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from pkdsl.data.cells import number_text, protect
-from pkdsl.data.sources import cell_text
+from pkdsl.data.reading.cells import number_text, protect
+from pkdsl.data.reading.sources import cell_text
 from pkdsl.data.study import Study
 from pkdsl.errors import UsageError
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pkdsl.data.records import AS_DECLARED, MODELLED_DURATION, MODELLED_RATE
+from pkdsl.data.records.dosing import AS_DECLARED, MODELLED_DURATION, MODELLED_RATE
 from pkdsl.engines.failures import (
     BAD_DURATION,
     BAD_FRACTION,

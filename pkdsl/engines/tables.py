@@ -11,7 +11,7 @@ from pkdsl.engines.contexts import Contexts, find_contexts
 from pkdsl.engines.events import ROUTE, TIMER
 from pkdsl.model.ir import Block, Model
 from pkdsl.model.parameters import cholesky, covariance_matrix
-from pkdsl.model.program import Program
+from pkdsl.model.stages.program import Program
 
 
 class Dosing(NamedTuple):

@@ -10,23 +10,24 @@ import numpy as np
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
-from pkdsl.estimation import bounds, recipe
-from pkdsl.estimation.covariance import covariance_step
+from pkdsl.estimation.covariance.matrix import covariance_step
+from pkdsl.estimation.methods import adam as recipe
 from pkdsl.estimation.networks.training import Training
-from pkdsl.estimation.objective import ROUGH, TIGHT, Method, Objective, Point
+from pkdsl.estimation.optimiser import bounds
+from pkdsl.estimation.optimiser.iterations import Progress
+from pkdsl.estimation.optimiser.local import evaluate_only, named, search
+from pkdsl.estimation.optimiser.steps import Prior
 from pkdsl.estimation.optimum.choice import OtherOptimum, alternatives
 from pkdsl.estimation.optimum.exploration import Exploration
-from pkdsl.estimation.options import Options
-from pkdsl.estimation.outer import Progress
-from pkdsl.estimation.problem import (
+from pkdsl.likelihood.marginal.conditional import ROUGH, TIGHT, Method, Objective, Point
+from pkdsl.likelihood.options import Options
+from pkdsl.likelihood.problem import (
     first_point,
     open_objective,
     units_warning,
     users_model,
     working_pair,
 )
-from pkdsl.estimation.search import evaluate_only, named, search
-from pkdsl.estimation.stepping import Prior
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import with_parameters
 

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pkdsl.data.sources import IN_MEMORY, MOST_BYTES
+from pkdsl.data.reading.sources import IN_MEMORY, MOST_BYTES
 from pkdsl.errors import DataError
 from pkdsl.nonmem.options import Item, Option, note_unused, read_options, whole_number
 from pkdsl.nonmem.stream import Stream

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pkdsl.data.sources import FileColumns
+from pkdsl.data.reading.sources import FileColumns
 from pkdsl.errors import ModelError
 from pkdsl.language import parse
 from pkdsl.language.limits import STATEMENTS

@@ -10,7 +10,13 @@ from matplotlib.figure import Figure
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
 from pkdsl.plots import marks, style
-from pkdsl.results.effects import Covariate, association, correlation, covariates, effects
+from pkdsl.results.diagnostics.effects import (
+    Covariate,
+    association,
+    correlation,
+    covariates,
+    effects,
+)
 from pkdsl.results.fit import Fit
 
 MOST_PANELS = 12

@@ -8,9 +8,9 @@ from scipy.special import ndtri
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
 from pkdsl.plots import marks, style
+from pkdsl.results.diagnostics.measurements import Endpoint, Measurements, measurements_of
+from pkdsl.results.diagnostics.npde import sample_npde
 from pkdsl.results.fit import Fit
-from pkdsl.results.measurements import Endpoint, Measurements, measurements_of
-from pkdsl.results.npde import sample_npde
 
 Z_95 = 1.96
 

@@ -9,9 +9,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from pkdsl.plots import marks, style
+from pkdsl.results.diagnostics.measurements import Measurements, measurements_of
+from pkdsl.results.diagnostics.predictive import (
+    PERCENTILES,
+    SIDES,
+    Check,
+    Stratum,
+    predictive_check,
+)
 from pkdsl.results.fit import Fit
-from pkdsl.results.measurements import Measurements, measurements_of
-from pkdsl.results.predictive import PERCENTILES, SIDES, Check, Stratum, predictive_check
 
 _OUTER = "5th, 95th percentile", style.BLUE, "--"
 _LOOKS = {"p5": _OUTER, "p95": _OUTER, "p50": ("median", style.ORANGE, "-")}

@@ -10,9 +10,9 @@ from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 from pkdsl.plots import marks, style
 from pkdsl.plots.goodness import view
+from pkdsl.results.diagnostics.individuals import Curve, curves
+from pkdsl.results.diagnostics.measurements import Endpoint, Measurements, level_text
 from pkdsl.results.fit import Fit
-from pkdsl.results.individuals import Curve, curves
-from pkdsl.results.measurements import Endpoint, Measurements, level_text
 
 SHOWN = 16
 """A larger study is shown by this many subjects, evenly spaced from its best fit to its worst."""

@@ -12,10 +12,10 @@ import sympy
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation import Estimate, Options
-from pkdsl.estimation.problem import LOSS_ERROR
-from pkdsl.estimation.rows import MEASURED
 from pkdsl.language import parse, rewrite
 from pkdsl.language.editing import with_option
+from pkdsl.likelihood.families.normal import MEASURED
+from pkdsl.likelihood.problem import LOSS_ERROR
 from pkdsl.model.ir import Kind, Model
 from pkdsl.model.parameters import named_parameters
 from pkdsl.results.fit import Columns, Fit

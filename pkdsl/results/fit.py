@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from pkdsl.data.study import Study, as_frame
 from pkdsl.model.ir import Model
-from pkdsl.results.output import PathLike
+from pkdsl.output.files import PathLike
 from pkdsl.results.summary import parameter_rows, summary_text
 
 if TYPE_CHECKING:

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from pkdsl.data import read_study, write_csv, write_data
-from pkdsl.data.cells import clean
+from pkdsl.data.reading.cells import clean
 from pkdsl.errors import UsageError
 from pkdsl.language import load
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import named_parameters
+from pkdsl.output.files import FolderTaken, NextFree, PathLike, check_folder, new_folder
+from pkdsl.output.swap import settle
 from pkdsl.results.checksums import FILES, RESULTS, SHEETS, changed_files, checksums
 from pkdsl.results.fit import Columns, Fit
-from pkdsl.results.output import FolderTaken, NextFree, PathLike, check_folder, new_folder
 from pkdsl.results.ownership import fit_files, network_files
-from pkdsl.results.swap import settle
 
 FORMAT = 1
 """The version of the folder's format."""

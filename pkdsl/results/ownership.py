@@ -12,9 +12,9 @@ from pathlib import Path
 from pkdsl.errors import PkdslError
 from pkdsl.language import load
 from pkdsl.model.ir import Model
+from pkdsl.output.files import Earlier, Finder
+from pkdsl.output.swap import settle
 from pkdsl.results.checksums import FILES, changed_files
-from pkdsl.results.output import Earlier, Finder
-from pkdsl.results.swap import settle
 
 JOURNAL, NEXT_JOURNAL = "run.jsonl", "next.jsonl"
 

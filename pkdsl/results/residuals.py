@@ -7,12 +7,12 @@ from sympy import Expr
 
 from pkdsl.engines.contract import Engine, Floats, Integers
 from pkdsl.estimation import Estimate, Options
-from pkdsl.estimation.objective import Method, Objective
-from pkdsl.estimation.problem import open_job, row_kinds
-from pkdsl.estimation.rows import MEASURED
+from pkdsl.likelihood.families.normal import MEASURED
+from pkdsl.likelihood.marginal.conditional import Method, Objective
+from pkdsl.likelihood.problem import open_job, row_kinds
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Kind
-from pkdsl.model.program import MEAN, VARIANCE
+from pkdsl.model.stages.program import MEAN, VARIANCE
 
 MOST_DENSE = 100
 """Up to this many observations, a subject's covariance matrix is decomposed as a whole."""

@@ -108,7 +108,7 @@ def test_an_interruption_is_one_line_and_leaves_nothing(run, monkeypatch):
     def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("pkdsl.workflows.simulation.write_csv", interrupt)
+    monkeypatch.setattr("pkdsl.api.simulate.write_csv", interrupt)
     assert run(f"{REGIMEN} --seed 1 --out s.csv", 130).stderr == "interrupted\n"
     assert [path.name for path in Path().iterdir()] == ["t"]
 

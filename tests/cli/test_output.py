@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pkdsl import UsageError
-from pkdsl.results.output import NextFree, check_file, check_folder, new_file, new_folder
+from pkdsl.output.files import NextFree, check_file, check_folder, new_file, new_folder
 
 NAMES = ("a.csv", "b.csv", "best/*.csv")
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy import nan
 from numpy.testing import assert_array_equal
 
-from pkdsl.data.covariates import fill_missing, number_occasions
+from pkdsl.data.records.covariates import fill_missing, number_occasions
 
 SUBJECTS = st.lists(st.lists(st.sampled_from([nan, 3.0, 1.0, 2.0]), min_size=1), min_size=1)
 

@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 import pkdsl
-from pkdsl.data import delimited, read_study, write_data
+from pkdsl.data import read_study, write_data
+from pkdsl.data.reading import delimited
 
 CLEAN = "ID,TIME,AMT,DV,WT\n1,0,1500,.,70.5\n1,0.5,.,1.125,70.5\n2,0,1500,.,61\n2,26,.,0.25,61\n"
 HEAD, BODY = CLEAN.split("\n", 1)

@@ -8,8 +8,10 @@ import pytest
 from reference import CASES, case_names, needs_cases
 
 import pkdsl
-from pkdsl.data import covariates, read_study, records
-from pkdsl.data.records import AS_DECLARED, RecordError, dosing_records
+from pkdsl.data import read_study
+from pkdsl.data.records import covariates
+from pkdsl.data.records import dosing as records
+from pkdsl.data.records.dosing import AS_DECLARED, RecordError, dosing_records
 
 
 def one_dose(columns, cells):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import pkdsl
 from pkdsl.data import read_study, write_csv, write_data
-from pkdsl.data.cells import MISSING
+from pkdsl.data.reading.cells import MISSING
 
 TEXTS = st.text("=+-@#'\",;|\n 1aé", min_size=1).filter(
     lambda t: t == t.strip() and t not in MISSING

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pkdsl
-from pkdsl.results.measurements import measurements_of
-from pkdsl.results.trends import trends
+from pkdsl.results.diagnostics.measurements import measurements_of
+from pkdsl.results.diagnostics.trends import trends
 
 ONE_COMPARTMENT = """
 $COMPARTMENTS central

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 import pkdsl
 from pkdsl import plots
 from pkdsl.model.flows import flows
-from pkdsl.plots.equations import equations
 from pkdsl.plots.marks import smoothed
+from pkdsl.plots.report.equations import equations
 
 DECAY = """
 $COMPARTMENTS central, lost

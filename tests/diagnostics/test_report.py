@@ -8,9 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 import pkdsl
+from pkdsl.api import report as reporting
 from pkdsl.cli import main
-from pkdsl.results.attention import concerns
-from pkdsl.workflows import reporting
+from pkdsl.results.diagnostics.concerns import concerns
 
 MIXED = """
 $THETA A = 10

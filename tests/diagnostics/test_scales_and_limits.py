@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pkdsl
-from pkdsl.results.bins import binned
-from pkdsl.results.measurements import measurements_of
-from pkdsl.results.predictive import predictive_check
+from pkdsl.results.diagnostics.bins import binned
+from pkdsl.results.diagnostics.measurements import measurements_of
+from pkdsl.results.diagnostics.predictive import predictive_check
 
 DECAY = """
 $INPUT DOSE{columns}

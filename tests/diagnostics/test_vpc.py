@@ -9,9 +9,9 @@ from scipy.special import ndtr, ndtri
 
 import pkdsl
 from pkdsl.cli import main
-from pkdsl.results.bins import binned
-from pkdsl.results.measurements import measurements_of
-from pkdsl.results.predictive import predictive_check
+from pkdsl.results.diagnostics.bins import binned
+from pkdsl.results.diagnostics.measurements import measurements_of
+from pkdsl.results.diagnostics.predictive import predictive_check
 
 SCALED = """
 $INPUT DOSE

@@ -16,7 +16,7 @@ from pkdsl.data import read_study
 from pkdsl.engines.contract import Job, open_engine
 from pkdsl.engines.failures import BAD_LAG, NOT_FINITE, TOO_MANY_STEPS
 from pkdsl.model.parameters import named_parameters, parameter_symbols, parameter_vector
-from pkdsl.model.program import MEAN, VARIANCE
+from pkdsl.model.stages.program import MEAN, VARIANCE
 
 OF_PEAK, OF_NORM = 1e-6, 1e-5
 GENERATED = ("scipy", "torch")

@@ -8,7 +8,7 @@ from scipy.integrate import quad
 from solving import Solved, dose, parsed, samples
 
 from pkdsl.engines.contract import ENGINES, TOLERANCE
-from pkdsl.model.program import MEAN, lower
+from pkdsl.model.stages.program import MEAN, lower
 
 ROOT_TAU = np.sqrt(2 * np.pi)
 

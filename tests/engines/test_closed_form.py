@@ -10,7 +10,7 @@ from solving import Solved, dose, parsed, samples
 
 import pkdsl
 from pkdsl.engines.contract import TOLERANCE
-from pkdsl.model.program import MEAN, lower
+from pkdsl.model.stages.program import MEAN, lower
 
 SYSTEMS = {
     "oral": "12 20",

@@ -7,7 +7,7 @@ from scipy.integrate import quad, solve_ivp
 from solving import Solved, dose, parsed, samples
 
 from pkdsl.engines.contract import ENGINES, TOLERANCE
-from pkdsl.model.program import MEAN, lower
+from pkdsl.model.stages.program import MEAN, lower
 
 KILLED = """
     $COMPARTMENTS c, b

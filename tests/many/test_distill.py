@@ -11,10 +11,10 @@ from reference import CASES, needs_cases
 
 import pkdsl
 from pkdsl.cli import main
-from pkdsl.workflows.distillation import forms, search
-from pkdsl.workflows.distillation.matching import Piece
-from pkdsl.workflows.distillation.sites import find_sites
-from pkdsl.workflows.distillation.writing import with_residual_error, write
+from pkdsl.tools.distill import forms, search
+from pkdsl.tools.distill.matching import Piece
+from pkdsl.tools.distill.sites import find_sites
+from pkdsl.tools.distill.writing import with_residual_error, write
 
 SATURABLE = """$PROBLEM Elimination ; a title
 $COMPARTMENTS central

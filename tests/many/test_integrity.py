@@ -9,8 +9,8 @@ import pytest
 
 import pkdsl
 from pkdsl.results.intervals import stored_intervals
-from pkdsl.workflows import bootstrapping
-from pkdsl.workflows.many import Journal
+from pkdsl.tools import bootstrap as bootstrapping
+from pkdsl.tools.runner import Journal
 
 SAMPLES = 30
 

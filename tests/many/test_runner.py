@@ -13,7 +13,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import pkdsl
-from pkdsl.workflows.many import Journal, Runner, runner
+from pkdsl.tools.runner import Journal, Runner
+from pkdsl.tools.runner import tasks as runner
 
 SAMPLES = 120
 

@@ -11,7 +11,7 @@ from studies import INTERCEPT, ORAL, by_subject, dosed, fit, oral_values
 
 import pkdsl
 from pkdsl.cli import main
-from pkdsl.estimation.outer import Progress
+from pkdsl.estimation.optimiser.iterations import Progress
 
 VALUES = abs(oral_values(12))
 DATA = dosed(VALUES)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pkdsl
 from pkdsl.data import read_study
-from pkdsl.results import draws
+from pkdsl.simulation import simulator as draws
 
 BLOCKS = """
 $INPUT OCC

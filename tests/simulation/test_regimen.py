@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import pkdsl
 from pkdsl.data import read_study
-from pkdsl.workflows.regimen import sample_times
+from pkdsl.simulation.regimens.shorthand import sample_times
 
 TYPICAL = {"typical": True, "set": {"WT": 70}}
 MODEL = pkdsl.parse(

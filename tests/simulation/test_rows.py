@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import pkdsl
 from pkdsl.data import read_study
-from pkdsl.results import draws
+from pkdsl.simulation import simulator as draws
 
 
 def test_typical_rows_match_the_closed_form(bolus, design):

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable
 from sympy import Symbol
 
 from pkdsl.model.ir import CLOCK, SINCE_DOSE
-from pkdsl.model.program import DOSE_AMOUNT
-from pkdsl.model.resolution import SINCE_DOSE_STEP, STEP
-from pkdsl.model.switches import DOSE_CLOCK
+from pkdsl.model.stages.program import DOSE_AMOUNT
+from pkdsl.model.stages.resolution import SINCE_DOSE_STEP, STEP
+from pkdsl.model.stages.switches import DOSE_CLOCK
 
 FUNCTIONS = (
     *("exp", "log", "sin", "cos", "tanh", "floor", "power", "phi", "expit", "log_gamma"),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sympy import Add, Expr, Function, S, Symbol, Tuple
 
 from pkdsl.model.functions import Select, symbol
-from pkdsl.model.steps import BareNetwork, Stage, Step, partials
+from pkdsl.model.stages.steps import BareNetwork, Stage, Step, partials
 
 Slopes = dict[Expr, dict[Symbol, Expr]]
 

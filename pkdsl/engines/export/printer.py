@@ -12,7 +12,7 @@ from sympy import Expr, Symbol
 from pkdsl.engines.export.names import Names, is_anonymous
 from pkdsl.engines.export.partials import NetworkSlope
 from pkdsl.model import functions as f
-from pkdsl.model.steps import BareNetwork, Step
+from pkdsl.model.stages.steps import BareNetwork, Step
 
 WIDTH = 100
 LONGEST_INLINED = 60

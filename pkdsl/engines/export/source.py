@@ -16,10 +16,10 @@ from pkdsl.engines.tables import dosing_tables
 from pkdsl.model.functions import Select, symbol
 from pkdsl.model.ir import Model, Network
 from pkdsl.model.parameters import named_parameters, parameter_symbols
-from pkdsl.model.program import DOSE_AMOUNT, lower
-from pkdsl.model.resolution import SINCE_DOSE_STEP, STEP
-from pkdsl.model.steps import BareNetwork, Stage
-from pkdsl.model.switches import CLOCKS
+from pkdsl.model.stages.program import DOSE_AMOUNT, lower
+from pkdsl.model.stages.resolution import SINCE_DOSE_STEP, STEP
+from pkdsl.model.stages.steps import BareNetwork, Stage
+from pkdsl.model.stages.switches import CLOCKS
 
 
 class Body(NamedTuple):

@@ -6,20 +6,20 @@ from typing import Any
 import sympy
 from sympy import Expr, S
 
-from pkdsl.data.usage import default_compartment, usage_of
+from pkdsl.data.records.usage import default_compartment, usage_of
 from pkdsl.engines.export.linking import RUNTIME_MARKER, link
 from pkdsl.engines.export.printer import WIDTH, literal
 from pkdsl.engines.export.runtime.columns import Column
 from pkdsl.engines.export.selfcheck import self_check
 from pkdsl.engines.export.source import Function, Listing, architecture, render
-from pkdsl.engines.leeway import leeway
-from pkdsl.engines.watch import watch
+from pkdsl.engines.negative_amounts import leeway
+from pkdsl.engines.network_inputs import watch
 from pkdsl.model.feeding import fed_by
 from pkdsl.model.functions import Equal, Select, symbol
 from pkdsl.model.ir import Kind, Model
 from pkdsl.model.parameters import named_parameters
-from pkdsl.model.program import MEAN
-from pkdsl.model.steps import Graph
+from pkdsl.model.stages.program import MEAN
+from pkdsl.model.stages.steps import Graph
 from pkdsl.version import VERSION
 
 TARGETS = ("scipy", "torch")

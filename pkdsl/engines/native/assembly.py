@@ -13,7 +13,7 @@ from sympy import Expr
 
 from pkdsl.engines.native.runtime.lanes import LANES
 from pkdsl.model import functions as f
-from pkdsl.model.linear import CubicRoot, Moment
+from pkdsl.model.stages.linear import CubicRoot, Moment
 
 VECTOR = f"<{LANES} x double>"
 MASK = f"<{LANES} x i1>"

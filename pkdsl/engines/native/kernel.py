@@ -10,12 +10,12 @@ from pkdsl.engines.native.stages import Sites, Source, stage_function
 from pkdsl.engines.tables import dosing_tables
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model
-from pkdsl.model.linear import LENGTH, ClosedForm
 from pkdsl.model.parameters import parameter_symbols
-from pkdsl.model.program import DOSE_AMOUNT, Program, lower
-from pkdsl.model.resolution import SINCE_DOSE_STEP, STEP
-from pkdsl.model.steps import Stage, moving_symbols
-from pkdsl.model.switches import CLOCKS
+from pkdsl.model.stages.linear import LENGTH, ClosedForm
+from pkdsl.model.stages.program import DOSE_AMOUNT, Program, lower
+from pkdsl.model.stages.resolution import SINCE_DOSE_STEP, STEP
+from pkdsl.model.stages.steps import Stage, moving_symbols
+from pkdsl.model.stages.switches import CLOCKS
 
 Sources = dict[Expr, Source]
 

@@ -23,7 +23,7 @@ from pkdsl.engines.native.runtime.lanes import LANES
 from pkdsl.engines.native.runtime.workspace import NETWORK_HEAD, network_code, padded
 from pkdsl.model.functions import Select
 from pkdsl.model.ir import Model
-from pkdsl.model.steps import BareNetwork, Stage, Step, moving_symbols, partials
+from pkdsl.model.stages.steps import BareNetwork, Stage, Step, moving_symbols, partials
 
 BANKS = ("amounts", "statics", "extras", "plain", "out", "networks")
 _COUNTING = f"<{', '.join(f'double {constant(k)}' for k in range(LANES))}>"

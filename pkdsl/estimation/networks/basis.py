@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pkdsl.engines.contract import Floats
+from pkdsl.estimation.networks.parametric_start import Form
 from pkdsl.estimation.networks.roles import Role
-from pkdsl.estimation.networks.sketch import Form
 from pkdsl.model.ir import SHARPNESS, Network, Weights
 
 ROUNDING = 0.4

@@ -4,9 +4,9 @@ import numpy as np
 
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation.networks.basis import Start
-from pkdsl.estimation.objective import Objective, Point
-from pkdsl.estimation.space import Space, trained_weights
-from pkdsl.estimation.stepping import Prior
+from pkdsl.estimation.optimiser.steps import Prior
+from pkdsl.likelihood.marginal.conditional import Objective, Point
+from pkdsl.likelihood.transform import Space, trained_weights
 from pkdsl.model.ir import Model
 
 WEAKEST, FIRST, STRONGEST = 0.03, 10.0, 1e6

@@ -8,12 +8,12 @@ from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation.networks.basis import Start, start_of, trained_ranges
 from pkdsl.estimation.networks.evidence import WeightPrior
+from pkdsl.estimation.networks.parametric_start import fit_sketch
 from pkdsl.estimation.networks.roles import Role, find_roles, first_values, input_samples
-from pkdsl.estimation.networks.sketch import fit_sketch
-from pkdsl.estimation.objective import Point
-from pkdsl.estimation.options import Options
-from pkdsl.estimation.outer import Progress, minimise
-from pkdsl.estimation.problem import first_point, open_objective
+from pkdsl.estimation.optimiser.iterations import Progress, minimise
+from pkdsl.likelihood.marginal.conditional import Point
+from pkdsl.likelihood.options import Options
+from pkdsl.likelihood.problem import first_point, open_objective
 from pkdsl.model.ir import Model, Network, Weights
 
 ROUNDS = 8

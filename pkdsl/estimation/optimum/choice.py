@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.estimation.objective import Objective
+from pkdsl.estimation.optimiser.iterations import Progress
 from pkdsl.estimation.optimum.rates import RateMatrix
 from pkdsl.estimation.optimum.twins import faster_than_absorption
-from pkdsl.estimation.outer import Progress
+from pkdsl.likelihood.marginal.conditional import Objective
 
 DECISIVE = 10.0
 """An optimum that is lower by more than this is taken, wherever it lies."""

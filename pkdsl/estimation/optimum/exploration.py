@@ -9,21 +9,21 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.estimation import bounds
-from pkdsl.estimation.objective import ROUGH, Objective, Point
+from pkdsl.estimation.optimiser import bounds
+from pkdsl.estimation.optimiser.iterations import Progress, minimise
+from pkdsl.estimation.optimiser.local import search
 from pkdsl.estimation.optimum import choice, saddles, starts
 from pkdsl.estimation.optimum.choice import Optimum
 from pkdsl.estimation.optimum.rates import RateMatrix
 from pkdsl.estimation.optimum.twins import RateChanges
 from pkdsl.estimation.optimum.typical import TypicalCurve, sample_of
-from pkdsl.estimation.options import Options
-from pkdsl.estimation.outer import Progress, minimise
-from pkdsl.estimation.problem import (
+from pkdsl.likelihood.marginal.conditional import ROUGH, Objective, Point
+from pkdsl.likelihood.options import Options
+from pkdsl.likelihood.problem import (
     first_point,
     refuse_rows_without_likelihood,
     rows_without_likelihood,
 )
-from pkdsl.estimation.search import search
 from pkdsl.model.parameters import parameter_vector
 
 FAR = np.log(5)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.estimation.objective import Objective, Point
+from pkdsl.likelihood.marginal.conditional import Objective, Point
 
 FLAT = 1e-6
 """An eigenvalue of the expected Hessian, scaled to a unit diagonal, that counts as zero."""

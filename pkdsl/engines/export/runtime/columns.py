@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pkdsl.data.covariates import fill_missing, number_occasions
-from pkdsl.data.records import (
+from pkdsl.data.records.covariates import fill_missing, number_occasions
+from pkdsl.data.records.dosing import (
     DOSE_COLUMNS,
     EVENT_COLUMNS,
     RecordError,

@@ -9,7 +9,7 @@ from pkdsl.engines.native.runtime.rates import nudge, rates_anywhere, stage
 from pkdsl.engines.native.runtime.steppers import take_step
 from pkdsl.engines.native.runtime.tableaus import EXPLICIT_TIMES, IMPLICIT_TIMES
 from pkdsl.engines.native.runtime.workspace import SOLVER_CALL, SOURCES, Work
-from pkdsl.model.switches import Test
+from pkdsl.model.stages.switches import Test
 
 POSITIVE, FLOOR = int(Test.POSITIVE), int(Test.FLOOR)
 

@@ -1,0 +1,63 @@
+"""`pkdsl.check`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pkdsl.data import Study
+from pkdsl.inputs.arguments import ModelLike, has_own_data, read_model, read_pair, show_notes
+from pkdsl.language import warnings
+from pkdsl.model.ir import Model
+from pkdsl.model.printing import describe
+from pkdsl.model.stages.program import MEAN, VARIANCE, lower
+
+
+@dataclass(frozen=True, repr=False)
+class Checked:
+    """A model as it was understood. Print it."""
+
+    model: Model
+    counts: dict[str, int]
+    """Of the data, if there are any: `subjects`, `doses`, `observations`, and so on."""
+    warnings: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        lines = [f"  {name:16}{count:9}" for name, count in self.counts.items()]
+        return "\n".join([describe(self.model), *(["", "Data", *lines] if lines else [])])
+
+
+def check(model: ModelLike, data: Any = None, *, method: str | None = None) -> Checked:
+    """Validate a model, and its data if given, or raise an error that lists what is wrong.
+
+    A control stream and a fit bring their own data. `method` replaces a control stream's own, and
+    is needed where pkdsl lacks that one.
+    """
+    counts, notes = {}, list[str]()
+    if data is not None or has_own_data(model):
+        model, study, notes = read_pair(model, data, method)
+        counts = _counts(study)
+    model = read_model(model)
+    lower(model, [MEAN, VARIANCE])  # what no engine could solve is refused here
+    found = (*warnings(model), *notes)
+    show_notes(found)
+    return Checked(model, counts, found)
+
+
+def _counts(study: Study) -> dict[str, int]:
+    evid = study.records["evid"]
+    dosed = (evid == 1) | (evid == 4)
+    always = {
+        "subjects": len(study.ids),
+        "doses": dosed.sum(),
+        "observations": study.observed.sum(),
+        "rows dropped": study.ignored,
+    }
+    if_any = {
+        "additional doses": study.records["addl"][dosed].sum(),
+        "censored": np.count_nonzero(study.censored[study.observed]),
+        "not fitted": np.sum((evid == 0) & ~study.observed),
+        "other events": np.sum((evid == 2) | (evid == 3)),
+    }
+    shown = always | {name: count for name, count in if_any.items() if count}
+    return {name: int(count) for name, count in shown.items()}

@@ -1,0 +1,73 @@
+"""`pkdsl fit`: estimate a model's parameters from data."""
+
+import logging
+from typing import Any
+
+from pkdsl.errors import UsageError
+from pkdsl.estimation import Options, estimate
+from pkdsl.inputs.arguments import ModelLike, input_files, read_pair
+from pkdsl.output.files import PathLike
+from pkdsl.results.assembly import assemble
+from pkdsl.results.fit import Fit
+from pkdsl.results.folder import check_fit_folder, save_fit
+
+log = logging.getLogger("pkdsl")
+
+
+def fit(
+    model: ModelLike,
+    data: Any = None,
+    *,
+    out: PathLike | None = None,
+    force: bool = False,
+    method: str | None = None,
+    maxeval: int | None = None,
+    engine: str = "native",
+    device: str | None = None,
+    gradient: str = "exact",
+    warm_start: bool = True,
+    cov: bool = True,
+    starts: int = 1,
+    scheduler: Any = None,
+    threads: int | None = None,
+    seed: int | None = None,
+) -> Fit:
+    """Estimate the parameters of a model, or of a NONMEM control stream.
+
+    `data` is a path, a DataFrame or a dict of columns. With `out`, the fit folder is written too.
+    `maxeval=0` only evaluates the objective function. A fit that did not converge is returned like
+    any other, and says so in `converged` and `message`. With `starts`, the best of so many initial
+    values is kept; `scheduler` sends those fits to a Dask cluster.
+    """
+    options = Options(method, maxeval, engine, device, gradient, warm_start, cov, threads, seed)
+    if scheduler is not None and starts == 1:
+        raise UsageError("one fit runs on this machine: --scheduler is for --starts above 1")
+    inputs = [*input_files(model), data]
+    model, study, notes = read_pair(model, data, method)
+    if out is not None:
+        check_fit_folder(out, model, force=force, inputs=inputs)
+    for note in notes:
+        log.warning(note)
+
+    if starts == 1:
+        found = estimate(model, study, options, _show_iteration)
+        result = assemble(found, study, options, notes)
+    else:
+        from pkdsl.tools.starts import run_starts
+
+        others = run_starts(model, study, options, starts, scheduler, out)
+        found = others.estimate(model, study, options, _show_iteration)
+        summary, doubts = others.summary(found)
+        result = assemble(found, study, options, [*notes, *doubts])
+        result.result["starts"] = summary
+    for warning in result.warnings[len(notes) :]:
+        log.warning(warning)
+    if found.estimated and not found.converged:
+        log.warning(found.message)
+    if out is not None:
+        save_fit(result, out, force=force, inputs=inputs)
+    return result
+
+
+def _show_iteration(number: int, ofv: float) -> None:
+    log.info("Iteration %d: OFV %.3f", number, ofv, extra={"progress": True})

@@ -1,0 +1,134 @@
+"""`pkdsl report`: everything about a fit on one page."""
+
+import hashlib
+import platform
+import tempfile
+from dataclasses import dataclass, field
+from html import escape
+from importlib.metadata import version
+from pathlib import Path
+
+from pkdsl.data import write_data
+from pkdsl.errors import ModelError, PkdslError
+from pkdsl.inputs.arguments import FitLike, input_files, read_fit
+from pkdsl.output.files import PathLike, check_file, new_file
+from pkdsl.output.swap import settle
+from pkdsl.plots.report.gallery import gallery
+from pkdsl.plots.report.page import Intervals, page
+from pkdsl.results.diagnostics.concerns import concerns, trend_text
+from pkdsl.results.diagnostics.measurements import Measurements, measurements_of
+from pkdsl.results.diagnostics.npde import sample_npde
+from pkdsl.results.diagnostics.replicates import chosen_seed, replicate_count
+from pkdsl.results.diagnostics.trends import trends
+from pkdsl.results.fit import Fit
+from pkdsl.results.folder import check_not_replaced
+from pkdsl.results.intervals import stored_intervals
+from pkdsl.results.ownership import is_own
+from pkdsl.version import VERSION
+
+RESAMPLINGS = {"bootstrap": "Bootstrap interval", "sir": "SIR interval"}
+"""The folders within a fit's whose intervals are shown, and their headings."""
+
+
+@dataclass(frozen=True)
+class Report:
+    attention: list[str]
+    """What the page opens with."""
+    path: Path | None
+    html: str = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return f'<iframe sandbox width="100%" height="700" srcdoc="{escape(self.html)}"></iframe>'
+
+
+def report(
+    fit: FitLike,
+    out: PathLike | None = None,
+    *,
+    log: bool | None = None,
+    replicates: int | None = None,
+    seed: int | None = None,
+    force: bool = False,
+) -> Report:
+    """A self-contained page, written to `out`.
+
+    For a fit folder that is by default its `report.html`, where an earlier report is replaced.
+    `log` chooses the scale of the plots. `replicates` and `seed` serve the NPDE and the VPC.
+    """
+    found, inputs = read_fit(fit), input_files(fit)
+    folder = None if isinstance(fit, Fit) else Path(fit)
+    default = folder and folder / "report.html"
+    if out is None and default is not None:
+        out = default
+        force = force or is_own(out)
+    if out is not None:
+        check_file(out, force=force, inputs=inputs)
+    replicates, seed = replicate_count(found, replicates), chosen_seed(found, seed)
+
+    samples = measurements_of(found)
+    drifts, obstacle = _drifts(samples, replicates, seed)
+    intervals, remarks = _intervals(found, folder)
+    attention = [*concerns(found), *drifts, *remarks]
+    figures = gallery(samples, log, {"replicates": replicates, "seed": seed}, obstacle)
+    provenance = _provenance(found, folder)
+    if not obstacle:
+        provenance["NPDE and VPC"] = f"{replicates:,} replicates, seed {seed}"
+    html = page(found, attention, figures, intervals, provenance)
+    if out is not None:
+        with new_file(out, force=force, inputs=inputs) as draft:
+            draft.write_text(html, encoding="utf-8")
+            if out == default:
+                check_not_replaced(fit, found)
+    return Report(attention, None if out is None else Path(out), html)
+
+
+def _drifts(samples: Measurements, replicates: int, seed: int) -> tuple[list[str], str]:
+    """The trends in the residuals, and why the fit cannot be simulated, if it cannot."""
+    try:
+        samples.chosen(None)
+        name, residuals, obstacle = "NPDE", sample_npde(samples.fit, replicates, seed), ""
+    except PkdslError as error:
+        name, residuals = ("CWRES", samples.cwres) if samples.has_etas else ("IWRES", samples.iwres)
+        obstacle = str(error).partition("\n")[0]
+        if isinstance(error, ModelError):
+            return [f"The fitted model cannot be simulated: {obstacle}."], obstacle
+    return [trend_text(trend, name) for trend in trends(samples, residuals)], obstacle
+
+
+def _intervals(fit: Fit, folder: Path | None) -> tuple[Intervals, list[str]]:
+    """Those of a bootstrap or SIR of this fit, with their warnings; and a word on any others."""
+    found, remarks = {}, []
+    for name, heading in RESAMPLINGS.items():
+        if folder is not None:
+            settle(folder / name)
+        if folder is None or not (folder / name / "intervals.csv").is_file():
+            continue
+        if stored := stored_intervals(fit, folder / name):
+            found[heading], warnings = stored
+            remarks += [f"{heading}s: {warning}." for warning in warnings]
+        else:
+            remarks.append(
+                f"The intervals in {name}/intervals.csv are not those of this fit, or were edited,"
+                f" and are left out: run pkdsl {name} again."
+            )
+    return found, remarks
+
+
+def _provenance(fit: Fit, folder: Path | None) -> dict[str, str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        data = (folder or Path(scratch)) / "data.csv"
+        if folder is None:
+            write_data(fit.study, data)
+        checksum = hashlib.sha256(data.read_bytes()).hexdigest()
+    result = fit.result
+    libraries = (f"{name} {version(name)}" for name in ("numpy", "numba", "scipy", "matplotlib"))
+    return {
+        **({"Fit": folder.resolve().name} if folder else {}),
+        "Data": f"{len(fit.study.records):,} rows; SHA-256 of the fit's data.csv: {checksum}",
+        "Estimation": f"pkdsl {result['pkdsl']}, {fit.method}, {result['engine']} engine,"
+        f" {result['iterations']} iterations, {sum(result['seconds'].values()):.2g} s",
+        "Seed of the fit": "not set" if result["seed"] is None else str(result["seed"]),
+        "Report": ", ".join(
+            [f"pkdsl {VERSION}", f"Python {platform.python_version()}", *libraries]
+        ),
+    }

@@ -1,0 +1,1 @@
+"""From plain columns to validated doses, observations and covariates."""

@@ -1,0 +1,191 @@
+"""The first guess: the model fitted with the simplest kinetics in each network's place.
+
+A way out of a compartment is first order, a way in for doses is a transit (gamma) curve, and any
+other network is a straight line through its anchor. The few parameters of this sketch are found
+from anywhere, in any units. The networks then start as the sketch, and leave it where data ask.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sympy import Add, Expr, Symbol, exp
+
+from pkdsl.data.study import Study
+from pkdsl.engines.contract import Floats
+from pkdsl.errors import PkdslError
+from pkdsl.estimation.networks.roles import Role
+from pkdsl.estimation.optimiser.iterations import Progress, minimise
+from pkdsl.estimation.optimiser.steps import Prior
+from pkdsl.likelihood.options import Options
+from pkdsl.likelihood.problem import first_point, open_objective, typical_values
+from pkdsl.model.evaluate import evaluate
+from pkdsl.model.functions import LogGamma, NetworkCall, Power, number, symbol
+from pkdsl.model.ir import Model, Theta
+from pkdsl.model.parameters import parameter_vector, with_parameters
+
+LOG_SPREAD = 2.0
+"""A weak prior on the sketch's rates. Without it, a stage that the data lack runs to infinity."""
+
+SHARE_SPREAD = 10.0
+"""A far weaker one holds the share of a dose that enters at 1, where a volume can take its part."""
+
+PINNED = 0.005
+
+TRANSITS = ((0.2, 0.5), (0.7, 4.0))
+"""Starts: the mean transit time as a share of the time to the peak, and the number of stages."""
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """A network's stand-in: an expression of its `inputs`, and of thetas of its own."""
+
+    expression: Expr
+    inputs: tuple[Symbol, ...]
+    thetas: tuple[Theta, ...]
+    plays: tuple[float, ...]
+    """For each theta, the share by which the network may go on to change it, or 0 for freely."""
+
+    def pinning(self, names: set[str]) -> "Form":
+        """Hold shares that the data leave open. Otherwise the network would shrink with the volume,
+        until the prior no longer noticed its bends."""
+        pairs = zip(self.thetas, self.plays, strict=True)
+        return replace(self, plays=tuple(PINNED if t.name in names else play for t, play in pairs))
+
+    def curves(self, values: dict[str, float], inputs: Floats) -> tuple[Floats, Floats]:
+        """At these inputs, the values and their derivatives by each theta."""
+
+        def at(changes: dict[str, float]) -> Floats:
+            known = {symbol(name): value for name, value in (values | changes).items()}
+            known |= zip(self.inputs, inputs.T, strict=True)
+            return evaluate(self.expression, known) + np.zeros(len(inputs))
+
+        steps = ((t.name, 1e-4 * abs(values[t.name]) or 1.0) for t in self.thetas)
+        slopes = [(at({name: values[name] + h}) - at({})) / h for name, h in steps]
+        return at({}), np.array(slopes).reshape(-1, len(inputs)).T
+
+
+@dataclass(frozen=True, slots=True)
+class Sketch:
+    model: Model
+    """With the estimates. Its thetas are the user's and then those of the forms."""
+    forms: list[Form]
+    etas: Floats
+
+
+def fit_sketch(
+    model: Model, study: Study, options: Options, roles: list[Role], anchors: list[Floats]
+) -> Sketch:
+    peak, span = _time_scales(study)
+    found: list[tuple[float, Sketch]] = []
+    failure: PkdslError | None = None
+    for transit in TRANSITS if any(role.source for role in roles) else TRANSITS[:1]:
+        forms = [
+            _form(network.name, network.negative, role, anchor, peak, span, transit)
+            for network, role, anchor in zip(model.networks, roles, anchors, strict=True)
+        ]
+        try:
+            found.append(_fitted(_with_forms(model, roles, forms), study, options, forms))
+        except PkdslError as error:
+            failure = error
+    if failure and not found:
+        raise failure
+    return min(found, key=lambda pair: pair[0])[1]
+
+
+def _time_scales(study: Study) -> tuple[float, float]:
+    """The median time from the latest dose to a subject's highest observation, and the longest."""
+    records, rows = study.records, np.arange(len(study.records))
+    opens = (records["amount"] > 0) | np.isin(rows, study.starts)
+    latest = records[np.maximum.accumulate(rows * opens)]
+    since = records["time"] - latest["time"]
+    since -= latest["interval"] * np.minimum(
+        latest["addl"], since // np.maximum(latest["interval"], 1e-300)
+    )
+    span = float(since[study.observed].max()) or 1.0
+    heights = np.where(study.observed, study.dv, -np.inf)
+    highest = np.repeat(np.maximum.reduceat(heights, study.starts[:-1]), np.diff(study.starts))
+    return max(float(np.median(since[study.observed & (heights == highest)])), span / 100), span
+
+
+def _form(
+    name: str,
+    negative: bool,
+    role: Role,
+    anchor: Floats,
+    peak: float,
+    span: float,
+    transit: tuple[float, float],
+) -> Form:
+    inputs = tuple(symbol(f"#input#{k}") for k in range(len(role.inputs)))
+    thetas: list[Theta] = []
+
+    plays: list[float] = []
+
+    def theta(kind: str, value: float, play: float = 0.0) -> Expr:
+        """One with play is positive."""
+        thetas.append(Theta(f"{name}_{kind}#1", value, 0.0 if play else -np.inf))
+        plays.append(play)
+        return symbol(thetas[-1].name)
+
+    terms: list[Expr] = []
+    if role.source:
+        stages = theta("stages", transit[1], 0.3)
+        rate = (stages + 1) / theta("transit", transit[0] * peak, 0.3)
+        shape = Power(rate * inputs[0], stages) * exp(-rate * inputs[0] - LogGamma(stages + 1))
+        terms.append(theta("share", 1.0, 0.15) * rate * shape / number(role.source))
+    elif not negative:
+        for k, (value, centre) in enumerate(zip(inputs, anchor, strict=True)):
+            if role.drain and not terms and role.on_amounts[k]:
+                rate = 4 / peak if role.passes_on else max(3 / span, min(0.5 / peak, 10 / span))
+                terms.append(
+                    theta("slope", abs(role.drain) * rate, 3.0) * int(np.sign(role.drain)) * value
+                )
+            elif role.on_amounts[k] or not any(role.on_amounts):
+                terms.append(theta(f"slope{k}", 0.1 * role.random[k]) * (value - number(centre)))
+        if any(role.on_amounts):  # an eta has no effect to build on unless it is given one
+            spreads = (theta(f"spread{k}", 0.3) * inputs[k] for k in np.flatnonzero(role.random))
+            terms = [Add(*terms) * exp(Add(*spreads))]
+    return Form(Add(*terms), inputs, tuple(thetas), tuple(plays))
+
+
+def _with_forms(model: Model, roles: list[Role], forms: list[Form]) -> Model:
+    def formula(value: Expr) -> Expr:
+        if not isinstance(value, NetworkCall):
+            return value
+        form, role = forms[int(value.args[0])], roles[int(value.args[0])]
+        return form.expression.xreplace(dict(zip(form.inputs, role.inputs, strict=True)))
+
+    code = tuple(replace(line, value=formula(line.value)) for line in model.code)
+    thetas = (*model.thetas, *(theta for form in forms for theta in form.thetas))
+    return replace(model, code=code, thetas=thetas, networks=())
+
+
+def _fitted(
+    model: Model, study: Study, options: Options, forms: list[Form]
+) -> tuple[float, Sketch]:
+    objective = open_objective(model, study, options)
+    space, own = objective.space, {theta for form in forms for theta in form.thetas}
+    rates = [
+        k
+        for k, owner in enumerate(space.owners)
+        if owner < len(model.thetas)
+        and model.thetas[owner] in own
+        and model.thetas[owner].lower == 0
+    ]
+    shares = [k for k in rates if space.named[space.owners[k]].name.endswith("_share#1")]
+    precision, start = np.zeros(space.size), space.start.copy()
+    precision[rates], precision[shares] = LOG_SPREAD**-2, SHARE_SPREAD**-2
+    if shares:
+        predicted = typical_values(objective.engine, parameter_vector(model))[:, 0]
+        ratio = np.abs(objective.rows["y"]).mean() / np.abs(predicted).mean()
+        start[shares] += np.log(ratio) if 0 < ratio < np.inf else 0.0
+    prior = Prior(space.start, np.diag(precision))
+    progress = Progress(first_point(objective, start))
+    minimise(objective, progress, prior=prior, tolerance=1e-3, most_iterations=60)
+    point = progress.point
+    curvature = objective.information(point) / 2 + prior.precision
+    variances = np.linalg.inv(curvature + np.diag(1e-12 * curvature.diagonal() + 1e-30)).diagonal()
+    loose = {space.named[space.owners[k]].name for k in shares if variances[k] > 1}
+    forms = [form.pinning(loose) for form in forms]
+    sketch = Sketch(with_parameters(model, point.position.parameters), forms, point.terms.eta)
+    return point.ofv + prior.penalty(point.x)[0], sketch

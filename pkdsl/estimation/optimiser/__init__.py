@@ -1,0 +1,1 @@
+"""The local search for a minimum of the OFV."""

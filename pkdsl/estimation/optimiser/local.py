@@ -1,0 +1,129 @@
+"""The whole search: outer iterations, and the check that each subject is in the right mode."""
+
+import numpy as np
+
+from pkdsl.errors import UsageError
+from pkdsl.estimation.networks.training import TRAINED, Training
+from pkdsl.estimation.optimiser.iterations import CONVERGED, Progress, minimise
+from pkdsl.estimation.optimiser.steps import Prior
+from pkdsl.likelihood.marginal.conditional import Objective, Point
+from pkdsl.likelihood.marginal.differences import DifferencedObjective
+from pkdsl.likelihood.modes.search import BETTER_BY
+from pkdsl.likelihood.options import Options
+from pkdsl.likelihood.problem import with_best_variance
+
+MODE_ROUNDS = 6
+"""How often the search goes on because some subject turned out to be in another mode."""
+
+WORTH_A_ROUND = 0.05
+"""The decrease of the OFV for which other modes are followed further."""
+
+FAR_BETTER = 5.0
+"""A mode that was followed and is better by this much is kept, even if no fixed start finds it."""
+
+BY_DIFFERENCES = 1e-4
+"""The decrease that a further step may promise, where the gradient is not exact."""
+
+
+def evaluate_only(objective: Objective, progress: Progress, training: Training | None) -> None:
+    point = objective.with_chosen_modes(progress.point)
+    if objective.engine.job.model.settings.loss:
+        point = with_best_variance(objective, point)
+    if training:
+        training.prior.estimate_strengths(objective, point)
+    progress.point, progress.trace = point, [(point.ofv, point.position.parameters)]
+    progress.message = "evaluated at the initial values"
+
+
+def search(
+    objective: Objective,
+    progress: Progress,
+    options: Options,
+    maxeval: float,
+    training: Training | None,
+) -> None:
+    """Warm starts follow one mode of each subject. The result must not depend on that history, so
+    the modes are sought afresh at the end, and the search goes on if they differ."""
+    if training and options.gradient != "exact":
+        raise UsageError("networks are trained with --gradient exact only")
+    if training:
+        training.find_strengths(progress, maxeval)
+    prior = training.prior.current() if training else None
+    ends: list[Point] = []
+    for _ in range(MODE_ROUNDS):
+        _descend(objective, progress, options.gradient, maxeval, prior)
+        followed = progress.point
+        fresh = _afresh(objective, followed, progress)
+        if fresh is followed:
+            return
+        progress.advance(fresh)
+        ends.append(fresh)
+        if len(ends) > 1 and min(end.ofv for end in ends[:-1]) < fresh.ofv + WORTH_A_ROUND:
+            progress.point = min(ends, key=lambda end: end.ofv)
+            progress.notes.append(
+                f"the etas of ID {named(objective, _differing(followed, fresh))} have two modes"
+                " near the estimates, where the OFV jumps"
+            )
+            return
+    progress.converged = False
+    progress.message = "not converged: some subjects' etas keep changing between two modes"
+
+
+def _descend(
+    objective: Objective, progress: Progress, gradient: str, maxeval: float, prior: Prior | None
+) -> None:
+    if gradient == "exact":
+        minimise(objective, progress, maxeval, prior, TRAINED if prior else CONVERGED)
+        return
+    differenced = DifferencedObjective(objective, gradient)
+    progress.point = differenced.evaluate_from(progress.point.x, progress.point.terms.z)
+    try:
+        minimise(differenced, progress, maxeval, tolerance=BY_DIFFERENCES)
+    finally:
+        progress.point = objective.evaluate_from(progress.point.x, progress.point.terms.z)
+
+
+def _afresh(objective: Objective, followed: Point, progress: Progress) -> Point:
+    """The point as an evaluation at its estimates finds it, or `followed` if that is the same."""
+    if not objective.etas:
+        return followed
+    fresh = objective.with_chosen_modes(objective.evaluate(followed.x))
+    if not objective.seeks_best:
+        fresh = _reconsidered(objective, fresh, progress)
+    missed = fresh.terms.values > followed.terms.values + FAR_BETTER
+    if objective.seeks_best and missed.any():
+        progress.notes.append(
+            f"the etas of ID {named(objective, missed)} are in a far better mode than a fresh"
+            " search finds, so an evaluation of the saved model gives a higher OFV"
+        )
+        fresh = objective.evaluate_from(
+            fresh.x, np.where(missed[:, None], followed.terms.z, fresh.terms.z)
+        )
+    return fresh if fresh.ofv < np.inf and _differing(followed, fresh).any() else followed
+
+
+def _reconsidered(objective: Objective, nearest: Point, progress: Progress) -> Point:
+    """Under `MODES = NEAREST`, go over to the best modes if they give a lower OFV."""
+    best = objective.with_best_modes(nearest)
+    if best is nearest or not _differing(nearest, best).any():
+        return nearest
+    ids, change = named(objective, _differing(nearest, best)), best.ofv - nearest.ofv
+    objective.seeks_best = change < -WORTH_A_ROUND
+    outcome = (
+        "the fit went on with MODES = BEST" if objective.seeks_best else "MODES = BEST uses it"
+    )
+    progress.notes[:] = [
+        f"the etas of ID {ids} have a better mode than the one nearest to zero, which changes the"
+        f" OFV by {change:+.2f}; {outcome}"
+    ]
+    return best if objective.seeks_best else nearest
+
+
+def _differing(one: Point, other: Point) -> np.ndarray:
+    return abs(one.shares.ofvs - other.shares.ofvs) > 10 * BETTER_BY
+
+
+def named(objective: Objective, subjects: np.ndarray) -> str:
+    """The IDs of the subjects that are marked."""
+    ids = objective.engine.job.study.ids[subjects]
+    return ", ".join([*ids[:5], "..."] if len(ids) > 5 else ids)

@@ -1,0 +1,1 @@
+"""The likelihood with the etas integrated out, which gives the OFV."""

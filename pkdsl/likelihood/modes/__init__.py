@@ -1,0 +1,1 @@
+"""The conditional modes: each subject's most likely etas."""

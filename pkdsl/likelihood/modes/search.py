@@ -1,0 +1,162 @@
+"""The inner problem: each subject's most likely etas."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pkdsl.data.study import row_positions
+from pkdsl.engines.contract import Engine, Floats, Integers, Solution
+from pkdsl.likelihood.families.normal import MEASURED
+from pkdsl.likelihood.modes.newton import BEST, LONGEST_STEP, RADIUS, take_round
+
+Solver = Callable[[Integers, Floats], Solution]
+"""Means and variances for subjects at their etas."""
+
+FAR_START = 2.0
+"""Other modes are sought from this many standard deviations along each eta, both ways."""
+
+POOR_AT_ONCE = 64
+
+BETTER_BY = 1e-3
+"""A mode replaces another if its joint objective is lower by this much."""
+
+
+class Terms(NamedTuple):
+    """For each task, the data's term at its mode, over lanes: the etas and then the directions."""
+
+    values: Floats
+    """With the prior's `z'z`. Infinite where no mode was found."""
+    z: Floats
+    eta: Floats
+    gradients: Floats
+    crosses: Floats
+    """Second derivatives, by eta and lane."""
+    informations: Floats
+    """What stands for half the second derivatives by the etas in the determinant."""
+    pulls: Floats
+    design: Floats
+    """By the study's observed rows, not by task. It has no lanes where it is not wanted."""
+
+    @classmethod
+    def empty(cls, tasks: int, etas: int, lanes: int, rows: int = 0) -> "Terms":
+        shapes = ((etas,), (etas,), (lanes,), (etas, lanes), (etas, etas), (lanes,))
+        arrays = (np.zeros((tasks, *shape)) for shape in shapes)
+        design = np.empty((rows, 2, lanes if rows else 0))
+        return cls._make([np.full(tasks, np.inf), *arrays, design])
+
+    def part(self, tasks: slice | Integers) -> "Terms":
+        return Terms._make([*(array[tasks] for array in self[:-1]), self.design])
+
+
+def scratch_for(etas: int) -> Floats:
+    return np.empty((3, etas + 3, etas + 1))
+
+
+class ModeSearch:
+    """Damped Newton searches for a batch of subjects, at one value of the parameters."""
+
+    def __init__(
+        self, engine: Engine, rows: NDArray[np.void], solver: Solver, factor: Floats
+    ) -> None:
+        self.starts, self.noise = engine.job.starts, engine.tolerance
+        self.names = engine.job.etas.names
+        self.rows, self.solver, self.factor = rows, solver, factor
+
+    def run(
+        self, subjects: Integers, terms: Terms, tolerance: float, known: Floats | None = None
+    ) -> None:
+        """Fill `terms`, from the starts in its `z`. With `known` modes, seek only other ones."""
+        count, size = terms.z.shape
+        np.matmul(terms.z, self.factor.T, out=terms.eta)
+        state = np.zeros((count, 4))
+        state[:, BEST], state[:, RADIUS] = np.inf, LONGEST_STEP
+        best, slopes = np.zeros((2, count, size))
+        known = np.zeros((0, size)) if known is None else known
+        hessians, rejected = np.empty((count, size, size)), np.full(terms.gradients.shape, np.nan)
+        search = self.starts[subjects], state, best, slopes, hessians, rejected, known
+        settings = self.rows, self.factor, tolerance, self.noise, scratch_for(size)
+        tasks, arrays = np.arange(count), tuple(terms)
+        while len(tasks):
+            solution = self.solver(subjects[tasks], terms.eta[tasks])
+            tasks = tasks[: take_round(tuple(solution), tasks, search, arrays, *settings)]
+
+    def better_starts(self, subjects: Integers, terms: Terms, coarse: "ModeSearch") -> int:
+        """Search from fixed starts, and put any better mode in `terms.z`. Returns how many.
+
+        Every subject tries the ends of each eta's axis. One that its mode fits poorly, as a wrong
+        mode often does, also tries points all over the prior.
+        """
+        names = np.array([name.partition("[")[0] for name in self.names])
+        axes = FAR_START * (np.unique(names)[:, None] == names)
+        found = self._try(np.concatenate([axes, -axes]), subjects, terms, coarse)
+        poor = np.flatnonzero(self._fits_poorly(subjects, terms))
+        for first in range(0, len(poor), POOR_AT_ONCE):
+            chosen = poor[first : first + POOR_AT_ONCE]
+            part = terms.part(chosen)
+            scattered = np.random.default_rng(0).standard_normal((4 * len(axes), len(names)))
+            found += self._try(
+                FAR_START * np.concatenate([scattered, -scattered]), subjects[chosen], part, coarse
+            )
+            terms.z[chosen] = part.z
+        return found
+
+    def _fits_poorly(self, subjects: Integers, terms: Terms) -> NDArray[np.bool_]:
+        """By the sum of the squared residuals and etas, against its chi-squared distribution."""
+        jets, starts, _ = self.solver(subjects, terms.z @ self.factor.T)
+        rows = self.rows[row_positions(self.starts, subjects)]
+        errors, variances = rows["y"] - jets[:, 0, 0, 0], jets[:, 1, 0, 0]
+        squares = np.divide(
+            errors**2, variances, np.ones(len(rows)), where=rows["kind"] == MEASURED
+        )
+        tasks, counts = np.repeat(np.arange(len(subjects)), np.diff(starts)), np.diff(starts)
+        total = np.bincount(tasks, squares, len(subjects))
+        return ~(total + (terms.z**2).sum(axis=1) <= counts + 4 * np.sqrt(2 * counts))
+
+    def _try(self, starts: Floats, subjects: Integers, terms: Terms, coarse: "ModeSearch") -> int:
+        """Nearly all searches head for the known mode, which a `coarse` solver is enough to see."""
+        count, size = terms.z.shape
+        others = Terms.empty(count * len(starts), size, size)
+        others.z[:] = np.tile(starts, (count, 1))
+        known = np.where(np.isfinite(terms.values)[:, None], terms.z, np.inf)
+        tasks = np.repeat(subjects, len(starts))
+        coarse.run(tasks, others, 0.05, np.repeat(known, len(starts), axis=0))
+        close = np.flatnonzero(others.values < np.repeat(terms.values, len(starts)) + 2)
+        if not len(close):
+            return 0
+        exact = Terms.empty(len(close), size, size)
+        exact.z[:] = others.z[close]
+        self.run(tasks[close], exact, 0.1 * BETTER_BY)
+        others.values[:] = np.inf
+        others.values[close], others.z[close] = exact.values, exact.z
+        best = others.values.reshape(count, -1).argmin(axis=1) + len(starts) * np.arange(count)
+        better = others.values[best] < terms.values - BETTER_BY
+        terms.z[better], terms.values[better] = others.z[best[better]], others.values[best[better]]
+        return int(better.sum())
+
+
+def population_solver(engine: Engine, solver: Solver, batch: Integers, linearised: bool) -> Solver:
+    """For a run of consecutive subjects, the variances of eta = 0, as methods without interaction
+    have them. If `linearised`, the means are linear in the etas too, which makes FOCE into FO."""
+    size = engine.job.etas.size
+    typical = solver(batch, np.zeros((len(batch), size)))
+    typical.jets[:, 1, 1:] = typical.jets[:, 1, 0, 1 : 1 + size] = 0
+    if linearised:
+        typical.jets[:, 0, 1:, : 1 + size] = 0
+
+    def solve(subjects: Integers, etas: Floats) -> Solution:
+        chosen = subjects - batch[0]
+        fixed = typical.jets[row_positions(typical.starts, chosen)]
+        if not linearised:
+            jets, starts, status = solver(subjects, etas)
+            jets[:, 1] = fixed[:, 1]
+            return Solution(jets, starts, status | typical.status[chosen])
+        sizes = np.diff(typical.starts)[chosen]
+        mean, at_rows = fixed[:, 0], np.repeat(etas, sizes, axis=0)
+        mean[:, 0, 0] += np.einsum("ja,ja->j", at_rows, mean[:, 0, 1 : 1 + size])
+        if mean.shape[1] > 1:
+            mean[:, 0] += np.einsum("ja,jab->jb", at_rows, mean[:, 1:])
+        return Solution(fixed, np.append(0, np.cumsum(sizes)), typical.status[chosen])
+
+    return solve

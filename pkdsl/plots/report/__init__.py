@@ -1,0 +1,1 @@
+"""The report's page, and what is drawn only for it."""

@@ -1,0 +1,102 @@
+"""The report as one HTML page. The template escapes everything that it is given."""
+
+import base64
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from pkdsl.plots.report.equations import equations
+from pkdsl.plots.report.gallery import Section
+from pkdsl.results.fit import Fit
+from pkdsl.results.summary import HEADER, cells, network_lines, optimum_lines, parameter_rows
+
+SIGNATURE = '<meta name="generator" content="pkdsl">'
+
+Intervals = Mapping[str, Mapping[str, tuple[float, float]]]
+"""By their column's heading, and then by parameter."""
+
+_GROUPS = {
+    "theta": "Fixed effects",
+    "omega": "Random effects (variances and covariances)",
+    "sigma": "Residual errors (variances and covariances)",
+}
+
+
+def page(
+    fit: Fit,
+    attention: list[str],
+    gallery: dict[str, Section],
+    intervals: Intervals,
+    provenance: Mapping[str, str],
+) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    text = fit.model.text
+    start, end = fit.model.layout.weights or (0, 0)
+    return environment.get_template("report.html.j2").render(
+        signature=SIGNATURE,
+        title=fit.model.title or "A fit by pkdsl",
+        headline=_headline(fit),
+        attention=attention,
+        equations=equations(fit.model),
+        gallery=gallery,
+        provenance=provenance,
+        text=text[:start] + text[end:],
+        weights=text[start:end],
+        **_parameters(fit, intervals),
+    )
+
+
+def _headline(fit: Fit) -> dict[str, str]:
+    result = fit.result
+    outcome = (
+        "converged" if fit.converged else "not converged" if result["estimated"] else "evaluated"
+    )
+    figures = {
+        "Method": f"{fit.method}, {outcome}",
+        "Subjects": f"{result['subjects']:,}",
+        "Observations": f"{result['observations']:,}",
+    }
+    if censored := int((fit.study.censored[fit.study.observed] != 0).sum()):
+        figures["Censored"] = f"{censored:,}"
+    if fit.model.settings.loss and result["loss"] is not None:
+        figures[fit.model.settings.loss] = f"{result['loss']:.4g}"
+    figures |= {"OFV": f"{fit.ofv:.3f}", "AIC": f"{fit.aic:.2f}", "BIC": f"{fit.bic:.2f}"}
+    if result["condition_number"] is not None:
+        figures["Condition number"] = f"{result['condition_number']:.3g}"
+    return figures
+
+
+def _parameters(fit: Fit, intervals: Intervals) -> dict[str, Any]:
+    """The table's cells by group, the columns that hold something, and its footnotes."""
+    groups: dict[str, list[dict[str, str]]] = {}
+    for row in parameter_rows(fit.model, fit.result):
+        shown = dict(zip(HEADER, cells(row), strict=True))
+        for heading, bounds in intervals.items():
+            pair = bounds.get(row["name"])
+            shown[heading] = "{:.4g} to {:.4g}".format(*pair) if pair and not row["fixed"] else ""
+        groups.setdefault(_GROUPS[row["kind"]], []).append(shown)
+    place = HEADER.index("Spread")
+    order = ["Label", *HEADER[1:place], *intervals, *HEADER[place:-1]]
+    columns = [c for c in order if any(row[c] for rows in groups.values() for row in rows)]
+    footnotes = [
+        line[0].upper() + line[1:] + "."
+        for line in (*optimum_lines(fit.result), *network_lines(fit.result))
+    ]
+    if "RSE" in columns:
+        footnotes.append(
+            "The 95% interval comes from the standard error, on the log scale for a variance."
+            + " CV is that of a log-normal parameter, √(exp(variance) − 1)."
+            * bool(fit.result["lognormal"])
+        )
+    elif groups:
+        footnotes.append("This fit has no standard errors.")
+    return {"groups": groups, "columns": columns, "footnotes": footnotes}

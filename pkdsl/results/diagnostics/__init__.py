@@ -1,0 +1,1 @@
+"""The numbers behind the diagnostic plots and the report."""

@@ -1,0 +1,178 @@
+"""A fit's observations as diagnostics need them: by endpoint, with their times and predictions."""
+
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pkdsl.data.endpoints import endpoint_columns
+from pkdsl.data.logarithms import log_unit
+from pkdsl.data.reading.cells import number_text
+from pkdsl.data.study import Study
+from pkdsl.data.timeline import time_after_dose
+from pkdsl.engines.contract import Floats, Integers
+from pkdsl.errors import UsageError
+from pkdsl.estimation import Options
+from pkdsl.likelihood.problem import row_kinds
+from pkdsl.model.ir import Kind
+from pkdsl.model.parameters import parameter_vector
+from pkdsl.results.diagnostics.censoring import with_censoring
+from pkdsl.results.fit import Fit
+from pkdsl.simulation.simulator import Simulator
+
+WIDE_RANGE = 100
+"""Observations that span more than this factor are shown on a log scale."""
+
+
+class Endpoint(NamedTuple):
+    name: str
+    """Such as `DVID 2`. Empty if the fit has only one."""
+    members: Integers
+    """Its places among the samples."""
+
+
+class Axis(NamedTuple):
+    """What samples are plotted or binned against."""
+
+    label: str
+    values: Floats
+
+
+class Measurements:
+    """The samples: the fitted rows that have a `Y`. Arrays have an entry for each of them."""
+
+    def __init__(self, fit: Fit) -> None:
+        self.fit, table = fit, fit.sheets["table"]
+        self.study = study = with_censoring(fit.model, fit.study)
+        """The fit's, but a row whose likelihood is that of a censored `Y` has become one."""
+        kinds = row_kinds(fit.model, study, Options(), study.observed)
+        self.has_y: NDArray[np.bool_] = kinds != Kind.LOGLIKELIHOOD
+        """By the study's observed rows."""
+        self.rows = rows = np.flatnonzero(study.observed)[self.has_y]
+        self.logged = kinds[self.has_y] == Kind.LOGNORMAL
+        self.subjects = np.searchsorted(study.starts, rows, side="right") - 1
+        self.dv, self.censored = study.dv[rows], study.censored[rows]
+        self.pred, self.ipred = table["PRED"][rows], table["IPRED"][rows]
+        self.iwres, self.cwres = table["IWRES"][rows], table["CWRES"][rows]
+        self.time = Axis(self._label("TIME", "Time"), study.records["time"][rows])
+        self.label = self._label("DV", "Observation (DV)")
+        self.flag = next(iter(endpoint_columns(fit.model, study)), None)
+        """The column that tells the endpoints apart."""
+        self.has_etas = bool(fit.model.etas) and fit.method != "POOLED"
+        rewritten = study.censored != fit.study.censored
+        if rewritten.any():
+            found = self.predictions(study, rewritten, np.arange(len(study.ids)))
+            self.pred[rewritten[rows]], self.ipred[rewritten[rows]] = found
+
+    def predictions(self, study: Study, wanted: NDArray[np.bool_], subjects: Integers) -> Floats:
+        """PRED and IPRED at the wanted rows of a study that holds these subjects of the fit."""
+        simulator = Simulator(self.fit.model, study, wanted)
+        etas = np.zeros((len(subjects), simulator.job.etas.size))
+        for k, name in enumerate(simulator.job.etas.names if self.has_etas else ()):
+            etas[:, k] = np.nan_to_num(self.fit.sheets["etas"][name][subjects])
+        everyone, parameters = np.arange(len(subjects)), parameter_vector(self.fit.model)
+        return np.array([simulator.solve(everyone, parameters, e).ipred for e in (0 * etas, etas)])
+
+    def _label(self, column: str, plain: str) -> str:
+        """The data's own header says more, as `Time (h)` does."""
+        header = self.fit.study.headers.get(column, column)
+        return plain if header.upper() == column else header
+
+    @cached_property
+    def endpoints(self) -> list[Endpoint]:
+        if self.flag is None or not len(self.rows):
+            return [Endpoint("", np.arange(len(self.rows)))] if len(self.rows) else []
+        groups = levels(self.study.column(self.flag)[self.rows])
+        return [Endpoint(f"{self.flag} {level}", members) for level, members in groups]
+
+    def chosen(self, endpoint: object) -> list[Endpoint]:
+        """The one with this `DVID` or `CMT`, or all of them for None."""
+        if not self.endpoints:
+            raise UsageError(
+                "every observation of this fit is a LIKELIHOOD, so there is no Y to compare it with"
+            )
+        if endpoint is None:
+            return self.endpoints
+        text = level_text(endpoint)
+        for known in self.endpoints:
+            if text.upper() in (known.name.upper(), known.name.upper().partition(" ")[2]):
+                return [known]
+        names = ", ".join(known.name for known in self.endpoints) or "only one: leave it out"
+        raise UsageError(f"there is no endpoint {text} with a Y; the fit has {names}")
+
+    @cached_property
+    def after_dose(self) -> Axis:
+        values = time_after_dose(self.fit.model, self.study)[self.rows]
+        return Axis("Time after dose", values.round(9))
+
+    def is_redosed(self, endpoint: Endpoint) -> bool:
+        """Whether the time after dose says something that the time does not."""
+        time, after_dose = (axis.values[endpoint.members] for axis in (self.time, self.after_dose))
+        return bool(np.ptp(after_dose) > 0 and np.ptp(time - after_dose) > 1e-6)
+
+    def axes(self, endpoint: Endpoint) -> list[Axis]:
+        """Time if it varies, time after dose if that says more, and PRED."""
+        found = [self.time] if np.ptp(self.time.values[endpoint.members]) > 0 else []
+        return [*found, *[self.after_dose] * self.is_redosed(endpoint), self.axis("PRED")]
+
+    def axis(self, name: str) -> Axis:
+        """`TIME`, `PRED`, a numeric column of the data, or `TAD` if the data have none."""
+        key = name.upper()
+        if key == "TIME":
+            return self.time
+        if key == "PRED":
+            return Axis("PRED", self.pred)
+        if key == "TAD" and "TAD" not in map(str.upper, self.fit.study.columns):
+            return self.after_dose
+        values = self.study.column(name)[self.rows] if key == "TAD" else self.column(name)
+        if key == "TAD" and values.dtype != object:
+            values = np.where(np.isnan(values), self.after_dose.values, values)
+        if values.dtype == object or not np.isfinite(values).all():
+            raise UsageError(f"{name} cannot be an axis: it is not a number at every observation")
+        return Axis(name, values)
+
+    def column(self, name: str) -> np.ndarray:
+        """A column of the data. A gap takes the subject's value before it, or else after it."""
+        study = self.fit.study
+        values = pd.Series(study.column(name))
+        if name.upper() in ("AMT", "RATE", "DUR", "II"):
+            values = values.where(values != 0)
+        owners = np.repeat(np.arange(len(study.ids)), np.diff(study.starts))
+        return values.groupby(owners).ffill().groupby(owners).bfill().to_numpy()[self.rows]
+
+    def log_unit(self, endpoint: Endpoint) -> float:
+        """If the data are logarithms, how much a factor of e adds to them; otherwise 0."""
+        if self.logged[endpoint.members].all():
+            return 0.0
+        return log_unit(self.fit.model, self.study, self.rows[endpoint.members])
+
+    def suits_log(self, endpoint: Endpoint) -> bool:
+        if self.logged[endpoint.members].all():
+            return True
+        if self.log_unit(endpoint):
+            return False
+        lowest, highest = np.quantile(self.dv[endpoint.members], [0.02, 0.98])
+        return bool(0 < WIDE_RANGE * lowest < highest)
+
+
+@lru_cache(maxsize=1)
+def measurements_of(fit: Fit) -> Measurements:
+    if not isinstance(fit, Fit):
+        raise UsageError(f"expected a fit, not a {type(fit).__name__}; for a folder, use load_fit")
+    return Measurements(fit)
+
+
+def levels(values: np.ndarray) -> Iterator[tuple[str, Integers]]:
+    """Each distinct value in order, as text, with the places that hold it."""
+    codes, distinct = pd.factorize(values, sort=True, use_na_sentinel=False)
+    return ((level_text(value), np.flatnonzero(codes == k)) for k, value in enumerate(distinct))
+
+
+def level_text(value: object) -> str:
+    if pd.isna(value):
+        return "missing"
+    return number_text(float(value)) if isinstance(value, Real) else str(value)

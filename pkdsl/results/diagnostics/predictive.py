@@ -1,0 +1,221 @@
+"""The numbers of a visual predictive check.
+
+Observations and replicates go through the same steps, so under the model an observed figure lies
+within the replicates' interval as often as the interval says.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pkdsl.engines.contract import Floats, Integers
+from pkdsl.errors import UsageError
+from pkdsl.results.diagnostics.bins import Bin, Bins, binned
+from pkdsl.results.diagnostics.measurements import (
+    Axis,
+    Endpoint,
+    Measurements,
+    levels,
+    measurements_of,
+)
+from pkdsl.results.diagnostics.replicates import SMALLEST, replicated
+from pkdsl.results.fit import Fit
+
+log = logging.getLogger("pkdsl")
+
+PERCENTILES = {"p5": 0.05, "p50": 0.5, "p95": 0.95}
+INTERVAL = {"lower": 0.025, "median": 0.5, "upper": 0.975}
+SIDES = {1: "below", -1: "above"}
+"""The fractions of censored values, by `CENS`."""
+MOST_STRATA = 9
+THIRDS = 3
+"""A numeric column with more than `MOST_STRATA` values is cut into this many groups."""
+
+MOST_INFLATION = 10
+"""How many times the bin's usual spread a sample's error may reach by scaling."""
+
+
+class Stratum(NamedTuple):
+    endpoint: Endpoint
+    name: str
+    table: pd.DataFrame
+    """A row for each bin and statistic."""
+    points: tuple[Floats, Floats]
+    """The measured observations, as they were binned and corrected."""
+    limits: dict[int, float]
+    """By `CENS`, the limit at which everything was censored."""
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    strata: list[Stratum]
+    against: str
+    corrected: bool
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return pd.concat([stratum.table for stratum in self.strata], ignore_index=True)
+
+
+def predictive_check(
+    fit: Fit,
+    *,
+    endpoint: object = None,
+    by: str | None = None,
+    against: str | None = None,
+    bins: Bins = None,
+    corrected: bool = False,
+    replicates: int | None = None,
+    seed: int | None = None,
+) -> Check:
+    samples = measurements_of(fit)
+    endpoints = samples.chosen(endpoint)
+    axis = samples.axis(against or ("TIME" if np.ptp(samples.time.values) > 0 else "PRED"))
+    groups = [
+        (one, name, [b._replace(members=members[b.members]) for b in found])
+        for one in endpoints
+        for name, members in _strata(samples, one.members, by)
+        if (found := binned(axis.values[members], bins))
+    ]
+    used = sum(len(b.members) for *_, found in groups for b in found)
+    if not used:
+        raise UsageError(f"no observation lies within the bins {bins} of {axis.label}")
+    if left_out := sum(len(one.members) for one in endpoints) - used:
+        log.warning(f"{left_out} observations lie outside the bins, and are left out")
+    _warn_of_likelihood_rows(samples)
+    simulated = replicated(fit, replicates, seed)
+    strata = [_stratum(samples, simulated, axis, corrected, *group) for group in groups]
+    return Check(strata, axis.label, corrected)
+
+
+def _warn_of_likelihood_rows(samples: Measurements) -> None:
+    """Unless `DVID` or `CMT` shows them to be another endpoint, they may be censored values."""
+    study = samples.study
+    rows = np.flatnonzero(study.observed)[~samples.has_y]
+    for column in (study.column(name) for name in ("DVID", "CMT") if name in study.headers):
+        rows = rows[pd.Series(column[rows]).isin(column[samples.rows])]
+    if rows.size:
+        log.warning(
+            f"{len(rows)} observations with a LIKELIHOOD are left out. If they are censored values"
+            " of Y, that biases the check: mark them with CENS instead"
+        )
+
+
+def _strata(
+    samples: Measurements, members: Integers, by: str | None
+) -> Iterator[tuple[str, Integers]]:
+    if by is None:
+        yield "", members
+        return
+    values = samples.column(by)[members]
+    count = len(pd.unique(values))
+    if count <= MOST_STRATA:
+        yield from ((f"{by} {level}", members[places]) for level, places in levels(values))
+        return
+    if values.dtype == object or by.upper() == "ID":
+        raise UsageError(f"{by} has {count} values, too many for strata: at most {MOST_STRATA}")
+    known = np.isfinite(values)
+    for group in binned(values[known], THIRDS):
+        held = values[known][group.members]
+        yield f"{by} {held.min():.4g} to {held.max():.4g}", members[known][group.members]
+    if not known.all():
+        yield f"{by} missing", members[~known]
+
+
+def _stratum(
+    samples: Measurements,
+    simulated: Floats,
+    axis: Axis,
+    corrected: bool,
+    endpoint: Endpoint,
+    name: str,
+    bins: list[Bin],
+) -> Stratum:
+    """A censored observation counts as infinite, which keeps its rank. Correction would lose
+    that rank, so it leaves out whatever is beyond a limit, in the replicates too."""
+    limits = _limits(samples, np.concatenate([b.members for b in bins]))
+    is_signed = (samples.pred[endpoint.members] < 0).mean() > 0.01
+    shifts = bool(is_signed or samples.log_unit(endpoint))
+    rows, xs, ys = [], [], []
+    for start, end, members in bins:
+        values = np.vstack([samples.dv[members], simulated[:, members]])
+        beyond = {side: side * values < side * limit for side, limit in limits.items()}
+        for side, hidden in beyond.items():
+            hidden[0] |= samples.censored[members] == side
+            if corrected:
+                values[hidden] = np.nan
+            else:
+                values[0, hidden[0]] = -side * np.inf
+        if corrected:
+            values = _corrected(values, samples.pred[members], simulated[:, members], shifts)
+        statistics = dict(zip(PERCENTILES, _percentiles(values), strict=True))
+        statistics |= {SIDES[side]: hidden.mean(axis=1) for side, hidden in beyond.items()}
+        place = {"endpoint": endpoint.name, "stratum": name, "start": start, "end": end}
+        place |= {"middle": np.median(axis.values[members]), "samples": len(members)}
+        for statistic, figures in statistics.items():
+            row = place | {"statistic": statistic, "observed": figures[0]}
+            rows.append(row | _interval(figures[1:]))
+        measured = np.isfinite(values[0]) & (samples.censored[members] == 0)
+        xs.append(axis.values[members][measured])
+        ys.append(values[0, measured])
+    points = np.concatenate(xs), np.concatenate(ys)
+    return Stratum(endpoint, name, pd.DataFrame(rows), points, limits)
+
+
+def _limits(samples: Measurements, members: Integers) -> dict[int, float]:
+    """The data do not say which limit a measured row had, so the strictest serves for all."""
+    limits = {}
+    for side in SIDES:
+        known = np.unique(samples.dv[members][samples.censored[members] == side])
+        if known.size:
+            limits[side] = float(known[-1 if side > 0 else 0])
+        if known.size > 1:
+            log.warning(
+                f"the limits of quantification range from {known[0]:g} to {known[-1]:g}: the check"
+                f" censors everything {SIDES[side]} {limits[side]:g}; --by can keep assays apart"
+            )
+    return limits
+
+
+def _corrected(values: Floats, pred: Floats, simulated: Floats, shifts: bool) -> Floats:
+    """Bergstrand and others (2011): scaled to the bin's median PRED, or shifted to it.
+
+    A sample whose PRED is zero, as before any dose, stays as it is. One whose PRED is lost in an
+    additive error is shifted, since scaling would blow that error up.
+    """
+    if shifts:
+        return values + (np.median(pred) - pred)
+    scaled = np.flatnonzero(pred > 0)
+    if not scaled.size:
+        return values
+    target = np.median(pred[scaled])
+    low, high = np.quantile(simulated[:, scaled], [0.05, 0.95], axis=0)
+    spread = (high - low) / pred[scaled]
+    is_noise = (low < 0) & (spread > MOST_INFLATION * np.median(spread))
+    noise, scaled = scaled[is_noise], scaled[~is_noise]
+    values[:, noise] += target - pred[noise]
+    values[:, scaled] *= target / pred[scaled]
+    return values
+
+
+def _interval(figures: Floats) -> dict[str, float]:
+    """Weibull's positions give one more replicate the stated chance of falling within."""
+    known = figures[~np.isnan(figures)]
+    if len(known) < SMALLEST:
+        return dict.fromkeys(INTERVAL, np.nan)
+    bounds = np.quantile(known, list(INTERVAL.values()), method="weibull")
+    return dict(zip(INTERVAL, bounds, strict=True))
+
+
+def _percentiles(values: Floats) -> Floats:
+    """Of each row's values that are not NaN. NaN where one rests on an infinite value."""
+    ordered, counts = np.sort(values, axis=1), (~np.isnan(values)).sum(axis=1)
+    places = np.outer(np.maximum(counts - 1, 0), list(PERCENTILES.values()))
+    low, high = (np.take_along_axis(ordered, f(places).astype(int), 1) for f in (np.floor, np.ceil))
+    with np.errstate(invalid="ignore"):
+        result = low + (places % 1) * (high - low)
+    return np.where(np.isfinite(result), result, np.nan).T

@@ -1,0 +1,61 @@
+"""The study simulated again from its fit, for the NPDE and the visual predictive check."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from pkdsl.engines.contract import Floats
+from pkdsl.errors import UsageError
+from pkdsl.estimation import Options
+from pkdsl.likelihood.problem import working_pair
+from pkdsl.results.diagnostics.measurements import measurements_of
+from pkdsl.results.fit import Fit
+from pkdsl.simulation.simulator import simulate_observations
+
+REPLICATES = 1000
+FEWEST = 200
+"""The default falls as far as this, to keep a large study within `USUAL_VALUES`."""
+USUAL_VALUES = 10_000_000
+MOST_VALUES = 200_000_000
+SMALLEST = 40
+"""Fewer replicates cannot give a 95% interval."""
+
+
+def replicated(fit: Fit, count: int | None = None, seed: int | None = None) -> Floats:
+    """New observations on the data's scale, uncensored, as replicates by samples. Read-only."""
+    if fit.model.settings.loss:
+        raise UsageError(
+            f"a fit by LOSS = {fit.model.settings.loss} has no error model to simulate from"
+        )
+    return _simulated(fit, replicate_count(fit, count), chosen_seed(fit, seed))
+
+
+def replicate_count(fit: Fit, count: int | None) -> int:
+    size = fit.result["observations"]
+    if count is None:
+        count = max(FEWEST, min(REPLICATES, USUAL_VALUES // size // 100 * 100))
+    if not (isinstance(count, int | np.integer) and count >= SMALLEST):
+        raise UsageError(f"replicates must be a whole number of at least {SMALLEST}, not {count!r}")
+    if count * size > MOST_VALUES:
+        raise UsageError(
+            f"{count:,} replicates of {size:,} observations are more than {MOST_VALUES:,} values:"
+            " ask for fewer replicates"
+        )
+    return count
+
+
+def chosen_seed(fit: Fit, seed: int | None) -> int:
+    """Without a seed of the caller's or the fit's, a fixed one: a fit always shows the same."""
+    if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise UsageError(f"seed must be a whole number of at least 0, not {seed!r}")
+    return (fit.result["seed"] or 0) if seed is None else seed
+
+
+@lru_cache(maxsize=1)
+def _simulated(fit: Fit, count: int, seed: int) -> Floats:
+    samples = measurements_of(fit)
+    model, study = working_pair(fit.model, samples.study, Options(fit.method))
+    values = simulate_observations(model, study, count, seed)
+    values = values if samples.has_y.all() else values[:, samples.has_y]
+    values.flags.writeable = False
+    return values

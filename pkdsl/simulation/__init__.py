@@ -1,0 +1,1 @@
+"""Simulated studies, exposure under a regimen, and forecasts for patients."""

@@ -1,0 +1,1 @@
+"""AUC, peaks and troughs of simulated profiles."""

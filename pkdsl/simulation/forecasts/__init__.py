@@ -1,0 +1,1 @@
+"""A patient's etas, given that patient's own samples."""

@@ -1,0 +1,93 @@
+"""Each patient's etas, given the patient's own samples."""
+
+import logging
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from pkdsl.data import Study, read_study
+from pkdsl.engines.contract import Floats
+from pkdsl.errors import DataError
+from pkdsl.estimation import Options, conditional_estimates
+from pkdsl.inputs.arguments import show_notes
+from pkdsl.likelihood.joint import JointDensity
+from pkdsl.likelihood.modes.search import BETTER_BY
+from pkdsl.model.ir import Model
+from pkdsl.simulation.forecasts.outliers import Outliers
+from pkdsl.simulation.forecasts.posterior import Mode, draw_posterior, even_normals, find_modes
+from pkdsl.simulation.simulator import Simulator
+
+log = logging.getLogger("pkdsl")
+
+
+class Posteriors:
+    """Each patient's most probable etas, and draws. Without samples, those of the population."""
+
+    def __init__(self, simulator: Simulator, data: Any, engine: str) -> None:
+        model, study = simulator.job.model, simulator.study
+        self.factor = simulator.job.etas.factor(model)
+        self.etas = np.zeros((len(study.ids), len(self.factor)))
+        self.modes: dict[int, list[Mode]] = {}
+        measured = study.observed & ~np.isnan(study.dv)
+        sampled = np.logical_or.reduceat(measured, study.starts[:-1])
+        _report(model, study, sampled)
+        has_errors = model.errors and not model.settings.loss
+        if not sampled.any() or not (len(self.factor) or has_errors):
+            return
+        fitted, options = read_study(data, model), Options(engine=engine)
+        show_notes(note for note in fitted.notes if _is_news(note, study))
+        self.density = JointDensity(model, fitted, options)
+        self._has_fitted_etas = False
+        if len(self.factor):
+            # A fit's search gives up where the typical patient has no likelihood, as when the lag
+            # passes a sample, and FOCE refuses a censored sample. `find_modes` does neither.
+            with suppress(DataError):
+                self.etas = conditional_estimates(model, fitted, engine=engine).etas
+                self._has_fitted_etas = True
+        outliers = Outliers(self.density, options)
+        for subject in np.flatnonzero(sampled).tolist():
+            if warning := outliers.warning(subject, self._best_mode(subject)):
+                log.warning(warning)
+
+    def _best_mode(self, subject: int) -> Floats:
+        """It replaces the etas that a fit would take, if those are at a lesser one."""
+        if not len(self.factor):
+            return np.zeros(0)
+        start = np.linalg.lstsq(self.factor, self.etas[subject])[0]
+        modes = self.modes[subject] = find_modes(self.density, subject, start)
+        if not modes:
+            job = self.density.engine.job
+            terms = self.density.by_row(np.array([subject]), start[None])[2]
+            row = np.flatnonzero(job.wanted)[job.starts[subject] + np.isfinite(terms).argmin()]
+            raise DataError(
+                f"{job.study.place(row)}: no etas give this sample a likelihood, as when the"
+                " prediction and so its residual variance are 0\n"
+                "help: leave the row out (MDV = 1 or $IGNORE), or add an additive error to Y"
+            )
+        best = min(modes, key=lambda mode: mode.value)
+        if not self._has_fitted_etas or best.value < modes[0].value - BETTER_BY:
+            self.etas[subject] = self.factor @ best.z
+        return best.z
+
+    def draws(self, subject: int, count: int, seed: int) -> Floats:
+        if subject in self.modes:
+            z = draw_posterior(self.density, subject, self.modes[subject], count, seed)
+        else:
+            z = even_normals(count, np.random.default_rng(seed).random(len(self.factor)))
+        return z @ self.factor.T
+
+
+def _is_news(note: str, design: Study) -> bool:
+    """Of the notes that a fit would give, those on rows without a DV do not concern a forecast."""
+    return note not in design.notes and not re.search("without a value|has no observation", note)
+
+
+def _report(model: Model, study: Study, sampled: np.ndarray) -> None:
+    unsampled = study.ids[~sampled]
+    if not model.etas:
+        log.warning(f"{model.source} has no etas, so a patient's samples change nothing")
+    elif len(unsampled):
+        listed = ", ".join(unsampled[:5]) + ", ..." * (len(unsampled) > 5)
+        log.warning(f"{study.source}: ID {listed}: no DV, so the forecast is the population's")

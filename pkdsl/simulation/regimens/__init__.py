@@ -1,0 +1,1 @@
+"""What is simulated: a design, or a regimen with its subjects."""

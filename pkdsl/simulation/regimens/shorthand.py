@@ -1,0 +1,250 @@
+"""The dosing shorthand, written out as a design."""
+
+import logging
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from pkdsl.data import read_study
+from pkdsl.data.reading.cells import read_number
+from pkdsl.data.reading.sheet import STANDARD
+from pkdsl.data.reading.sources import FileColumns
+from pkdsl.data.records.dosing import EVENT_COLUMNS
+from pkdsl.data.records.usage import default_compartment, usage_of
+from pkdsl.engines.contract import Floats
+from pkdsl.errors import UsageError
+from pkdsl.model.ir import Model
+from pkdsl.simulation.regimens.covariates import read_people
+from pkdsl.simulation.regimens.design import ENDPOINTS, Design, finite_number, header_of
+
+log = logging.getLogger("pkdsl")
+
+MOST_ROWS = 1_000_000
+"""Of one subject: samples, and likewise doses."""
+SOURCE = "<regimen>"
+
+Columns = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, slots=True)
+class Regimen:
+    """The options of the same names, as given."""
+
+    dose: Any = None
+    every: float | None = None
+    doses: int | None = None
+    ss: bool | None = None
+    cmt: str | int | None = None
+    duration: float | None = None
+    times: Any = None
+    subjects: int | None = None
+    covariates: Any = None
+
+
+def regimen_design(regimen: Regimen, model: Model, settings: Mapping[str, Any]) -> Design:
+    """An arm for each dose, all with the same covariates. Like subjects share their rows."""
+    amounts = [finite_number(amount, "--dose") for amount in _listed(regimen.dose, "--dose")]
+    _check(regimen, model, amounts)
+    for name in settings.keys() & {"ID", "DV", *EVENT_COLUMNS}:
+        raise UsageError(f"--set {name}: the regimen writes that column; give a design instead")
+    rows, is_dose = _rows(regimen, model, settings)
+    arm = _arm_column(model, settings)
+    people = _covariates(regimen.covariates, model, settings, [arm] if amounts else [])
+    count = len(people["ID"])
+    chosen = np.arange(regimen.subjects or count) * count // (regimen.subjects or count)
+    used, chosen = np.unique(chosen, return_inverse=True)
+    arms, size = max(1, len(amounts)), len(is_dose)
+
+    columns = {name: np.tile(column[used].repeat(size), arms) for name, column in people.items()}
+    numbered = regimen.subjects is not None or arms > 1 or regimen.covariates is None
+    if numbered:
+        columns["ID"] = np.arange(1, arms * len(used) + 1).repeat(size)
+    timed = {name: np.tile(column, arms * len(used)) for name, column in rows.items()}
+    columns = {"ID": columns["ID"], **timed, **columns}
+    if amounts:
+        columns[arm] = np.repeat(amounts, len(used) * size)
+    if "AMT" in columns:
+        columns["AMT"] = columns["AMT"] * columns[arm]
+    _require_covariates(model, columns)
+
+    table = {header_of(model, name): column for name, column in columns.items()}
+    lines = np.arange(1, len(columns["ID"]) + 1)
+    study = read_study(FileColumns(table, SOURCE, lines), replace(model, ignore=()), design=True)
+    subjects = (np.arange(arms)[:, None] * len(used) + chosen).ravel()
+    return Design(study, subjects, numbered, arm if arms > 1 else None)
+
+
+def _arm_column(model: Model, settings: Mapping[str, Any]) -> str:
+    """The column for each arm's amount: `DOSE`, unless the model or `settings` take that."""
+    taken = {name.upper() for name in settings}
+    for column in model.columns:
+        if column.name.upper() == "DOSE" and not (column.levels or column.name in settings):
+            return column.name
+        taken |= {column.name.upper(), column.header.upper()}
+    return next(name for name in ("DOSE", "ARM", "DOSE_ARM") if name not in taken)
+
+
+def _listed(given: Any, option: str) -> list[Any]:
+    if isinstance(given, str):
+        parts = re.split(r"\s*,\s*", given.strip())
+        _check_commas(given, parts, option)
+        return parts
+    return [] if given is None else list(given) if isinstance(given, Iterable) else [given]
+
+
+def _check_commas(text: str, parts: list[str], option: str) -> None:
+    """`1,000` is no list, and `2,500` may not be one. `100,200` and `0,4,8,168` are."""
+    numbers = [read_number(part.partition(":")[0]) or 0.0 for part in parts]
+    is_series = len(parts) > 2 and all(a < b for a, b in pairwise(numbers))
+    found = re.search(r"\d+,0\d+", text)
+    if not found and not is_series:
+        found = re.search(r"(?<![\d.:])[1-9],\d{3}(?![\d:])", text)
+    if found:
+        raise UsageError(
+            f"{option} {text}: {found[0]} could be one number or two; write a number with a"
+            " decimal point and no thousands separator, or put a space after a list's comma"
+        )
+
+
+def _check(regimen: Regimen, model: Model, amounts: list[float]) -> None:
+    details = [n for n in ("every", "doses", "ss", "cmt", "duration") if getattr(regimen, n)]
+    repeated = (regimen.doses or 1) > 1 or regimen.ss
+    lengths = [x for x in (regimen.every, regimen.duration) if x is not None]
+    reads_dose = "DOSE" in map(str.upper, usage_of(model).by_code)
+    names = ", ".join(model.compartments)
+    faults = {
+        "give a design file, or sample times such as --times 0:24:0.5": regimen.times is None,
+        "--dose cannot be negative": min(amounts, default=0) < 0,
+        "--every and --duration must be positive": not all(0 < x < math.inf for x in lengths),
+        f"--doses is over the limit of {MOST_ROWS:,}": (regimen.doses or 1) > MOST_ROWS,
+        f"--{''.join(details[:1])} needs --dose": details and not amounts,
+        "--doses and --ss need --every, the time between doses": repeated and not regimen.every,
+        "--every needs --doses N, or --ss for steady state": (
+            regimen.every and not (regimen.doses or regimen.ss)
+        ),
+        "the model has no compartment to dose; --dose can only fill a covariate called DOSE": (
+            not model.compartments and (details or (amounts and not reads_dose))
+        ),
+        f"$DOSE lists several compartments; choose with --cmt, from {names}": (
+            amounts and regimen.cmt is None and default_compartment(model) is None
+        ),
+    }
+    for message in (message for message, holds in faults.items() if holds):
+        raise UsageError(message)
+
+
+def sample_times(given: Any) -> Floats:
+    """The distinct times of `0:12:0.5,24,48`, or of a sequence of numbers and such ranges."""
+    pieces = [_range(part) for part in _listed(given, "--times")]
+    if not 0 < sum(count for _, _, count in pieces) <= MOST_ROWS:
+        raise UsageError(f"--times must give between 1 and {MOST_ROWS:,} samples")
+    times = [start + step * np.arange(count) for start, step, count in pieces]
+    return np.unique(_tidied(np.concatenate(times)))
+
+
+def _range(part: Any) -> tuple[float, float, int]:
+    """The start, the step and the count."""
+    numbers = [finite_number(text, "--times") for text in str(part).split(":")]
+    if len(numbers) == 1:
+        return numbers[0], 0.0, 1
+    if len(numbers) != 3 or numbers[2] <= 0 or numbers[1] < numbers[0]:
+        raise UsageError(f"--times {part}: a range is START:STOP:STEP and rises, as in 0:24:0.5")
+    start, stop, step = numbers
+    return start, step, int(min((stop - start) / step + 1e-9, MOST_ROWS)) + 1
+
+
+def _tidied(times: Floats) -> Floats:
+    """To 12 digits of the largest, so that the sample at 3 * 0.1 meets the dose at 0.3."""
+    largest = np.abs(times).max(initial=0)
+    return times.round(min(22, 11 - math.floor(math.log10(largest)))) + 0.0 if largest else times
+
+
+def _rows(
+    regimen: Regimen, model: Model, settings: Mapping[str, Any]
+) -> tuple[Columns, np.ndarray]:
+    """One subject's rows for a dose of 1, and which are doses. A sample precedes a tied dose."""
+    endpoints = _endpoints(model, settings)
+    copies = max(map(len, endpoints.values()), default=1)
+    samples = sample_times(regimen.times).repeat(copies)
+    count = (regimen.doses or 1) if regimen.dose is not None and model.compartments else 0
+    doses = np.arange(count) * (regimen.every or 0.0)
+    # At steady state the sample at time 0 is a trough too, so the series ends one interval earlier.
+    early = np.array([-regimen.every] if regimen.ss and regimen.every else [])
+    if early.size and samples[0] <= early[0]:
+        raise UsageError(f"with --ss, --times must begin after {early[0]:g}")
+    steady = np.concatenate([early, doses]) if samples[0] <= 0 else doses
+    times = _tidied(np.concatenate([samples, steady]))
+    order = np.argsort(times, kind="stable")
+    is_dose = order >= len(samples)
+    first_dose = order == len(samples)
+
+    columns = {"TIME": times[order], "EVID": is_dose * 1.0, "MDV": is_dose * 1.0}
+    if count:
+        columns["AMT"] = is_dose * 1.0
+    if regimen.duration:
+        columns["DUR"] = is_dose * regimen.duration
+    if regimen.ss and regimen.every:
+        columns |= {"II": first_dose * regimen.every, "SS": first_dose * 1.0}
+    for name, values in endpoints.items():
+        columns[name] = np.array(values, object)[np.where(is_dose, 0, order % len(values))]
+    if regimen.cmt is not None or "CMT" in columns:
+        target = np.array(regimen.cmt, object)
+        columns["CMT"] = np.where(is_dose, target, columns.get("CMT", np.array(None)))
+    return columns, is_dose
+
+
+def _endpoints(model: Model, settings: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The values that the samples take in turn, in the columns that choose an endpoint."""
+    endpoints = {
+        name: _listed(settings[name], f"--set {name}") for name in ENDPOINTS if name in settings
+    }
+    if len(set(map(len, endpoints.values()))) > 1:
+        raise UsageError("--set DVID and --set CMT need as many values as each other")
+    read = usage_of(model).by_observation - endpoints.keys()
+    if "CMT" in read:
+        raise UsageError("$ERROR reads CMT: say which to sample, as in --set CMT=2 or CMT=2,3")
+    if "DVID" in read:
+        for levels in (column.levels for column in model.columns if column.name == "DVID"):
+            if levels:
+                known = ", ".join(map(repr, levels))
+                raise UsageError(
+                    f"$ERROR compares DVID with {known}: say which endpoint to sample, as in"
+                    f" --set DVID={levels[0]}"
+                )
+        log.info("The samples have DVID 1; --set DVID=2 or --set DVID=1,2 chooses others.")
+        endpoints["DVID"] = [1]
+    return endpoints
+
+
+def _covariates(
+    source: Any, model: Model, settings: Mapping[str, Any], written: list[str]
+) -> Columns:
+    """An entry for each subject, by the model's names. The regimen has `written` some columns."""
+    people: Columns = {"ID": np.ones(1)}
+    if source is not None:
+        people = read_people(source, model, {name.upper() for name in (*settings, *written)})
+    for name, value in settings.items():
+        if name not in ENDPOINTS:
+            people[name] = np.full(len(people["ID"]), value, object)
+    return people
+
+
+def _require_covariates(model: Model, columns: Columns) -> None:
+    """Occasions that nobody gave are one occasion. Any other covariate needs a value."""
+    usage, given = usage_of(model), {name.upper() for name in columns}
+    absent = [c.name for c in model.columns if c.name.upper() not in {*given, *STANDARD}]
+    for name in absent:
+        if name in model.occasion_columns and name not in usage.as_values:
+            log.info(f"All of a subject's rows are one occasion of {name}; a design can give more.")
+            columns[name] = np.ones(len(columns["ID"]))
+    for name in sorted(usage.as_values & {"RATE", "DUR", "II", "ADDL"} - given):
+        log.warning(f"the model reads {name}, which is 0 in this regimen; a design can give it")
+    needed = [name for name in absent if name in usage.as_values]
+    if needed:
+        options = " ".join(f"--set {name}=VALUE" for name in needed)
+        raise UsageError(f"the model reads {', '.join(needed)}: give {options}, or --covariates")

@@ -1,0 +1,174 @@
+"""A design's simulated rows, laid out so that they can be fitted as they are."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pkdsl.data import Study
+from pkdsl.data.reading.table import header_key
+from pkdsl.engines.contract import Floats, Integers
+from pkdsl.errors import ModelError
+from pkdsl.model.ir import Model
+from pkdsl.model.parameters import parameter_vector
+from pkdsl.simulation.columns import Layout
+from pkdsl.simulation.extrapolation import MARK, range_check
+from pkdsl.simulation.guards import guards
+from pkdsl.simulation.regimens.design import Design, header_of
+from pkdsl.simulation.simulator import Batch, Simulator, Streams
+
+log = logging.getLogger("pkdsl")
+
+
+class Part(NamedTuple):
+    batch: Batch
+    pred: Floats
+    extrapolated: np.ndarray
+
+
+class Population(NamedTuple):
+    """Each row of the study, with no etas."""
+
+    pred: Floats
+    certain: np.ndarray
+    """Whether Y is 0 whatever the residual errors."""
+    extrapolated: np.ndarray
+
+
+class Run:
+    """A model on a design, `replicates` times over."""
+
+    def __init__(
+        self,
+        model: Model,
+        design: Design,
+        replicates: int,
+        *,
+        typical: bool,
+        engine: str,
+        extrapolate: bool,
+    ) -> None:
+        self.design, self.replicates, self.typical = design, replicates, typical
+        study = design.study
+        marked = [MARK] if extrapolate and model.networks else []
+        self.layout = Layout(model, study, ("REP", "PRED", "IPRED", *marked))
+        self.simulator = Simulator(
+            model,
+            study,
+            np.ones(len(study.records), bool),
+            engine=engine,
+            extras=list(self.layout.variables.values()),
+            guards=guards(model, study),
+            marker=range_check(model, study, engine, extrapolate),
+        )
+        self._distinct, self._like_rows = _distinct_subjects(study)
+        self.population = self._population(model)
+        self._check_drawn(model)
+        self._id = study.headers.get("ID", header_of(model, "ID"))
+        if "ID" not in study.headers:
+            self.layout.given = {self._id: np.zeros(0), **self.layout.given}
+        self._dv = self._dv_headers(model)
+        self._prepare_flags(model)
+
+    def _population(self, model: Model) -> Population:
+        small = 1e-6 * np.sqrt(2 + np.arange(len(model.errors)))
+        errors = np.tile(small, (self._like_rows.max() + 1, 1))
+        etas = np.zeros((len(self._distinct), self.simulator.job.etas.size))
+        batch = self.simulator.solve(self._distinct, parameter_vector(model), etas, errors)
+        certain = (batch.ipred == 0) & (batch.dv == 0)
+        rows = self._like_rows
+        return Population(batch.ipred[rows], certain[rows], batch.marks[rows])
+
+    def _check_drawn(self, model: Model) -> None:
+        study = self.design.study
+        undrawn = study.observed & np.isnan(self.population.pred)
+        if undrawn.any():
+            cause = f"{model.source}: simulation cannot draw a row that has a LIKELIHOOD, not a Y"
+            if not self.typical and undrawn.sum() == study.observed.sum():
+                raise ModelError(
+                    f"{cause}\nhelp: --typical still gives the variables of $TABLE, such as a"
+                    " probability; to have it with variability, make it the Y of a copy"
+                )
+            log.warning(f"{cause}: DV is empty, first at {study.place(int(undrawn.argmax()))}")
+        if not model.errors and not self.typical and not undrawn.any():
+            log.info("The model has no residual error, so DV equals IPRED.")
+
+    def _dv_headers(self, model: Model) -> list[str]:
+        """`DV`, and the column that the model reads as DV if that has another name."""
+        for header in [h for h in self.layout.given if h != "DV" and header_key(h) == "DV"]:
+            del self.layout.given[header]
+        own = self.design.study.headers.get("DV", header_of(model, "DV"))
+        return ["DV"] if header_key(own) == "DV" else [own, "DV"]
+
+    def _prepare_flags(self, model: Model) -> None:
+        """No new value is censored, and a row with a variance of 0 is not to be fitted."""
+        study, given = self.design.study, self.layout.given
+        if "CENS" in study.headers:
+            given[study.headers["CENS"]] = np.zeros(len(study.records))
+        certain = study.observed & self.population.certain
+        if model.errors and not self.typical and certain.any():
+            header = study.headers.get("MDV", header_of(model, "MDV"))
+            given[header] = (certain | ~study.observed) * 1.0
+            log.info(
+                "MDV is 1 where the prediction and its variance are 0, since no fit can use such a"
+                f" row: first at {study.place(int(certain.argmax()))}."
+            )
+
+    def parts(
+        self, random: Streams, drawn: Iterator[Model] | None, threads: int | None
+    ) -> Iterator[Part]:
+        """The rows in order, some subjects at a time. `drawn` gives each replicate its model."""
+        subjects, together = self.design.subjects, 1 if drawn else self.replicates
+        model, population = self.simulator.job.model, self.population
+        for replicate in range(0, self.replicates, together):
+            if drawn:
+                model = next(drawn)
+                population = self._population(model)
+            tasks = range(replicate * len(subjects), (replicate + together) * len(subjects))
+            source = None if self.typical else random
+            for batch in self.simulator.run(model, subjects, tasks, source, threads):
+                share = (batch.tasks[-1] + 1) / (self.replicates * len(subjects))
+                log.info(f"Simulating: {share:.0%}", extra={"progress": True})
+                extrapolated = batch.marks | population.extrapolated[batch.rows]
+                yield Part(batch, population.pred[batch.rows], extrapolated)
+
+    def frame(self, parts: Sequence[Part]) -> pd.DataFrame:
+        design, study = self.design, self.design.study
+        batches = [part.batch for part in parts]
+        tasks, rows, ipred, dv, extras = (
+            np.concatenate([getattr(batch, name) for batch in batches])
+            for name in ("tasks", "rows", "ipred", "dv", "extras")
+        )
+        sizes = np.concatenate([np.diff(batch.starts) for batch in batches])
+        replicate, subject = np.divmod(tasks, len(design.subjects))
+        dv[(study.records["evid"] != 0)[rows]] = np.nan
+        overrides = {header: dv if header == "DV" else dv.copy() for header in self._dv}
+        # Under one ID, the last subject of a replicate would run on into the first of the next.
+        named = "ID" in study.headers and not design.numbered
+        merging = study.ids[0] == study.ids[-1] if named else len(design.subjects) == 1
+        if merging and self.replicates > 1:
+            overrides[self._id] = (tasks + 1).repeat(sizes)
+        elif not named:
+            overrides[self._id] = (subject + 1).repeat(sizes)
+        pred = np.concatenate([part.pred for part in parts])
+        added = {"REP": (replicate + 1).repeat(sizes), "PRED": pred, "IPRED": ipred}
+        if MARK in self.layout.added:
+            added[MARK] = np.concatenate([part.extrapolated for part in parts]).astype(int)
+        return self.layout.frame(rows, added, extras, overrides)
+
+
+def _distinct_subjects(study: Study) -> tuple[Integers, Integers]:
+    """The first subject with each design, and each row's place among those subjects' rows."""
+    arrays = study.records, study.values, study.occasions, study.observed
+    firsts: dict[tuple[bytes, ...], int] = {}
+    like = [
+        firsts.setdefault(tuple(array[start:end].tobytes() for array in arrays), subject)
+        for subject, (start, end) in enumerate(pairwise(study.starts.tolist()))
+    ]
+    distinct, position = np.unique(like, return_inverse=True)
+    sizes = np.diff(study.starts)
+    starts = np.cumsum(sizes[distinct]) - sizes[distinct]
+    return distinct, np.arange(sizes.sum()) + np.repeat(starts[position] - study.starts[:-1], sizes)

@@ -1,0 +1,231 @@
+"""Simulated subjects: etas and residual errors drawn from a model, and `Y` evaluated exactly.
+
+Draws are taken in the order of the subjects, from one stream for the etas and one for the errors,
+so a seed fixes the result however the work is split.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from sympy import Expr
+
+from pkdsl.data.study import Study, row_positions
+from pkdsl.engines.contract import TOLERANCE, Floats, Integers, Job, open_engine
+from pkdsl.errors import ModelError, UsageError
+from pkdsl.model.ir import Kind, Model
+from pkdsl.model.parameters import cholesky, covariance_matrix, parameter_vector
+from pkdsl.model.stages.program import MEAN
+
+BATCH_ROWS = 65_536
+"""About how many rows are solved at a time: few enough to stay in the processor's cache."""
+
+
+class Guard(Protocol):
+    """A check on every simulated row."""
+
+    outputs: Sequence[Expr]
+
+    def check(self, rows: Integers, values: Floats) -> None:
+        """Raise if something is wrong with `values`, which is the study's `rows` by `outputs`."""
+
+
+Marker = Callable[[Integers, Floats, Floats], NDArray[np.bool_]]
+"""From subjects, parameters and etas, as an engine takes them, to a mark for each wanted row."""
+
+
+class Batch(NamedTuple):
+    """Simulated subjects. The fields from `rows` to `marks` have an entry for each wanted row."""
+
+    tasks: Integers
+    """The subjects' numbers in the whole run."""
+    starts: Integers
+    """Task k has the entries `starts[k]:starts[k + 1]`."""
+    rows: Integers
+    """The row of the study."""
+    ipred: Floats
+    dv: Floats
+    """Like `ipred` on the data's scale, and NaN on a row that has no `Y`."""
+    extras: Floats
+    """By the simulator's `extras`."""
+    marks: NDArray[np.bool_]
+    subjects: Integers
+    parameters: Floats
+    etas: Floats
+    """These three are what the engine was given."""
+
+
+class Streams(NamedTuple):
+    parameters: np.random.Generator
+    etas: np.random.Generator
+    errors: np.random.Generator
+
+
+def streams(seed: int | None) -> Streams:
+    return Streams(*np.random.default_rng(seed).spawn(len(Streams._fields)))
+
+
+class Simulator:
+    """A model's predictions and observations at the `wanted` rows of a study."""
+
+    def __init__(
+        self,
+        model: Model,
+        study: Study,
+        wanted: NDArray[np.bool_],
+        *,
+        engine: str = "native",
+        extras: Sequence[Expr] = (),
+        guards: Sequence[Guard] = (),
+        marker: Marker | None = None,
+    ) -> None:
+        self.study, self.guards, self.extras, self.marker = study, guards, extras, marker
+        asked = [MEAN, model.observation, *extras, *(e for guard in guards for e in guard.outputs)]
+        asked += [] if model.kind.is_Number else [model.kind]
+        self._places = {output: k for k, output in enumerate(dict.fromkeys(asked))}
+        self.job = Job(model, study, list(self._places), wanted, model.settings.tol or TOLERANCE)
+        self.engine = open_engine(engine, self.job)
+        self._rows, self._sizes = np.flatnonzero(wanted), np.diff(self.job.starts)
+
+    def run(
+        self,
+        model: Model,
+        subjects: Integers,
+        tasks: range,
+        random: Streams | None,
+        threads: int | None = None,
+    ) -> Iterator[Batch]:
+        """Task k is the study's subject `subjects[k % len(subjects)]`, with draws of its own.
+
+        `model` gives the parameters' values. Without `random`, etas and errors are zero.
+        """
+        if not model.settings.simulation:
+            raise UsageError(
+                f"{model.source}: the model lacks its control stream's code for ICALL 4\n"
+                "help: write that code into the model, and take SIMULATION = NO out of $ESTIMATION"
+            )
+        parameters = parameter_vector(model)
+        of_etas, of_errors = self.job.etas.factor(model), error_factor(model)
+        size = max(1, BATCH_ROWS // max(1, self._sizes.max()))
+
+        def work() -> Iterator[tuple]:
+            for first in tasks[::size]:
+                numbers = np.arange(first, min(first + size, tasks.stop))
+                chosen = subjects[numbers % len(subjects)]
+                etas, errors = np.zeros((len(chosen), len(of_etas))), None
+                if random is not None:
+                    etas = _normal(random.etas, len(chosen), of_etas)
+                    errors = _normal(random.errors, self._sizes[chosen].sum(), of_errors)
+                yield chosen, parameters, etas, errors, numbers
+
+        return _in_order(self.solve, work(), 1 if len(tasks) <= size else threads)
+
+    def solve(
+        self,
+        subjects: Integers,
+        parameters: Floats,
+        etas: Floats,
+        errors: Floats | None = None,
+        tasks: Integers | None = None,
+    ) -> Batch:
+        """Solve with the given etas and errors. A failure or a guard's objection is raised."""
+        marks = self.marker(subjects, parameters, etas) if self.marker else None
+        solution = self.engine.solve(subjects, parameters, etas, errors=errors)
+        self.engine.require(solution, subjects)
+        values, starts = solution.jets[:, :, 0, 0], solution.starts
+        rows = self._rows[row_positions(self.job.starts, subjects)]
+
+        def columns(outputs: Iterable[Expr]) -> Floats:
+            return values[:, [self._places[output] for output in outputs]]
+
+        for guard in self.guards:
+            guard.check(rows, columns(guard.outputs))
+        model = self.job.model
+        kinds = int(model.kind) if model.kind.is_Number else values[:, self._places[model.kind]]
+        ipred = self._on_data_scale(values[:, self._places[MEAN]], kinds, rows, "the prediction")
+        dv = self._on_data_scale(values[:, self._places[model.observation]], kinds, rows, "Y")
+        numbers = np.arange(len(subjects)) if tasks is None else tasks
+        marks = np.zeros(len(rows), bool) if marks is None else marks
+        extras = columns(self.extras)
+        return Batch(numbers, starts, rows, ipred, dv, extras, marks, subjects, parameters, etas)
+
+    def _on_data_scale(
+        self, values: Floats, kinds: Floats | int, rows: Integers, name: str
+    ) -> Floats:
+        result, logged = values.copy(), np.equal(kinds, Kind.LOGNORMAL)
+        if logged.any():
+            with np.errstate(over="ignore"):
+                np.exp(result, out=result, where=logged)
+        undrawn, wrong = np.equal(kinds, Kind.LOGLIKELIHOOD), ~np.isfinite(result)
+        if wrong.any():
+            for k in np.flatnonzero(wrong & ~undrawn & self.study.observed[rows])[:1]:
+                raise ModelError(
+                    f"{self.job.model.source}: {name} is {result[k]} at {self.study.place(rows[k])}"
+                    "\nhelp: look for a division by 0 or the LOG of a number that is not positive,"
+                    " as before the first dose; a log-normal error is LOG(Y) = LOG(C) + ERR"
+                )
+            result[wrong] = np.nan
+        if undrawn.any():
+            np.copyto(result, np.nan, where=undrawn)
+        return result
+
+
+def simulate_observations(
+    model: Model,
+    study: Study,
+    replicates: int,
+    seed: int | None,
+    *,
+    engine: str = "native",
+    threads: int | None = None,
+) -> Floats:
+    """New values of DV, as replicates by the study's observed rows.
+
+    They are on the data's scale, uncensored. A `LIKELIHOOD` row cannot be drawn, and is NaN.
+    """
+    subjects = np.arange(len(study.ids))
+    simulator = Simulator(model, study, study.observed, engine=engine)
+    tasks = range(replicates * len(subjects))
+    batches = simulator.run(model, subjects, tasks, streams(seed), threads)
+    return np.concatenate([batch.dv for batch in batches]).reshape(replicates, -1)
+
+
+def error_factor(model: Model) -> Floats:
+    """The lower Cholesky factor of the residual errors' covariance."""
+    factor, first = np.zeros((len(model.errors),) * 2), 0
+    for block in model.sigmas:
+        place = slice(first, first + len(block.names))
+        factor[place, place] = cholesky(covariance_matrix(block))
+        first = place.stop
+    return factor
+
+
+def _normal(stream: np.random.Generator, count: int, factor: Floats) -> Floats:
+    """Rows with covariance `factor @ factor.T`. A matrix product's last bit depends on `count`."""
+    draws = stream.standard_normal((count, len(factor)))
+    for i in reversed(range(len(factor))):
+        draws[:, i] *= factor[i, i]
+        for j in np.flatnonzero(factor[i, :i]):
+            draws[:, i] += factor[i, j] * draws[:, j]
+    return draws
+
+
+def _in_order(
+    solve: Callable[..., Batch], work: Iterable[tuple], threads: int | None
+) -> Iterator[Batch]:
+    """The results in order, with only a few held at a time."""
+    threads = threads or min(8, os.cpu_count() or 1)
+    if threads == 1:
+        yield from (solve(*arguments) for arguments in work)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[Batch]] = deque()
+        for arguments in work:
+            pending.append(pool.submit(solve, *arguments))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

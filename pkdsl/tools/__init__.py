@@ -1,0 +1,1 @@
+"""Analyses that take many fits or evaluations."""

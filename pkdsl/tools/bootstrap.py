@@ -1,0 +1,238 @@
+"""`pkdsl bootstrap`: refit to subjects drawn with replacement."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from pkdsl.data import Study, write_csv
+from pkdsl.engines.contract import Integers
+from pkdsl.errors import DataError
+from pkdsl.estimation import estimate
+from pkdsl.inputs.arguments import FitLike, input_files, read_fit
+from pkdsl.model.parameters import parameter_vector
+from pkdsl.output.files import PathLike, new_file
+from pkdsl.results import samples as tables
+from pkdsl.results.fit import Columns, Fit
+from pkdsl.results.intervals import intervals_checksum
+from pkdsl.results.samples import Samples, band_sheet, interval_sheet, sample_sheet, spread
+from pkdsl.tools.runner import (
+    FolderJournal,
+    Journal,
+    Problem,
+    Runner,
+    attempt,
+    digest,
+    refit_options,
+)
+from pkdsl.tools.sampling import check_count, check_seed, doubts_about, finish, folder_for
+from pkdsl.tools.uninformed import uninformed
+
+log = logging.getLogger("pkdsl")
+
+BANDS = ("bands.csv", "bands.png")
+
+ENOUGH = 200
+"""With fewer refits, fewer than five lie beyond each end of an interval."""
+
+FEW_SUBJECTS = 20
+"""With fewer, a 95% percentile interval holds even a normal mean less than 93% of the time."""
+
+REFRESH_SECONDS = 2.0
+"""How often `samples.csv` is brought up to date while the refits run."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Resampling:
+    problem: Problem
+    strata: list[Integers]
+    seed: int
+
+
+def bootstrap(
+    fit: FitLike,
+    *,
+    samples: int = 1000,
+    stratify: str | None = None,
+    seed: int | None = None,
+    scheduler: Any = None,
+    threads: int | None = None,
+    out: PathLike | None = None,
+    force: bool = False,
+) -> Samples:
+    """Intervals for parameters, and bands for networks, from refits to resampled subjects.
+
+    With `stratify`, each value of that column keeps its number of subjects. The results go to
+    `out`, by default `bootstrap` in the fit's folder, and the same call resumes an interrupted run.
+    `scheduler` is the address of a Dask scheduler, or a `distributed.Client`.
+    """
+    samples, seed = check_count("samples", samples, 2), check_seed(seed)
+    given, fit = fit, read_fit(fit)
+    folder, warnings = folder_for(given, out, "bootstrap"), doubts_about(fit, "bootstrap")
+    strata = _strata(fit.study, stratify, warnings)
+    settings = {
+        "command": "bootstrap",
+        "fit": digest(fit.model, fit.study),
+        "method": fit.method,
+        "samples": samples,
+        "strata": [stratum.tolist() for stratum in strata] if stratify else None,
+        "seed": seed,
+    }
+    files = (*tables.FILES, *(BANDS if fit.model.networks else ()))
+    with Runner(scheduler, threads) as runner:
+        journal = FolderJournal(folder, files, settings, force=force, inputs=input_files(given))
+        seed = journal.settings["seed"]
+        shared = _Resampling(Problem.of(fit.model, fit.study, refit_options(fit)), strata, seed)
+        numbers = {str(number): number for number in range(1, samples + 1)}
+        refresh = _refresher(fit, journal)
+        refits = runner.map(_refit, shared, numbers, journal, "Refits", refresh)
+
+    sheet = _sheet(fit, journal)
+    sheets = {"samples": sheet, "intervals": _intervals(fit, sheet)}
+    if fit.model.networks:
+        vectors = [refit["values"] for refit in refits if refit["converged"]]
+        sheets["bands"] = band_sheet(fit, vectors)
+    failures = {name: r["message"] for name, r in zip(numbers, refits, strict=True) if r["message"]}
+    converged = samples - len(failures)
+    blanks = dict(Counter(n for refit in refits if refit["converged"] for n in refit["uninformed"]))
+    result = {
+        "command": "bootstrap",
+        "samples": samples,
+        "converged": converged,
+        "stratify": stratify,
+        "seed": seed,
+        "failures": failures,
+        "uninformed": blanks,
+        "warnings": [
+            *warnings,
+            *_warnings(list(failures.values()), blanks, samples),
+            *_few(strata),
+        ],
+        "checksum": intervals_checksum(fit, sheets["intervals"]),
+    }
+    title = f"Bootstrap: {converged} of {samples} refits converged (seed {seed})"
+    with journal.outcome() as draft:
+        return finish(Samples(result, sheets, title), draft, files)
+
+
+def resampled(strata: list[Integers], seed: int, sample: int) -> Integers:
+    """A sample's subjects. They depend on nothing that another sample does."""
+    stream = np.random.default_rng([seed, sample])
+    return np.sort(np.concatenate([stream.choice(stratum, len(stratum)) for stratum in strata]))
+
+
+def _refit(shared: _Resampling, sample: int) -> dict[str, Any]:
+    def work() -> dict[str, Any]:
+        problem = shared.problem
+        study = problem.study.select(resampled(shared.strata, shared.seed, sample))
+        found = estimate(problem.model, study, problem.options)
+        return {
+            "converged": bool(found.converged),
+            "message": "" if found.converged else found.message,
+            "ofv": found.point.ofv,
+            "values": parameter_vector(found.model).tolist(),
+            "uninformed": uninformed(found) if found.converged else [],
+        }
+
+    return attempt(work)
+
+
+def _strata(study: Study, column: str | None, warnings: list[str]) -> list[Integers]:
+    """The subjects of each stratum. One without observations would only dilute the samples."""
+    observed = np.flatnonzero(np.logical_or.reduceat(study.observed, study.starts[:-1]))
+    if len(observed) < 2:
+        raise DataError(
+            f"{study.source}: a bootstrap resamples subjects, and only one has observations;"
+            " use pkdsl sir"
+        )
+    if column is None:
+        return [observed]
+    cells, members = study.column(column), defaultdict(list)
+    for subject in observed.tolist():
+        members[_only_value(study, cells, subject, column)].append(subject)
+    alone = sum(len(stratum) == 1 for stratum in members.values())
+    cause = f"{alone} of {len(observed)} subjects share their {column} with no other"
+    if 2 * alone > len(observed):
+        raise DataError(
+            f"{study.source}: {cause}, so the samples would hardly differ; stratify by a column"
+            " that has a few groups"
+        )
+    warnings += [f"{cause}, and so are in every sample exactly once"] * bool(alone)
+    return [np.array(stratum) for stratum in members.values()]
+
+
+def _only_value(study: Study, cells: np.ndarray, subject: int, column: str) -> Any:
+    rows = range(study.starts[subject], study.starts[subject + 1])
+    given = [row for row in rows if cells[row] is not None and cells[row] == cells[row]]
+    for row in given:
+        if cells[row] != cells[given[0]]:
+            raise DataError(
+                f"{study.place(row)}: {column} changes within this subject, so it cannot stratify"
+                " subjects; choose a column that has one value for each"
+            )
+    return cells[given[0]] if given else None
+
+
+def _sheet(fit: Fit, journal: Journal) -> Columns:
+    """A parameter of which a sample says nothing has no value in it."""
+    places, rows = tables.estimated_places(fit), {}
+    for number in sorted(map(int, journal.results)):
+        row = rows[number] = dict(journal.results[str(number)])
+        if blank := {places.get(name) for name in row.get("uninformed", ())}:
+            row["values"] = [np.nan if k in blank else v for k, v in enumerate(row["values"])]
+    return sample_sheet(fit, rows)
+
+
+def _intervals(fit: Fit, samples: Columns) -> Columns:
+    """Each parameter's comes from the converged samples that have a value for it."""
+    intervals = interval_sheet(fit, samples)
+    for k, column in enumerate(list(samples.values())[3:]):
+        values = column[samples["converged"]]
+        if np.isnan(values).any():
+            for name, (figure,) in spread(values[~np.isnan(values), None]).items():
+                intervals[name][k] = figure
+    return intervals
+
+
+def _refresher(fit: Fit, journal: FolderJournal) -> Callable[[], None]:
+    folder = None if journal.replaces_results else journal.folder
+    due = 0.0
+
+    def refresh() -> None:
+        nonlocal due
+        if folder is not None and (began := monotonic()) >= due:
+            # A spreadsheet may have the file open, which must not stop the refits.
+            with suppress(PermissionError), new_file(folder / "samples.csv", force=True) as draft:
+                write_csv(_sheet(fit, journal), draft)
+            due = began + max(REFRESH_SECONDS, 50 * (monotonic() - began))
+
+    return refresh
+
+
+def _few(strata: list[Integers]) -> list[str]:
+    count = sum(map(len, strata))
+    warning = f"with {count} subjects, a bootstrap's intervals are too narrow: see pkdsl sir"
+    return [warning] * (count < FEW_SUBJECTS)
+
+
+def _warnings(failures: list[str], blanks: dict[str, int], samples: int) -> list[str]:
+    warnings, converged = [], samples - len(failures)
+    if failures:
+        cause = Counter(failures).most_common(1)[0][0]
+        warnings.append(
+            f"{len(failures)} of {samples} refits did not converge; they are marked among the"
+            f" samples, and left out of the intervals, which may be too narrow for it ({cause})"
+        )
+    warnings += [
+        f"{count} of {converged} samples say nothing of {name}, and are left out of its interval;"
+        " if it rests on a few subjects, --stratify by what sets them apart"
+        for name, count in blanks.items()
+    ]
+    if converged < ENOUGH:
+        warnings.append(f"{converged} refits are few for a 95% interval: 1,000 are usual")
+    return warnings

@@ -1,0 +1,98 @@
+"""The command itself: the network's own fit as the yardstick, the search, and the folder."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pkdsl.data import Study, read_study
+from pkdsl.errors import ModelError, UsageError
+from pkdsl.estimation import Options, estimate
+from pkdsl.inputs.arguments import FitLike, input_files, read_fit
+from pkdsl.language import parse
+from pkdsl.model.ir import Model
+from pkdsl.output.files import PathLike
+from pkdsl.results import checksums
+from pkdsl.results.assembly import assemble
+from pkdsl.results.fit import Fit
+from pkdsl.results.folder import check_not_replaced
+from pkdsl.tools.distill.forms import read_form
+from pkdsl.tools.distill.outcome import Distillation
+from pkdsl.tools.distill.search import data_columns, search
+from pkdsl.tools.distill.sites import find_sites, outline
+from pkdsl.tools.distill.writing import with_residual_error
+from pkdsl.tools.runner import FolderJournal, Runner, digest, refit_options
+from pkdsl.tools.sampling import folder_for
+
+log = logging.getLogger("pkdsl")
+
+FILES = (
+    "candidates.csv",
+    "candidates.png",
+    *(f"models/candidate{'[0-9]' * digits}.pkm" for digits in (1, 2, 3)),
+    *(f"best/{name}" for name in checksums.FILES),
+)
+
+
+def distill(
+    fit: FitLike,
+    *,
+    forms: Sequence[str] = (),
+    scheduler: Any = None,
+    threads: int | None = None,
+    out: PathLike | None = None,
+    force: bool = False,
+) -> Distillation:
+    """Replace a fit's networks by formulas, refit each candidate, and rank them by BIC.
+
+    `forms` adds to the built-in ones; each is written like `"plateau: TOP*(1 - EXP(-X/SCALE))"`.
+    The results go to `out`, by default `distill` in the fit's folder. The other options are those
+    of `bootstrap`.
+    """
+    written = [forms] if isinstance(forms, str) else list(forms)
+    own_forms = [read_form(form) for form in written]
+    if len({form.name for form in own_forms}) < len(own_forms):
+        raise UsageError("two forms have the same name: give each its own")
+    given, fit = fit, read_fit(fit)
+    if not fit.model.networks:
+        raise UsageError(f"{fit.model.source} has no network, so there is nothing to distill")
+    outline(fit.model)
+    folder, inputs = folder_for(given, out, "distill"), input_files(given)
+    settings = {
+        "command": "distill",
+        "fit": digest(fit.model, fit.study),
+        "method": fit.method,
+        "forms": written,
+    }
+    options = replace(refit_options(fit), threads=threads, local=False)
+    with Runner(scheduler, threads) as runner:
+        yardstick = fit
+        if fit.model.settings.loss:
+            log.info("Refitting the network with a residual error", extra={"progress": True})
+            yardstick = _fitted(with_residual_error(fit), fit.study, options)
+        sites = find_sites(yardstick, own_forms)
+        if out is None:
+            check_not_replaced(given, fit)
+        journal = FolderJournal(folder, FILES, settings, force=force, inputs=inputs)
+        candidates = search(yardstick, sites, runner, journal)
+
+    first = candidates[0]
+    if first.bic == math.inf:
+        raise ModelError(f"no candidate could be fitted; {first.name} {first.result['message']}")
+    model = parse(first.result["start"], "best/model.pkm")
+    best = _fitted(model, read_study(data_columns(fit.study), model), options)
+    result = Distillation(best, yardstick, candidates)
+    for warning in result.warnings:
+        log.warning(warning)
+    with journal.outcome(keep_journal=False) as draft:
+        if draft:
+            result.write(draft)
+    return result
+
+
+def _fitted(model: Model, study: Study, options: Options) -> Fit:
+    found = estimate(model, study, options)
+    if "interrupted" in found.message:
+        raise KeyboardInterrupt
+    return assemble(found, study, options)

@@ -1,0 +1,57 @@
+"""What `bootstrap` and `sir` share: their checks, their folder and their warnings."""
+
+import logging
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from pkdsl.errors import UsageError
+from pkdsl.inputs.arguments import FitLike
+from pkdsl.output.files import PathLike, new_folder
+from pkdsl.results.fit import Fit
+from pkdsl.results.samples import Samples
+
+log = logging.getLogger("pkdsl")
+
+MOST_SAMPLES = 100_000
+
+
+def check_count(name: str, value: Any, least: int, most: int = MOST_SAMPLES) -> int:
+    if not (isinstance(value, Integral) and least <= int(value) <= most):
+        raise UsageError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+    return int(value)
+
+
+def check_seed(seed: Any) -> int | None:
+    return None if seed is None else check_count("the seed", seed, 0, 2**63 - 1)
+
+
+def folder_for(fit: FitLike, out: PathLike | None, command: str) -> Path | None:
+    """By default inside the fit's folder. For a fit in memory, nothing is written."""
+    if out is not None:
+        return Path(out)
+    return None if isinstance(fit, Fit) else Path(fit) / command
+
+
+def doubts_about(fit: Fit, command: str) -> list[str]:
+    """Refuses a fit that has no estimates, and warns of one whose estimates are in doubt."""
+    if not fit.result["estimated"]:
+        raise UsageError(
+            f"{fit.model.source}: {command} needs estimates, and this fit only evaluated its"
+            " initial values; fit it with a --maxeval above 0"
+        )
+    return [] if fit.converged else [f"the fit itself had {fit.message}"]
+
+
+def finish(samples: Samples, folder: Path | None, names: tuple[str, ...]) -> Samples:
+    for warning in samples.warnings:
+        log.warning(warning)
+    if folder is not None:
+        with new_folder(folder, names, force=True) as draft:
+            samples.write(draft)
+            if "bands" in samples.sheets:
+                from pkdsl.plots.candidates import bands_figure
+                from pkdsl.plots.style import save
+
+                save(bands_figure(samples.sheets["bands"]), draft / "bands.png")
+    return samples

@@ -1,0 +1,250 @@
+"""`pkdsl sir`: sampling importance resampling, which needs no refit.
+
+Parameter vectors are drawn from a proposal, weighed by their likelihood over their density under
+it, and resampled by those weights. The proposal starts from the curvature of the OFV, and moves to
+the weighted draws after each round. A draw's density is that of all the rounds' proposals together,
+so that no round is wasted.
+
+The prior is flat in the estimator's coordinates: in the logarithm of a positive theta or variance.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pkdsl.engines.contract import Floats, Integers
+from pkdsl.errors import UsageError
+from pkdsl.estimation.covariance.matrix import covariance_step
+from pkdsl.estimation.optimiser import bounds
+from pkdsl.inputs.arguments import FitLike, input_files, read_fit
+from pkdsl.likelihood.marginal.conditional import Objective, Point
+from pkdsl.likelihood.problem import first_point, open_objective, working_pair
+from pkdsl.likelihood.transform import Space
+from pkdsl.model.parameters import cholesky
+from pkdsl.output.files import PathLike
+from pkdsl.results.fit import Fit
+from pkdsl.results.intervals import intervals_checksum
+from pkdsl.results.samples import FILES, Samples, interval_sheet, sample_sheet
+from pkdsl.tools.runner import FolderJournal, Journal, Problem, Runner, digest, refit_options
+from pkdsl.tools.sampling import (
+    MOST_SAMPLES,
+    check_count,
+    check_seed,
+    doubts_about,
+    finish,
+    folder_for,
+)
+
+ROUNDS = 4
+DRAWS_PER_SAMPLE = 4
+
+BATCH = 50
+"""Draws in a task, which first has to find the subjects' modes at the estimates."""
+
+FREEDOM = 8
+"""Of the proposal, a t distribution: its tails must be heavier than the likelihood's."""
+
+MODE_TOLERANCE = 1e-5
+"""For each subject. It moves a weight by far less than the draws' own noise."""
+
+ENOUGH = 200
+"""Effective draws. With fewer, a handful of them decide each end of an interval."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Proposal:
+    """A multivariate t distribution, in units of the estimates' own covariance."""
+
+    mean: Floats
+    factor: Floats
+
+    def draw(self, stream: np.random.Generator, count: int) -> Floats:
+        normal = stream.standard_normal((count, len(self.mean)))
+        widths = np.sqrt(FREEDOM / stream.chisquare(FREEDOM, (count, 1)))
+        return self.mean + (normal * widths) @ self.factor.T
+
+    def log_density(self, draws: Floats) -> Floats:
+        """Up to a constant that all proposals share."""
+        squares = np.sum(np.linalg.solve(self.factor, (draws - self.mean).T) ** 2, axis=0)
+        falling = (FREEDOM + len(self.mean)) / 2 * np.log1p(squares / FREEDOM)
+        return -np.log(self.factor.diagonal()).sum() - falling
+
+    def moved_to(self, draws: Floats, weights: Floats) -> "_Proposal":
+        """Only as far as the effective number of draws can estimate a covariance."""
+        effective = _effective(weights)
+        trust = effective / (effective + 5 * len(self.mean))
+        mean = weights @ draws
+        covariance = (weights * (draws - mean).T) @ (draws - mean)
+        blend = trust * covariance + (1 - trust) * self.factor @ self.factor.T
+        return _Proposal(trust * mean + (1 - trust) * self.mean, cholesky(blend))
+
+
+def sir(
+    fit: FitLike,
+    *,
+    samples: int = 1000,
+    draws: int | None = None,
+    seed: int | None = None,
+    scheduler: Any = None,
+    threads: int | None = None,
+    out: PathLike | None = None,
+    force: bool = False,
+) -> Samples:
+    """Intervals for a fit's parameters, by sampling importance resampling.
+
+    The OFV is evaluated at `draws` parameter vectors (by default four for each sample, and at least
+    1,000), and `samples` of them are kept. The other options are those of `bootstrap`.
+    """
+    samples, seed = check_count("samples", samples, 2), check_seed(seed)
+    draws = max(DRAWS_PER_SAMPLE * samples, 1000) if draws is None else draws
+    draws = check_count("draws", draws, 100, DRAWS_PER_SAMPLE * MOST_SAMPLES)
+    given, fit = fit, read_fit(fit)
+    folder, warnings = folder_for(given, out, "sir"), doubts_about(fit, "sir")
+    _check_likelihood(fit)
+    problem = Problem.of(fit.model, fit.study, refit_options(fit))
+    objective, point = _at_estimates(problem)
+    axes, unknown = _axes(objective, point, warnings)
+    settings = {
+        "command": "sir",
+        "fit": digest(fit.model, fit.study),
+        "method": fit.method,
+        "samples": samples,
+        "draws": draws,
+        "seed": seed,
+    }
+    with Runner(scheduler, threads) as runner:
+        journal = FolderJournal(folder, FILES, settings, force=force, inputs=input_files(given))
+        seed = journal.settings["seed"]
+        stream = np.random.default_rng(seed)
+        xs, ofvs, weights = _weigh(runner, journal, problem, objective.space, axes, stream)
+
+    rows = {
+        number: {"converged": True, "ofv": ofvs[k], "values": objective.space.at(xs[k]).parameters}
+        for number, k in enumerate(_resample(weights, samples, stream), 1)
+    }
+    sheet, effective = sample_sheet(fit, rows), _effective(weights)
+    result = {
+        "command": "sir",
+        "samples": samples,
+        "draws": draws,
+        "failed": int(np.isnan(ofvs).sum()),
+        "effective_draws": effective,
+        "seed": seed,
+        "warnings": [*warnings, *_warnings(ofvs, effective, point.ofv)],
+    }
+    title = f"SIR: {samples} samples from {draws} draws, worth {effective:.0f} (seed {seed})"
+    sheets = {"samples": sheet, "intervals": interval_sheet(fit, sheet, unknown)}
+    result["checksum"] = intervals_checksum(fit, sheets["intervals"])
+    with journal.outcome() as draft:
+        return finish(Samples(result, sheets, title), draft, FILES)
+
+
+def _check_likelihood(fit: Fit) -> None:
+    if fit.model.networks:
+        raise UsageError(
+            f"{fit.model.source}: SIR cannot cover a network's many weights, and intervals that"
+            " held them still would be too narrow; use pkdsl bootstrap"
+        )
+    if fit.model.settings.loss:
+        raise UsageError(
+            f"{fit.model.source}: SIR weighs draws by their likelihood, and a fit by LOSS has none;"
+            " give Y a residual error, or use pkdsl bootstrap"
+        )
+
+
+@np.errstate(all="ignore")
+def _at_estimates(problem: Problem) -> tuple[Objective, Point]:
+    pair = working_pair(problem.model, problem.study, problem.options)
+    objective = open_objective(*pair, problem.options)
+    return objective, objective.with_best_modes(first_point(objective))
+
+
+@np.errstate(all="ignore")
+def _axes(objective: Objective, point: Point, warnings: list[str]) -> tuple[Floats, list[str]]:
+    """The directions to draw along, each a standard error long; and who gets no interval."""
+    stuck = bounds.on_bounds(objective, point)
+    found = covariance_step(objective, point, "R", bounds.held_by(objective, stuck))
+    warnings += [*bounds.descriptions(objective, point, stuck), *found.warnings]
+    if found.matrix is None or not found.matrix.any():
+        causes = "; ".join(warnings) or "nothing was estimated"
+        raise UsageError(f"SIR has no parameter to draw ({causes}); use pkdsl bootstrap")
+    space = objective.space
+    unknown = [space.named[space.owners[k]].name for k in sorted(found.unknown)]
+    warnings += [f"there is no interval for {', '.join(unknown)}"] * bool(unknown)
+    errors = np.sqrt(found.matrix.diagonal())
+    scales = np.where(errors > 0, errors, 1.0)
+    values, vectors = np.linalg.eigh(found.matrix / np.outer(scales, scales))
+    kept = values > 1e-10
+    return errors[:, None] * vectors[:, kept] * np.sqrt(values[kept]), unknown
+
+
+def _weigh(
+    runner: Runner,
+    journal: Journal,
+    problem: Problem,
+    space: Space,
+    axes: Floats,
+    stream: np.random.Generator,
+) -> tuple[Floats, Floats, Floats]:
+    """The coordinates, the OFV and the weight of every draw.
+
+    A draw with a negative standard deviation has no weight: it repeats one with a positive one.
+    """
+    size, total = axes.shape[1], journal.settings["draws"]
+    proposal, mixture = _Proposal(np.zeros(size), np.eye(size)), []
+    draws, ofvs = np.zeros((0, size)), np.zeros(0)
+    for number in range(1, ROUNDS + 1):
+        new = proposal.draw(stream, total * number // ROUNDS - len(draws))
+        draws = np.concatenate([draws, new])
+        xs = space.start + draws @ axes.T
+        tasks = {str(k): xs[k : k + BATCH] for k in range(len(ofvs), len(xs), BATCH)}
+        found = runner.map(_evaluate, problem, tasks, journal, f"Round {number} of {ROUNDS}")
+        ofvs = np.concatenate([ofvs, *(np.array(batch, float) for batch in found)])
+        mixture.append(proposal)
+        density = np.logaddexp.reduce([part.log_density(draws) for part in mixture])
+        is_void = np.isnan(ofvs) | (xs[:, space.pivots] < 0).any(axis=1)
+        weights = _normalised(np.where(is_void, -np.inf, -ofvs / 2) - density)
+        proposal = proposal.moved_to(draws, weights)
+    return xs, ofvs, weights
+
+
+@np.errstate(all="ignore")
+def _evaluate(problem: Problem, xs: Floats) -> list[float | None]:
+    objective, near = _at_estimates(problem)
+    ofvs = (objective.evaluate(x, near, MODE_TOLERANCE).ofv for x in xs)
+    return [ofv if math.isfinite(ofv) else None for ofv in ofvs]
+
+
+def _normalised(logs: Floats) -> Floats:
+    if logs.max() == -np.inf:
+        raise UsageError("the model cannot be solved at any of SIR's draws; use pkdsl bootstrap")
+    weights = np.exp(logs - logs.max())
+    return weights / weights.sum()
+
+
+def _effective(weights: Floats) -> float:
+    """How many independent draws the weighted ones are worth."""
+    return float(1 / (weights @ weights))
+
+
+def _resample(weights: Floats, count: int, stream: np.random.Generator) -> Integers:
+    """Systematic resampling: each draw comes as often as its weight says, to within one."""
+    edges = np.cumsum(weights)
+    marks = (stream.random() + np.arange(count)) / count * edges[-1]
+    return stream.permutation(np.searchsorted(edges, marks))
+
+
+def _warnings(ofvs: Floats, effective: float, best: float) -> list[str]:
+    warnings = []
+    if failed := int(np.isnan(ofvs).sum()):
+        warnings.append(f"{failed} of {len(ofvs)} draws have no OFV, and were given no weight")
+    if effective < ENOUGH:
+        warnings.append(
+            f"the draws are worth only {effective:.0f} independent ones, so the intervals are"
+            " rough: raise --draws, or use pkdsl bootstrap"
+        )
+    if (gain := best - np.nanmin(ofvs)) > 0.1:
+        warnings.append(f"a draw's OFV is {gain:.2f} below the fit's: fit again with --starts")
+    return warnings

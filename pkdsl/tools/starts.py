@@ -1,0 +1,145 @@
+"""`pkdsl fit --starts`: the same fit from several initial values."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pkdsl.data import Study
+from pkdsl.errors import UsageError
+from pkdsl.estimation import Estimate, Options, estimate
+from pkdsl.estimation.run import Reporter
+from pkdsl.model.ir import Model, Theta
+from pkdsl.output.files import PathLike
+from pkdsl.tools.runner import Journal, Problem, Runner, attempt, digest
+from pkdsl.tools.sampling import check_count
+
+SPREAD = 1.0
+"""The standard deviation of a start's logarithm: two in three lie within a factor of 2.7."""
+
+SAME = 0.01
+"""Starts whose OFVs differ by less have reached the same optimum."""
+
+
+End = dict[str, Any]
+"""How one start ended: `converged` and, unless it failed, `ofv`, `score` and `parameters`."""
+
+
+@dataclass(frozen=True)
+class Starts:
+    """The ends of the starts that finished, by their number."""
+
+    ends: dict[int, End]
+    count: int
+
+    def estimate(self, model: Model, study: Study, options: Options, report: Reporter) -> Estimate:
+        """The fit from the user's values, which weighs every other end as it does its own optima.
+
+        Networks have no values to be near, so for them the start with the best score is repeated.
+        """
+        converged = {k: end for k, end in self.ends.items() if end["converged"]}
+        if model.networks:
+            scored = converged or {k: end for k, end in self.ends.items() if "score" in end}
+            lowest = min((end["score"] for end in scored.values()), default=math.inf)
+            best = next((k for k, end in scored.items() if end["score"] < lowest + SAME), 1)
+            model, options = start(model, options, best)
+            return estimate(model, study, options, report)
+        lowest_first = sorted(converged.values(), key=lambda end: end["ofv"])
+        return estimate(
+            model, study, options, report, [np.array(end["parameters"]) for end in lowest_first]
+        )
+
+    def summary(self, found: Estimate) -> tuple[dict[str, Any], list[str]]:
+        """For `result.json`, with the warnings."""
+        score, scored = _score(found), {k: e for k, e in self.ends.items() if "score" in e}
+        reached = [k for k, end in scored.items() if abs(end["score"] - score) < SAME]
+        summary = {
+            "count": len(self.ends),
+            "converged": sum(end["converged"] for end in self.ends.values()),
+            "reached_best": len(reached),
+            "best": reached[0] if reached else 1,
+            "ofvs": [end.get("ofv") for end in self.ends.values()],
+        }
+        warnings = []
+        if len(self.ends) < self.count:
+            warnings.append(
+                f"interrupted: this is the best of {len(self.ends)} starts, not of {self.count}"
+            )
+        if len(reached) <= 1 < len(self.ends) and not found.model.networks:
+            warnings.append(
+                "only one start reached the best OFV, so a lower one may exist: add starts"
+            )
+        if any(end["score"] < score - SAME and not end["converged"] for end in scored.values()):
+            warnings.append("a start that did not converge had reached a lower OFV than this one")
+        return summary, warnings
+
+
+def run_starts(
+    model: Model, study: Study, options: Options, count: int, scheduler: Any, out: PathLike | None
+) -> Starts:
+    """Results are kept beside `out` meanwhile. Ctrl-C keeps the starts that have finished."""
+    count = check_count("starts", count, 1)
+    if (model.settings.maxeval if options.maxeval is None else options.maxeval) == 0:
+        raise UsageError("--starts needs a search, and a MAXEVAL of 0 only evaluates the OFV")
+    problem = Problem.of(model, study, options)
+    settings = {"fit": digest(model, study), "options": repr(problem.options)}
+    folder = None if out is None else Path(out).resolve()
+    path = folder and folder.with_name(f".{folder.name}.starts.jsonl")
+    numbers = {str(number): number for number in range(1, count + 1)}
+    with Runner(scheduler, options.thread_count) as runner:
+        journal = Journal(settings, path)
+        with suppress(KeyboardInterrupt):
+            runner.map(_fit_from, problem, numbers, journal, "Starts")
+    if path:
+        path.unlink(missing_ok=True)
+    ends = {k: journal.results[name] for name, k in numbers.items() if name in journal.results}
+    return Starts(ends, count)
+
+
+def start(model: Model, options: Options, number: int) -> tuple[Model, Options]:
+    """The first is the user's own. The others move each free theta, and reseed the networks."""
+    if number == 1:
+        return model, options
+    seed = (model.settings.seed or 0) if options.seed is None else options.seed
+    stream = np.random.default_rng([seed, number])
+    thetas = tuple(_moved(theta, SPREAD * stream.standard_normal()) for theta in model.thetas)
+    return replace(model, thetas=thetas), replace(options, seed=int(stream.integers(2**31)))
+
+
+def _moved(theta: Theta, step: float) -> Theta:
+    """Its distance from a bound is scaled, or its odds between two, or else the value itself."""
+    value, lower, upper, factor = theta.value, theta.lower, theta.upper, math.exp(step)
+    if theta.fixed:
+        return theta
+    if math.isfinite(lower) and math.isfinite(upper):
+        above = factor * (value - lower)
+        value = lower + (upper - lower) * above / (above + upper - value)
+    elif math.isfinite(lower) or math.isfinite(upper):
+        bound = lower if math.isfinite(lower) else upper
+        value = bound + factor * (value - bound)
+    else:
+        value += step / 2 * (abs(value) or 1.0)
+    return replace(theta, value=min(max(value, lower), upper))
+
+
+def _score(found: Estimate) -> float:
+    """A network can always buy a lower OFV with more wiggles, so they are charged as in the BIC."""
+    charge = math.log(len(found.objective.rows)) * sum(found.effective_parameters.values())
+    return float(found.point.ofv + charge)
+
+
+def _fit_from(problem: Problem, number: int) -> End:
+    def work() -> End:
+        model, options = start(problem.model, problem.options, number)
+        found = estimate(model, problem.study, options)
+        return {
+            "converged": bool(found.converged),
+            "ofv": found.point.ofv,
+            "score": _score(found),
+            "parameters": found.point.position.parameters.tolist(),
+        }
+
+    return attempt(work)
