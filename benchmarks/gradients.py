@@ -48,7 +48,7 @@ def time_variants(model, study):
 def differenced_slopes(model, study):
     """Of the OFV by the first coordinate, at the initial values and the default tolerance."""
     exact = open_objective(model, study, Options(threads=1))
-    point = exact.evaluate(exact.space.start)
+    point = exact.evaluate(exact.transform.start)
 
     def ofv(shift):
         return exact.evaluate(point.x + shift * np.eye(len(point.x))[0]).ofv
@@ -56,7 +56,7 @@ def differenced_slopes(model, study):
     steps = 10**-DIGITS
     above, below = (np.array([ofv(side * step) for step in steps]) for side in (1, -1))
     slopes = {"forward": (above - point.ofv) / steps, "central": (above - below) / (2 * steps)}
-    return point.gradient[0], slopes, exact.space.named[0].name
+    return point.gradient[0], slopes, exact.transform.named[0].name
 
 
 @style.styled()

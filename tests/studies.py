@@ -9,7 +9,7 @@ from solving import parsed, slope
 import pkdsl
 from pkdsl.data import read_study
 from pkdsl.estimation import Options
-from pkdsl.likelihood.problem import first_point, open_objective, working_pair
+from pkdsl.likelihood.problem import as_estimated, first_point, open_objective
 
 INTERCEPT = """
 $THETA MU = {}
@@ -91,7 +91,7 @@ def check_gradient(text, data, method=None, share=1e-5):
     """At the initial values, against differences of the objective function."""
     model, options = parsed(text), Options(method)
     model = replace(model, settings=replace(model.settings, tol=1e-11))
-    objective = open_objective(*working_pair(model, read_study(data, model), options), options)
+    objective = open_objective(*as_estimated(model, read_study(data, model), options), options)
     point = objective.with_best_modes(first_point(objective))
     expected = [
         slope(lambda h, unit=unit: objective.evaluate(point.x + h * unit, point, 1e-14).ofv, 4e-3)

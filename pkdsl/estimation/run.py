@@ -19,14 +19,14 @@ from pkdsl.estimation.optimiser.local import evaluate_only, named, search
 from pkdsl.estimation.optimiser.steps import Prior
 from pkdsl.estimation.optimum.choice import OtherOptimum, alternatives
 from pkdsl.estimation.optimum.exploration import Exploration
-from pkdsl.likelihood.marginal.conditional import ROUGH, TIGHT, Method, Objective, Point
+from pkdsl.likelihood.marginal.objective import ROUGH, TIGHT, Method, Objective, Point
 from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.problem import (
+    as_estimated,
     first_point,
     open_objective,
     units_warning,
     users_model,
-    working_pair,
 )
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import with_parameters
@@ -44,7 +44,7 @@ class Estimate:
     model: Model
     """The user's model with the estimates. Its text is still the original."""
     objective: Objective
-    """Of the working model (see `problem.working_pair`), to which the rest refers too."""
+    """Of the working model (see `problem.as_estimated`), to which the rest refers too."""
     point: Point
     converged: bool
     estimated: bool
@@ -74,7 +74,7 @@ def estimate(
     Ctrl-C, once the first objective function value exists, ends the search with its best.
     """
     clock = _Stopwatch()
-    working, study = working_pair(model, study, options)
+    working, study = as_estimated(model, study, options)
     maxeval = model.settings.maxeval if options.maxeval is None else options.maxeval
     by_recipe = model.settings.optimizer == "ADAM" and maxeval != 0
     if by_recipe:
@@ -202,9 +202,9 @@ def _add_covariance(result: Estimate, kind: str, stuck: list[int], prior: Prior 
     if found.matrix is not None:
         slopes = point.position.slopes
         result.covariance = slopes @ found.matrix @ slopes.T
-        space = objective.space
-        unknown = space.owners[sorted(found.unknown.difference(held))].tolist()
-        unknown += [k for k in range(len(space.named)) if result.covariance[k, k] <= 1e-300]
+        transform = objective.transform
+        unknown = transform.owners[sorted(found.unknown.difference(held))].tolist()
+        unknown += [k for k in range(len(transform.named)) if result.covariance[k, k] <= 1e-300]
         result.covariance[unknown, unknown] = np.nan
 
 
@@ -227,5 +227,5 @@ def conditional_estimates(model: Model, study: Study, *, engine: str = "native")
         model, study, Options("LAPLACE" if pooled_or_linear else None, engine=engine)
     )
     point = objective.with_chosen_modes(first_point(objective))
-    spreads = point.shares.spreads
-    return Conditional(point.terms.eta, spreads @ spreads.transpose(0, 2, 1))
+    spreads = point.contributions.spreads
+    return Conditional(point.modes.eta, spreads @ spreads.transpose(0, 2, 1))

@@ -9,8 +9,8 @@ from pkdsl.data.study import Study
 from pkdsl.engines.contract import TOLERANCE, Engine, Floats, Integers, Job, open_engine
 from pkdsl.errors import DataError, ModelError, UsageError
 from pkdsl.likelihood.families.normal import GIVEN, MEASURED, has_likelihood, observation_rows
-from pkdsl.likelihood.marginal.conditional import TIGHT, Method, Objective, Point
 from pkdsl.likelihood.marginal.differences import SOLVER_TOLERANCE
+from pkdsl.likelihood.marginal.objective import TIGHT, Method, Objective, Point
 from pkdsl.likelihood.options import Options
 from pkdsl.model.functions import Power, symbol
 from pkdsl.model.ir import Block, Column, Model
@@ -34,7 +34,7 @@ def chosen_method(model: Model, options: Options) -> Method | None:
     return Method.POOLED if model.settings.loss else Method(name.upper()) if name else None
 
 
-def working_pair(model: Model, study: Study, options: Options) -> tuple[Model, Study]:
+def as_estimated(model: Model, study: Study, options: Options) -> tuple[Model, Study]:
     """The model and study as they are estimated: without etas if pooled, a loss as a likelihood."""
     if not study.observed.any():
         raise DataError(f"{study.source}: there is no observation to fit (EVID 0 with a DV)")
@@ -131,7 +131,7 @@ def open_objective(model: Model, study: Study, options: Options) -> Objective:
 
 def first_point(objective: Objective, x: Floats | None = None, tolerance: float = TIGHT) -> Point:
     """The objective at the model's own values, or an error that says why there is none."""
-    point = objective.evaluate(objective.space.start if x is None else x, None, tolerance)
+    point = objective.evaluate(objective.transform.start if x is None else x, None, tolerance)
     if point.ofv < np.inf:
         return point
     point = objective.with_best_modes(point)
@@ -139,7 +139,9 @@ def first_point(objective: Objective, x: Floats | None = None, tolerance: float 
         return point
     job = objective.engine.job
     refuse_rows_without_likelihood(objective, point.position.parameters, "at the initial values")
-    for subject in np.flatnonzero(~np.isfinite(point.shares.ofvs + point.scores.sum(axis=1)))[:1]:
+    for subject in np.flatnonzero(
+        ~np.isfinite(point.contributions.ofvs + point.scores.sum(axis=1))
+    )[:1]:
         raise ModelError(
             f"{job.study.place(job.study.starts[subject])}: this subject's objective function or"
             " its gradient is not finite at the initial values\nhelp: try other initial values"
@@ -176,7 +178,7 @@ def refuse_rows_without_likelihood(objective: Objective, parameters: Floats, whe
 
 def with_best_variance(objective: Objective, point: Point) -> Point:
     """The variance that stands for a loss is no value of the user's, so it is always estimated."""
-    (k,) = objective.space.pivots
+    (k,) = objective.transform.pivots
     for _ in range(2):  # the floor under the variance makes the first step slightly short
         x = point.x.copy()
         ratio = 1 - point.gradient[k] * np.tanh(x[k]) / (2 * len(objective.rows))

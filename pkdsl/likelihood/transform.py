@@ -42,12 +42,12 @@ class Position(NamedTuple):
     factor: Floats
     """The Cholesky factor of a subject's eta vector."""
     factor_slopes: Floats
-    """Of the factor, by each of `Space.of_omega`."""
-    bends: Floats
+    """Of the factor, by each of `Transform.of_omega`."""
+    curvatures: Floats
     """For each coordinate, its parameter's second derivative over its first."""
 
 
-class Space:
+class Transform:
     """The coordinates are the free thetas, the free entries of the factors, and the weights."""
 
     def __init__(self, model: Model, etas: EtaLayout) -> None:
@@ -68,14 +68,14 @@ class Space:
         self.of_weights = slice(self.size - weights, self.size)
         self.pivots = len(self._thetas) + np.flatnonzero(self._rows == self._columns)
         """The coordinates that are diagonal entries of a factor."""
-        self.reach = np.full(self.size, np.inf)
+        self.largest_steps = np.full(self.size, np.inf)
         """The longest step of each coordinate: a factor of 7 in a variance, or in a theta that
         is bounded or is itself a logarithm."""
-        self.reach[self.of_blocks] = 1.0
+        self.largest_steps[self.of_blocks] = 1.0
         self._lay_out_thetas()
         logarithms = exponent_terms(model) if self._is_free.any() else ()
         is_logarithm = np.array([model.thetas[k].name in logarithms for k in self._thetas], bool)
-        self.reach[: len(self._thetas)][~self._is_free | is_logarithm] = 2.0
+        self.largest_steps[: len(self._thetas)][~self._is_free | is_logarithm] = 2.0
         self.theta_count = len(model.thetas)
         self.start = self.coordinates(self._values)
 

@@ -47,8 +47,8 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
         sheets["covariance"] = _square(names, covariance)
     sheets |= _weights_covariance(estimate, names)
 
-    space = objective.space
-    size = space.of_weights.start + sum(estimate.effective_parameters.values())
+    transform = objective.transform
+    size = transform.of_weights.start + sum(estimate.effective_parameters.values())
     without_constant = 0 if model.settings.lntwopi else np.sum(objective.rows["kind"] == MEASURED)
     deviance = ofv + math.log(2 * math.pi) * int(without_constant)
     result = {
@@ -133,12 +133,12 @@ def _etas(estimate: Estimate, etas: Floats) -> Columns:
         for occasion in range(last.max() + 1):
             slot = first + stride * occasion
             columns[job.etas.names[slot]] = np.where(occasion <= last, etas[:, slot], np.nan)
-    return _apart(columns, "OBJ") | {"OBJ": estimate.point.unsoftened().shares.ofvs}
+    return _apart(columns, "OBJ") | {"OBJ": estimate.point.unsoftened().contributions.ofvs}
 
 
 def _estimated(estimate: Estimate) -> dict[str, int]:
     """The user's free parameters, with their places in the working vector."""
-    named = enumerate(estimate.objective.space.named)
+    named = enumerate(estimate.objective.transform.named)
     return {p.name: k for k, p in named if not p.fixed and p.name != LOSS_ERROR}
 
 

@@ -8,7 +8,7 @@ from sympy import Expr
 from pkdsl.engines.contract import Engine, Floats, Integers
 from pkdsl.estimation import Estimate, Options
 from pkdsl.likelihood.families.normal import MEASURED
-from pkdsl.likelihood.marginal.conditional import Method, Objective
+from pkdsl.likelihood.marginal.objective import Method, Objective
 from pkdsl.likelihood.problem import open_job, row_kinds
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Kind
@@ -33,10 +33,10 @@ class Diagnostics(NamedTuple):
 def diagnose(estimate: Estimate, options: Options) -> Diagnostics:
     objective, point = estimate.objective, estimate.point
     model, study = objective.engine.job.model, objective.engine.job.study
-    parameters, etas = point.position.parameters, point.terms.eta
+    parameters, etas = point.position.parameters, point.modes.eta
     if objective.method is Method.FO:
         posthoc = Objective(objective.engine, objective.rows, Method.FOCE, False, objective.threads)
-        etas = posthoc.with_chosen_modes(posthoc.evaluate(point.x)).terms.eta
+        etas = posthoc.with_chosen_modes(posthoc.evaluate(point.x)).modes.eta
     everywhere = np.ones(len(study.records), bool)
     engine = open_job(model, study, options, [MEAN, VARIANCE], everywhere, derivatives=True)
     typical, own = (_values(engine, parameters, e) for e in (np.zeros_like(etas), etas))
@@ -87,7 +87,7 @@ def _conditional_residuals(estimate: Estimate, y: Floats) -> Floats:
     """`C^(-1/2) (y - f + G eta)`, where `C = G Omega G' + R` is at eta = 0 without interaction."""
     objective, position = estimate.objective, estimate.point.position
     engine, size = objective.engine, objective.etas
-    modes = estimate.point.terms.eta * (objective.method is not Method.FO)
+    modes = estimate.point.modes.eta * (objective.method is not Method.FO)
     residuals = np.full(len(y), np.nan)
     for first in range(0, len(modes), SUBJECTS_AT_ONCE):
         subjects = objective.subjects[first : first + SUBJECTS_AT_ONCE]

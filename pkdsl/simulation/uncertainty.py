@@ -14,7 +14,7 @@ import numpy as np
 from pkdsl.engines.tables import EtaLayout
 from pkdsl.errors import UsageError
 from pkdsl.inputs.arguments import is_fit, read_fit
-from pkdsl.likelihood.transform import Space
+from pkdsl.likelihood.transform import Transform
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import cholesky, parameter_vector, with_parameters
 from pkdsl.results.networks import weight_names
@@ -39,18 +39,21 @@ def drawn_models(
             "--uncertainty needs the covariance of the estimates, and this fit has none; fit"
             " without --no-cov, or put right what its warnings say"
         )
-    space = Space(fit.model, EtaLayout(fit.model, fit.study))
+    transform = Transform(fit.model, EtaLayout(fit.model, fit.study))
     weights = {network.name: weight_names(network) for network in fit.model.networks}
-    free = {space.named[k].name: c for c, k in enumerate(space.owners[: space.of_weights.start])}
+    free = {
+        transform.named[k].name: c
+        for c, k in enumerate(transform.owners[: transform.of_weights.start])
+    }
     held = [name for name in free if name not in sheet]
     held += [network for network, own in weights.items() if own[0] not in sheet]
     every_weight = list(chain(*weights.values()))
     first = len(parameter_vector(fit.model)) - len(every_weight)
-    free |= {every_weight[k - first]: c for c, k in enumerate(space.owners) if k >= first}
+    free |= {every_weight[k - first]: c for c, k in enumerate(transform.owners) if k >= first}
     places = [k for k, name in enumerate(sheet[""]) if name in free]
     names = list(sheet[""][places])
     moved = np.array([free[name] for name in names], int)
-    slopes = space.at(space.start).slopes[np.ix_(space.owners[moved], moved)]
+    slopes = transform.at(transform.start).slopes[np.ix_(transform.owners[moved], moved)]
     factor = np.linalg.solve(slopes, cholesky(np.array([sheet[name][places] for name in names])))
 
     unbounded = {t.name for t in fit.model.thetas if np.isinf([t.lower, t.upper]).all()}
@@ -59,9 +62,9 @@ def drawn_models(
     _warn(count, held, [name for name in names if errors[name] > WIDE and name not in unbounded])
 
     def draw() -> Model:
-        x = space.start.copy()
+        x = transform.start.copy()
         x[moved] += factor @ stream.standard_normal(len(moved))
-        return apply_settings(with_parameters(fit.model, space.at(x).parameters), settings)[0]
+        return apply_settings(with_parameters(fit.model, transform.at(x).parameters), settings)[0]
 
     return (draw() for _ in range(count))
 

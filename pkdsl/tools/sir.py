@@ -19,9 +19,9 @@ from pkdsl.errors import UsageError
 from pkdsl.estimation.covariance.matrix import covariance_step
 from pkdsl.estimation.optimiser import bounds
 from pkdsl.inputs.arguments import FitLike, input_files, read_fit
-from pkdsl.likelihood.marginal.conditional import Objective, Point
-from pkdsl.likelihood.problem import first_point, open_objective, working_pair
-from pkdsl.likelihood.transform import Space
+from pkdsl.likelihood.marginal.objective import Objective, Point
+from pkdsl.likelihood.problem import as_estimated, first_point, open_objective
+from pkdsl.likelihood.transform import Transform
 from pkdsl.model.parameters import cholesky
 from pkdsl.output.files import PathLike
 from pkdsl.results.fit import Fit
@@ -118,10 +118,14 @@ def sir(
         journal = FolderJournal(folder, FILES, settings, force=force, inputs=input_files(given))
         seed = journal.settings["seed"]
         stream = np.random.default_rng(seed)
-        xs, ofvs, weights = _weigh(runner, journal, problem, objective.space, axes, stream)
+        xs, ofvs, weights = _weigh(runner, journal, problem, objective.transform, axes, stream)
 
     rows = {
-        number: {"converged": True, "ofv": ofvs[k], "values": objective.space.at(xs[k]).parameters}
+        number: {
+            "converged": True,
+            "ofv": ofvs[k],
+            "values": objective.transform.at(xs[k]).parameters,
+        }
         for number, k in enumerate(_resample(weights, samples, stream), 1)
     }
     sheet, effective = sample_sheet(fit, rows), _effective(weights)
@@ -156,7 +160,7 @@ def _check_likelihood(fit: Fit) -> None:
 
 @np.errstate(all="ignore")
 def _at_estimates(problem: Problem) -> tuple[Objective, Point]:
-    pair = working_pair(problem.model, problem.study, problem.options)
+    pair = as_estimated(problem.model, problem.study, problem.options)
     objective = open_objective(*pair, problem.options)
     return objective, objective.with_best_modes(first_point(objective))
 
@@ -170,8 +174,8 @@ def _axes(objective: Objective, point: Point, warnings: list[str]) -> tuple[Floa
     if found.matrix is None or not found.matrix.any():
         causes = "; ".join(warnings) or "nothing was estimated"
         raise UsageError(f"SIR has no parameter to draw ({causes}); use pkdsl bootstrap")
-    space = objective.space
-    unknown = [space.named[space.owners[k]].name for k in sorted(found.unknown)]
+    transform = objective.transform
+    unknown = [transform.named[transform.owners[k]].name for k in sorted(found.unknown)]
     warnings += [f"there is no interval for {', '.join(unknown)}"] * bool(unknown)
     errors = np.sqrt(found.matrix.diagonal())
     scales = np.where(errors > 0, errors, 1.0)
@@ -184,7 +188,7 @@ def _weigh(
     runner: Runner,
     journal: Journal,
     problem: Problem,
-    space: Space,
+    transform: Transform,
     axes: Floats,
     stream: np.random.Generator,
 ) -> tuple[Floats, Floats, Floats]:
@@ -198,13 +202,13 @@ def _weigh(
     for number in range(1, ROUNDS + 1):
         new = proposal.draw(stream, total * number // ROUNDS - len(draws))
         draws = np.concatenate([draws, new])
-        xs = space.start + draws @ axes.T
+        xs = transform.start + draws @ axes.T
         tasks = {str(k): xs[k : k + BATCH] for k in range(len(ofvs), len(xs), BATCH)}
         found = runner.map(_evaluate, problem, tasks, journal, f"Round {number} of {ROUNDS}")
         ofvs = np.concatenate([ofvs, *(np.array(batch, float) for batch in found)])
         mixture.append(proposal)
         density = np.logaddexp.reduce([part.log_density(draws) for part in mixture])
-        is_void = np.isnan(ofvs) | (xs[:, space.pivots] < 0).any(axis=1)
+        is_void = np.isnan(ofvs) | (xs[:, transform.pivots] < 0).any(axis=1)
         weights = _normalised(np.where(is_void, -np.inf, -ofvs / 2) - density)
         proposal = proposal.moved_to(draws, weights)
     return xs, ofvs, weights

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pkdsl.estimation import Estimate
-from pkdsl.likelihood.marginal.conditional import Objective, Point
+from pkdsl.likelihood.marginal.objective import Objective, Point
 
 ROUNDING = 1e-10
 """Information below this is rounding error: one subject gives about 1 on the scales used here."""
@@ -18,22 +18,22 @@ def uninformed(found: Estimate) -> list[str]:
     """
     objective = found.objective
     if names := _undetermined(objective, found.point):
-        start = objective.evaluate(objective.space.start, found.point)
+        start = objective.evaluate(objective.transform.start, found.point)
         names &= _undetermined(objective, start) if np.isfinite(start.ofv) else set()
-    free = (p.name for p in objective.space.named if not p.fixed)
+    free = (p.name for p in objective.transform.named if not p.fixed)
     return [name for name in free if names.intersection(name.split(","))]
 
 
 def _undetermined(objective: Objective, point: Point) -> set[str]:
     """The thetas in the null space of their information, and the variances that have none."""
-    space, information = objective.space, objective.information(point)
+    transform, information = objective.transform, objective.information(point)
     if not np.isfinite(information).all():
         return set()
-    diagonal, thetas = information.diagonal(), slice(space.of_blocks.start)
+    diagonal, thetas = information.diagonal(), slice(transform.of_blocks.start)
     scales = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))[thetas]
     values, vectors = np.linalg.eigh(information[thetas, thetas] / np.outer(scales, scales))
     shares = np.sum(vectors[:, values < ROUNDING] ** 2, axis=1)
     # A variance that starts at zero has no information by its coordinate, whatever the data.
-    moving = space.pivots[abs(point.x[space.pivots]) > 1]
+    moving = transform.pivots[abs(point.x[transform.pivots]) > 1]
     coordinates = [*np.flatnonzero(shares > ROUNDING**0.5), *moving[diagonal[moving] < ROUNDING]]
-    return {space.named[space.owners[k]].name for k in coordinates}
+    return {transform.named[transform.owners[k]].name for k in coordinates}

@@ -10,7 +10,7 @@ from studies import ORAL, concentration, dosed, fit, oral_values
 import pkdsl
 from pkdsl.data import read_study
 from pkdsl.estimation import Options, estimate
-from pkdsl.likelihood.marginal.conditional import ROUGH, Objective
+from pkdsl.likelihood.marginal.objective import ROUGH, Objective
 from pkdsl.likelihood.problem import first_point, open_objective
 
 

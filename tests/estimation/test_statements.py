@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from studies import INTERCEPT, ORAL, by_subject, dosed, estimates, fit, oral_values
 
 import pkdsl
-from pkdsl.likelihood.marginal.conditional import Objective
+from pkdsl.likelihood.marginal.objective import Objective
 
 DATA = dosed(oral_values(30))
 RANDOM = np.random.default_rng(5)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from studies import INTERCEPT, by_subject, estimates, fit
 
 import pkdsl
-from pkdsl.likelihood.marginal import conditional as objective
+from pkdsl.likelihood.marginal import objective
 
 IV = """
 $COMPARTMENTS central

@@ -11,7 +11,7 @@ import numpy as np
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation.optimiser.iterations import Progress, minimise
 from pkdsl.estimation.optimiser.steps import Prior
-from pkdsl.likelihood.marginal.conditional import ROUGH, Objective, Point
+from pkdsl.likelihood.marginal.objective import ROUGH, Objective, Point
 
 AGREE = 2.0
 """Where the observed and expected Hessians give small standard errors within this factor of each
@@ -33,8 +33,8 @@ def contradicted(
     `observed` and `expected` are the covariances that those two Hessians give.
     """
     errors = np.sqrt([matrix.diagonal() for matrix in (covariance, observed, expected)])
-    space = objective.space
-    sizes = np.where(np.isfinite(space.reach), 1.0, abs(point.x))
+    transform = objective.transform
+    sizes = np.where(np.isfinite(transform.largest_steps), 1.0, abs(point.x))
     is_plain = (errors[1:].max(axis=0) < AGREE * errors[1:].min(axis=0)) & (
         errors[1] < SMALL * sizes
     )

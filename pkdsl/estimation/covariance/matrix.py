@@ -6,7 +6,7 @@ import numpy as np
 
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.estimation.covariance.curvature import contradicted
-from pkdsl.likelihood.marginal.conditional import Objective, Point
+from pkdsl.likelihood.marginal.objective import Objective, Point
 
 DIFFERENCES = ((1e-3, (1, 0), 0.01), (1e-2, (1, -1), -1e-3))
 """Of the exact gradient: the step in conditional standard errors, its sides, and the smallest
@@ -48,10 +48,10 @@ def covariance_step(
     result = Covariance(unknown=set(held))
     expected = objective.information(point) + (0 if precision is None else 2 * precision)
     information = expected.diagonal()
-    silent = (information == 0) | ((point.position.bends != 0) & (information < UNINFORMED))
+    silent = (information == 0) | ((point.position.curvatures != 0) & (information < UNINFORMED))
     for k in sorted(set(np.flatnonzero(silent).tolist()) - result.unknown):
         result.unknown.add(k)
-        name, has_grown = _names(objective, [k]), point.x[k] > objective.space.start[k] + 3
+        name, has_grown = _names(objective, [k]), point.x[k] > objective.transform.start[k] + 3
         result.warnings.append(
             f"{name} grows without limit: the data do not bound it"
             if has_grown
@@ -131,7 +131,7 @@ def _observed(
     columns = []
     for k, step in zip(free, steps, strict=True):
         shift = np.zeros(len(point.x))
-        shift[k] = min(step, 0.01 * objective.space.reach[k])
+        shift[k] = min(step, 0.01 * objective.transform.largest_steps[k])
         above, below = (
             objective.evaluate(point.x + side * shift, point, MODE_TOLERANCE) if side else point
             for side in sides
@@ -167,7 +167,7 @@ def _without_flat(
 
 
 def _names(objective: Objective, coordinates: list[int]) -> str:
-    named, owners = objective.space.named, objective.space.owners[coordinates]
+    named, owners = objective.transform.named, objective.transform.owners[coordinates]
     *others, last = dict.fromkeys(
         named[k].name if k < len(named) else "the weights" for k in owners
     )

@@ -5,8 +5,8 @@ import numpy as np
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation.networks.basis import Start
 from pkdsl.estimation.optimiser.steps import Prior
-from pkdsl.likelihood.marginal.conditional import Objective, Point
-from pkdsl.likelihood.transform import Space, trained_weights
+from pkdsl.likelihood.marginal.objective import Objective, Point
+from pkdsl.likelihood.transform import Transform, trained_weights
 from pkdsl.model.ir import Model
 
 WEAKEST, FIRST, STRONGEST = 0.03, 10.0, 1e6
@@ -19,15 +19,15 @@ UPDATES = 20
 
 
 class WeightPrior:
-    """Over all coordinates of a space."""
+    """Over all coordinates of a transform."""
 
-    def __init__(self, model: Model, starts: list[Start], space: Space) -> None:
-        self.mean, self.fixed = np.zeros(space.size), np.zeros((space.size, space.size))
-        self.bends = np.zeros((len(starts), space.size, space.size))
+    def __init__(self, model: Model, starts: list[Start], transform: Transform) -> None:
+        self.mean, self.fixed = np.zeros(transform.size), np.zeros((transform.size, transform.size))
+        self.bends = np.zeros((len(starts), transform.size, transform.size))
         self.ranks = np.array([start.rank for start in starts])
         self.strengths = np.full(len(starts), FIRST)
         self.places: dict[str, slice] = {}
-        first = space.of_weights.start
+        first = transform.of_weights.start
         for network, start, bends in zip(model.networks, starts, self.bends, strict=True):
             assert network.weights
             trained = np.flatnonzero(trained_weights(network))

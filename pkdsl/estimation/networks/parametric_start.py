@@ -164,28 +164,28 @@ def _fitted(
     model: Model, study: Study, options: Options, forms: list[Form]
 ) -> tuple[float, Sketch]:
     objective = open_objective(model, study, options)
-    space, own = objective.space, {theta for form in forms for theta in form.thetas}
+    transform, own = objective.transform, {theta for form in forms for theta in form.thetas}
     rates = [
         k
-        for k, owner in enumerate(space.owners)
+        for k, owner in enumerate(transform.owners)
         if owner < len(model.thetas)
         and model.thetas[owner] in own
         and model.thetas[owner].lower == 0
     ]
-    shares = [k for k in rates if space.named[space.owners[k]].name.endswith("_share#1")]
-    precision, start = np.zeros(space.size), space.start.copy()
+    shares = [k for k in rates if transform.named[transform.owners[k]].name.endswith("_share#1")]
+    precision, start = np.zeros(transform.size), transform.start.copy()
     precision[rates], precision[shares] = LOG_SPREAD**-2, SHARE_SPREAD**-2
     if shares:
         predicted = typical_values(objective.engine, parameter_vector(model))[:, 0]
         ratio = np.abs(objective.rows["y"]).mean() / np.abs(predicted).mean()
         start[shares] += np.log(ratio) if 0 < ratio < np.inf else 0.0
-    prior = Prior(space.start, np.diag(precision))
+    prior = Prior(transform.start, np.diag(precision))
     progress = Progress(first_point(objective, start))
     minimise(objective, progress, prior=prior, tolerance=1e-3, most_iterations=60)
     point = progress.point
     curvature = objective.information(point) / 2 + prior.precision
     variances = np.linalg.inv(curvature + np.diag(1e-12 * curvature.diagonal() + 1e-30)).diagonal()
-    loose = {space.named[space.owners[k]].name for k in shares if variances[k] > 1}
+    loose = {transform.named[transform.owners[k]].name for k in shares if variances[k] > 1}
     forms = [form.pinning(loose) for form in forms]
-    sketch = Sketch(with_parameters(model, point.position.parameters), forms, point.terms.eta)
+    sketch = Sketch(with_parameters(model, point.position.parameters), forms, point.modes.eta)
     return point.ofv + prior.penalty(point.x)[0], sketch

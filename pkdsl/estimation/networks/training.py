@@ -11,7 +11,7 @@ from pkdsl.estimation.networks.evidence import WeightPrior
 from pkdsl.estimation.networks.parametric_start import fit_sketch
 from pkdsl.estimation.networks.roles import Role, find_roles, first_values, input_samples
 from pkdsl.estimation.optimiser.iterations import Progress, minimise
-from pkdsl.likelihood.marginal.conditional import Point
+from pkdsl.likelihood.marginal.objective import Point
 from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.problem import first_point, open_objective
 from pkdsl.model.ir import Model, Network, Weights
@@ -44,7 +44,7 @@ class Training:
     def adopt(self, model: Model) -> None:
         """Go on from this model's values."""
         self.model, self.objective = model, open_objective(model, self.study, self.options)
-        self.prior = WeightPrior(model, self._starts, self.objective.space)
+        self.prior = WeightPrior(model, self._starts, self.objective.transform)
 
     def _drawn(self, options: Options) -> tuple[Model, list[Start]]:
         """The model with the sketch's estimates, and with networks that draw its formulas."""
@@ -79,7 +79,7 @@ class Training:
         """The trained model, with the inputs that its networks meet at the estimates."""
         if model.networks == self.given.networks:
             return model
-        samples = input_samples(model, self.study, self.options, self.roles, point.terms.eta)
+        samples = input_samples(model, self.study, self.options, self.roles, point.modes.eta)
         weights = [network.weights for network in model.networks if network.weights]
         return _with_weights(
             model,
@@ -109,10 +109,10 @@ def _scaled(drawn: Model, study: Study, options: Options, starts: list[Start]) -
     """Give each network the output scale at which its bends matter as much as the data's size."""
     objective = open_objective(drawn, study, options)
     point = first_point(objective)
-    solved = objective.engine.solve(objective.subjects, point.position.parameters, point.terms.eta)
+    solved = objective.engine.solve(objective.subjects, point.position.parameters, point.modes.eta)
     mean, variance = solved.jets[:, :, 0, 0].T
     size = np.sum(mean**2 / variance) if variance.all() else len(mean)
-    slopes = (point.terms.design**2).sum(axis=(0, 1))
+    slopes = (point.modes.design**2).sum(axis=(0, 1))
     scaled, first = [], len(slopes) - sum(network.size for network in drawn.networks)
     for start in starts:
         reach = slopes[first : first + len(start.spreads)] @ start.spreads**2

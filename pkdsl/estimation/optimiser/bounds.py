@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pkdsl.likelihood.marginal.conditional import Objective, Point
+from pkdsl.likelihood.marginal.objective import Objective, Point
 from pkdsl.likelihood.problem import LOSS_ERROR
 from pkdsl.model.parameters import parameter_vector
 
@@ -21,35 +21,37 @@ UNCHANGED = 1e-5
 
 def on_bounds(objective: Objective, point: Point) -> list[int]:
     """The coordinates whose bound is within a few hundredths of a standard error."""
-    space, position = objective.space, point.position
+    transform, position = objective.transform, point.position
     information = objective.information(point).diagonal()
     first, found = parameter_vector(objective.engine.job.model), []
-    for k in np.flatnonzero((position.bends != 0) & (information < NO_DISTANCE)).tolist():
-        bound = space.bound_of(k, position)
+    for k in np.flatnonzero((position.curvatures != 0) & (information < NO_DISTANCE)).tolist():
+        bound = transform.bound_of(k, position)
         if bound is None:
-            has_shrunk = abs(point.x[k]) < abs(space.start[k]) or abs(point.x[k]) < 1e-3
+            has_shrunk = abs(point.x[k]) < abs(transform.start[k]) or abs(point.x[k]) < 1e-3
             found += [k] * bool(has_shrunk and (information[k] > 0 or point.x[k] == 0))
         else:
-            distance = position.parameters[space.owners[k]] - bound
-            is_near = abs(distance) <= NEAR * max(abs(first[space.owners[k]] - bound), NEAR)
+            distance = position.parameters[transform.owners[k]] - bound
+            is_near = abs(distance) <= NEAR * max(abs(first[transform.owners[k]] - bound), NEAR)
             found += [k] * bool(is_near and distance * point.gradient[k] > 0)
     return found
 
 
 def runaway_variances(objective: Objective, point: Point) -> str:
     """The names of the omegas whose etas have become so large that the fit means nothing."""
-    space = objective.space
-    logged = [k for k in space.pivots if k < space.of_omega.stop]
-    grown = [k for k in logged if abs(point.x[k]) > abs(space.start[k]) + RUNAWAY]
+    transform = objective.transform
+    logged = [k for k in transform.pivots if k < transform.of_omega.stop]
+    grown = [k for k in logged if abs(point.x[k]) > abs(transform.start[k]) + RUNAWAY]
     if not grown:
         return ""
     information = objective.information(point).diagonal()
-    return ", ".join(space.named[space.owners[k]].name for k in grown if information[k] < 0.1)
+    return ", ".join(
+        transform.named[transform.owners[k]].name for k in grown if information[k] < 0.1
+    )
 
 
 def settled(objective: Objective, point: Point, coordinates: list[int]) -> Point:
     """The point with the variances among `coordinates` at exactly zero, if that is as good."""
-    pivots = np.intersect1d(coordinates, objective.space.pivots).astype(int)
+    pivots = np.intersect1d(coordinates, objective.transform.pivots).astype(int)
     if not len(pivots):
         return point
     x = point.x.copy()
@@ -60,27 +62,31 @@ def settled(objective: Objective, point: Point, coordinates: list[int]) -> Point
 
 def held_by(objective: Objective, coordinates: list[int]) -> list[int]:
     """The coordinates to hold still: below a factor's zero pivot, entries only repeat others."""
-    space = objective.space
+    transform = objective.transform
     return sorted(
-        {int(j) for k in coordinates for j in (space.column_of(k) if k in space.pivots else [k])}
+        {
+            int(j)
+            for k in coordinates
+            for j in (transform.column_of(k) if k in transform.pivots else [k])
+        }
     )
 
 
 def descriptions(objective: Objective, point: Point, coordinates: list[int]) -> list[str]:
     """A loss of zero is a perfect fit, and no variance of the user's."""
-    space = objective.space
-    shown = (k for k in coordinates if space.named[space.owners[k]].name != LOSS_ERROR)
+    transform = objective.transform
+    shown = (k for k in coordinates if transform.named[transform.owners[k]].name != LOSS_ERROR)
     return [_describe(objective, point, k) for k in shown]
 
 
 def _describe(objective: Objective, point: Point, coordinate: int) -> str:
-    space, position = objective.space, point.position
-    owner = space.owners[coordinate]
-    parameter, value = space.named[owner], position.parameters[owner]
-    bound = space.bound_of(coordinate, position)
+    transform, position = objective.transform, point.position
+    owner = transform.owners[coordinate]
+    parameter, value = transform.named[owner], position.parameters[owner]
+    bound = transform.bound_of(coordinate, position)
     if bound is not None:
         return f"{parameter.name} is on its bound of {bound:g}"
-    others = np.setdiff1d(space.row_of(coordinate), [coordinate])
+    others = np.setdiff1d(transform.row_of(coordinate), [coordinate])
     if abs(point.x[others]).max(initial=0) > max(1e-3, abs(point.x[coordinate])):
         return (
             f"the {parameter.group} block of {parameter.name} is on its bound: {parameter.name} is"

@@ -8,7 +8,7 @@ import numpy as np
 
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation.optimiser.steps import MOST_DAMPING, Prior, Stepper
-from pkdsl.likelihood.marginal.conditional import Objective, Point
+from pkdsl.likelihood.marginal.objective import Objective, Point
 
 CONVERGED = 1e-6
 """The decrease of the OFV that a further step may promise: a step of 0.001 standard errors."""

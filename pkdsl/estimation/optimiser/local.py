@@ -6,8 +6,8 @@ from pkdsl.errors import UsageError
 from pkdsl.estimation.networks.training import TRAINED, Training
 from pkdsl.estimation.optimiser.iterations import CONVERGED, Progress, minimise
 from pkdsl.estimation.optimiser.steps import Prior
-from pkdsl.likelihood.marginal.conditional import Objective, Point
 from pkdsl.likelihood.marginal.differences import DifferencedObjective
+from pkdsl.likelihood.marginal.objective import Objective, Point
 from pkdsl.likelihood.modes.search import BETTER_BY
 from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.problem import with_best_variance
@@ -76,11 +76,11 @@ def _descend(
         minimise(objective, progress, maxeval, prior, TRAINED if prior else CONVERGED)
         return
     differenced = DifferencedObjective(objective, gradient)
-    progress.point = differenced.evaluate_from(progress.point.x, progress.point.terms.z)
+    progress.point = differenced.evaluate_from(progress.point.x, progress.point.modes.z)
     try:
         minimise(differenced, progress, maxeval, tolerance=BY_DIFFERENCES)
     finally:
-        progress.point = objective.evaluate_from(progress.point.x, progress.point.terms.z)
+        progress.point = objective.evaluate_from(progress.point.x, progress.point.modes.z)
 
 
 def _afresh(objective: Objective, followed: Point, progress: Progress) -> Point:
@@ -90,14 +90,14 @@ def _afresh(objective: Objective, followed: Point, progress: Progress) -> Point:
     fresh = objective.with_chosen_modes(objective.evaluate(followed.x))
     if not objective.seeks_best:
         fresh = _reconsidered(objective, fresh, progress)
-    missed = fresh.terms.values > followed.terms.values + FAR_BETTER
+    missed = fresh.modes.values > followed.modes.values + FAR_BETTER
     if objective.seeks_best and missed.any():
         progress.notes.append(
             f"the etas of ID {named(objective, missed)} are in a far better mode than a fresh"
             " search finds, so an evaluation of the saved model gives a higher OFV"
         )
         fresh = objective.evaluate_from(
-            fresh.x, np.where(missed[:, None], followed.terms.z, fresh.terms.z)
+            fresh.x, np.where(missed[:, None], followed.modes.z, fresh.modes.z)
         )
     return fresh if fresh.ofv < np.inf and _differing(followed, fresh).any() else followed
 
@@ -120,7 +120,7 @@ def _reconsidered(objective: Objective, nearest: Point, progress: Progress) -> P
 
 
 def _differing(one: Point, other: Point) -> np.ndarray:
-    return abs(one.shares.ofvs - other.shares.ofvs) > 10 * BETTER_BY
+    return abs(one.contributions.ofvs - other.contributions.ofvs) > 10 * BETTER_BY
 
 
 def named(objective: Objective, subjects: np.ndarray) -> str:

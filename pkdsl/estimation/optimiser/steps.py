@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pkdsl.engines.contract import NO_DIRECTIONS, Floats, Integers
-from pkdsl.likelihood.marginal.conditional import ROUGH, TIGHT, Objective, Point
+from pkdsl.likelihood.marginal.objective import ROUGH, TIGHT, Objective, Point
 
 NEARLY = 5e-3
 """Where the solver's error or a kink ends the search, a promise below this still counts."""
@@ -78,8 +78,11 @@ class Stepper:
         lacks. Away from one it is added only to the step, to keep that short: a parameter that sits
         near its bound with a slope away from it has not converged.
         """
-        hessian, bends = self.objective.information(point), point.position.bends
-        reach, diagonal = self.objective.space.reach, hessian.reshape(-1)[:: len(hessian) + 1]
+        hessian, bends = self.objective.information(point), point.position.curvatures
+        reach, diagonal = (
+            self.objective.transform.largest_steps,
+            hessian.reshape(-1)[:: len(hessian) + 1],
+        )
         own, damping = gradient * bends, self.damping * diagonal
         diagonal += np.maximum(own, 0)
         if self.prior is not None:
@@ -107,13 +110,13 @@ class Stepper:
     def _shrinking(self, point: Point, step: Floats) -> float:
         """The largest relative loss of a row's residual SD through the step's unbounded thetas."""
         if self._in_variance is None:
-            design = point.terms.design[:, :, self.objective.etas :]
+            design = point.modes.design[:, :, self.objective.etas :]
             lanes = np.flatnonzero(~design[:, 0].any(axis=0) & design[:, 1].any(axis=0))
             self._in_variance = lanes[np.isin(self.objective.directions[lanes], self._signed)]
         if not len(self._in_variance):
             return 0.0
         change = point.position.slopes[self.objective.directions[self._in_variance]] @ step
-        slopes = point.terms.design[:, 1, self.objective.etas + self._in_variance]
+        slopes = point.modes.design[:, 1, self.objective.etas + self._in_variance]
         return float(-(slopes @ change).min()) / np.sqrt(2)
 
     def along(self, point: Point, step: Floats, promise: float, trials: int = 10) -> Point | None:
@@ -146,11 +149,13 @@ class Stepper:
         """A lower point along a single coordinate: past a wall, or where the Hessian is far off."""
         _, gradient = self.penalised(point)
         curvatures = self.objective.information(point).diagonal() + abs(
-            gradient * point.position.bends
+            gradient * point.position.curvatures
         )
         curvatures = curvatures + (2 * self.prior.precision.diagonal() if self.prior else 1e-300)
         steps = np.clip(
-            -gradient / curvatures, -self.objective.space.reach, self.objective.space.reach
+            -gradient / curvatures,
+            -self.objective.transform.largest_steps,
+            self.objective.transform.largest_steps,
         )
         for k in np.argsort(steps * gradient):
             promise = -steps[k] * gradient[k] / 2

@@ -9,7 +9,7 @@ from pkdsl.engines.contract import Floats
 from pkdsl.estimation.optimiser.iterations import Progress
 from pkdsl.estimation.optimum.rates import RateMatrix
 from pkdsl.estimation.optimum.twins import faster_than_absorption
-from pkdsl.likelihood.marginal.conditional import Objective
+from pkdsl.likelihood.marginal.objective import Objective
 
 DECISIVE = 10.0
 """An optimum that is lower by more than this is taken, wherever it lies."""
@@ -59,7 +59,7 @@ class Optimum:
 
     @property
     def is_from_initial_values(self) -> bool:
-        return np.array_equal(self.progress.start, self.objective.space.start)
+        return np.array_equal(self.progress.start, self.objective.transform.start)
 
     @cached_property
     def information(self) -> Floats:
@@ -71,7 +71,7 @@ class Optimum:
         sizes = np.sqrt(np.maximum(self.information.diagonal(), 1e-100))
         scaled = self.information / np.outer(sizes, sizes) + 1e-10 * np.eye(len(sizes))
         errors = np.sqrt(2 * abs(np.linalg.inv(scaled).diagonal())) / sizes
-        return errors[: self.objective.space.of_blocks.start]
+        return errors[: self.objective.transform.of_blocks.start]
 
     @cached_property
     def faster_than_absorption(self) -> int:
@@ -95,7 +95,7 @@ class Optimum:
     def is_near(self, x: Floats) -> bool:
         """Whether the thetas of `x` are so near that a search from there would only end here."""
         errors = self.standard_errors
-        near = np.minimum(3 * errors, self.objective.space.reach[: len(errors)] / 4)
+        near = np.minimum(3 * errors, self.objective.transform.largest_steps[: len(errors)] / 4)
         change = abs(x - self.progress.point.x)[: len(errors)]
         return self.progress.converged and self.is_regular and bool((change <= near).all())
 
@@ -147,13 +147,13 @@ def chosen(optima: list[Optimum]) -> Optimum:
 
 def alternatives(best: Optimum, optima: list[Optimum]) -> tuple[list[OtherOptimum], list[str]]:
     """The other optima that the user should know of, and the warnings about them."""
-    space = best.objective.space
+    transform = best.objective.transform
     others, warnings = [], []
     for other in distinct(optima):
         if other is best or not other.progress.converged:
             continue
-        places = space.owners[np.flatnonzero(best.differs_from(other))]
-        thetas = {space.named[k].name: float(other.parameters[k]) for k in places}
+        places = transform.owners[np.flatnonzero(best.differs_from(other))]
+        thetas = {transform.named[k].name: float(other.parameters[k]) for k in places}
         values = ", ".join(f"{name} {value:.3g}" for name, value in thetas.items())
         change = other.ofv - best.ofv
         described = (

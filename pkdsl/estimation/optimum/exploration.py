@@ -17,7 +17,7 @@ from pkdsl.estimation.optimum.choice import Optimum
 from pkdsl.estimation.optimum.rates import RateMatrix
 from pkdsl.estimation.optimum.twins import RateChanges
 from pkdsl.estimation.optimum.typical import TypicalCurve, sample_of
-from pkdsl.likelihood.marginal.conditional import ROUGH, Objective, Point
+from pkdsl.likelihood.marginal.objective import ROUGH, Objective, Point
 from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.problem import (
     first_point,
@@ -56,7 +56,9 @@ class Exploration:
         self.progress: Progress | None = None
         """The best search so far at any moment, which is what Ctrl-C keeps."""
         self._tried: list[Floats] = []
-        self._is_logarithm = np.isfinite(objective.space.reach[: len(self.curve.scale.places)])
+        self._is_logarithm = np.isfinite(
+            objective.transform.largest_steps[: len(self.curve.scale.places)]
+        )
 
     def run(self, further_starts: Sequence[Floats] = ()) -> Optimum:
         is_poor = self._is_poor()
@@ -150,16 +152,16 @@ class Exploration:
         self._descend_from(found)
         if self.optima and far_rounds:
             self._off_zero_variances(
-                choice.chosen(self.optima), self.objective.space.coordinates(found[0])
+                choice.chosen(self.optima), self.objective.transform.coordinates(found[0])
             )
 
     def _off_zero_variances(self, optimum: Optimum, start: Floats) -> None:
         """A variance may have collapsed while the thetas were still far off, and stayed there."""
-        space, point = self.objective.space, optimum.progress.point
+        transform, point = self.objective.transform, optimum.progress.point
         if bounds.on_bounds(self.objective, point):
             x, is_known = (
                 start.copy(),
-                optimum.standard_errors < space.reach[: space.of_blocks.start] / 2,
+                optimum.standard_errors < transform.largest_steps[: transform.of_blocks.start] / 2,
             )
             x[np.flatnonzero(is_known)] = point.x[np.flatnonzero(is_known)]
             self._restart(x, point)
@@ -185,7 +187,8 @@ class Exploration:
     def _past_jumps(self, optimum: Optimum) -> None:
         """Where lags or durations meet sample times, the OFV has many small minima."""
         errors = np.minimum(
-            optimum.standard_errors, self.objective.space.reach[: len(self._is_logarithm)] / 4
+            optimum.standard_errors,
+            self.objective.transform.largest_steps[: len(self._is_logarithm)] / 4,
         )
         for draw in np.random.default_rng(0).standard_normal((RESTARTS // 2, len(errors))):
             for side in (1, -1):
@@ -195,7 +198,7 @@ class Exploration:
 
     def _descend_from(self, vectors: Iterable[Floats]) -> None:
         for parameters in vectors:
-            x = self.objective.space.coordinates(parameters)
+            x = self.objective.transform.coordinates(parameters)
             differences = (self.curve.scale.differences(parameters, old) for old in self._tried)
             is_tried = any(difference.max(initial=0) < 0.05 for difference in differences)
             if self.optima and (is_tried or any(known.is_near(x) for known in self.optima)):

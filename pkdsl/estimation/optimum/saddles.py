@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.likelihood.marginal.conditional import Objective, Point
+from pkdsl.likelihood.marginal.objective import Objective, Point
 
 FLAT = 1e-6
 """An eigenvalue of the expected Hessian, scaled to a unit diagonal, that counts as zero."""
@@ -31,15 +31,17 @@ def lower_points(objective: Objective, point: Point, information: Floats) -> Ite
 
 def _flat_steps(objective: Objective, point: Point, information: Floats) -> Iterator[Floats]:
     """For each flat direction, ever longer steps."""
-    space, diagonal = objective.space, information.diagonal()
-    is_read = np.isin(space.owners, objective.directions)
-    silent = np.flatnonzero((diagonal == 0) & is_read & (space.owners < space.theta_count))
-    axes = list(np.eye(space.size)[silent])
+    transform, diagonal = objective.transform, information.diagonal()
+    is_read = np.isin(transform.owners, objective.directions)
+    silent = np.flatnonzero((diagonal == 0) & is_read & (transform.owners < transform.theta_count))
+    axes = list(np.eye(transform.size)[silent])
     if len(axes) > 1:  # a product of two thetas that are both 0 needs both to move
         axes += [sum(axes), sum(axes) - 2 * axes[0]]
     for axis in axes:
         lengths = np.where(
-            np.isfinite(space.reach), np.arange(1, 14)[:, None], np.logspace(-6, 6, 13)[:, None]
+            np.isfinite(transform.largest_steps),
+            np.arange(1, 14)[:, None],
+            np.logspace(-6, 6, 13)[:, None],
         )
         yield axis * lengths
 
@@ -49,6 +51,8 @@ def _flat_steps(objective: Objective, point: Point, information: Floats) -> Iter
         information[np.ix_(informed, informed)] * np.outer(errors, errors)
     )
     for vector in vectors.T[values < FLAT]:
-        direction = np.zeros(space.size)
+        direction = np.zeros(transform.size)
         direction[informed] = vector * errors
-        yield np.outer([1, 3, 10], direction / max(1.0, 10 * abs(direction / space.reach).max()))
+        yield np.outer(
+            [1, 3, 10], direction / max(1.0, 10 * abs(direction / transform.largest_steps).max())
+        )

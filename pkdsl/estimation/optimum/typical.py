@@ -14,7 +14,7 @@ from pkdsl.data.study import row_positions
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.estimation.optimum.scale import LogScale, free_thetas
 from pkdsl.likelihood.families.normal import CENSORED, GIVEN, MEASURED, has_likelihood
-from pkdsl.likelihood.marginal.conditional import Objective
+from pkdsl.likelihood.marginal.objective import Objective
 from pkdsl.model.functions import symbol
 
 SUBJECTS, ROWS = 24, 300

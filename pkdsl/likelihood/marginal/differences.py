@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pkdsl.engines.contract import NO_DIRECTIONS, Engine, Floats, Integers, Solution
-from pkdsl.likelihood.marginal.conditional import Objective, Point
+from pkdsl.likelihood.marginal.objective import Objective, Point
 from pkdsl.likelihood.modes.search import Solver
 
 SOLVER_TOLERANCE = 1e-9
@@ -41,14 +41,16 @@ class DifferencedObjective(Objective):
             return point
         scores = np.empty_like(point.scores)
         for k, unit in enumerate(np.eye(len(x))):
-            h = self.step * (1.0 if point.position.bends[k] else max(abs(x[k]), 0.01))
+            h = self.step * (1.0 if point.position.curvatures[k] else max(abs(x[k]), 0.01))
             above, below = (
                 Objective.evaluate(self, x + side * h * unit, point, self.tolerance)
                 if side
                 else point
                 for side in self.sides
             )
-            scores[:, k] = (above.shares.ofvs - below.shares.ofvs) / (h * (1 - self.sides[1]))
+            scores[:, k] = (above.contributions.ofvs - below.contributions.ofvs) / (
+                h * (1 - self.sides[1])
+            )
         ofv = point.ofv if np.isfinite(scores).all() else np.inf
         return replace(point, ofv=ofv, scores=scores, gradient=scores.sum(axis=0))
 

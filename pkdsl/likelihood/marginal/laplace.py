@@ -3,7 +3,7 @@
 import numpy as np
 
 from pkdsl.engines.contract import Floats, Integers
-from pkdsl.likelihood.modes.search import ModeSearch, Terms
+from pkdsl.likelihood.modes.search import ConditionalModes, ModeSearch
 
 STEP = 3e-3
 """For third derivatives by differences, in a subject's conditional standard deviations."""
@@ -14,7 +14,9 @@ to minus infinity, which draws the search in. Below this, a curvature `s` counts
 `(s**2 + SOFTEST**2) / (2 SOFTEST)`."""
 
 
-def use_full_hessian(search: ModeSearch, subjects: Integers, terms: Terms) -> tuple[Floats, Floats]:
+def use_full_hessian(
+    search: ModeSearch, subjects: Integers, terms: ConditionalModes
+) -> tuple[Floats, Floats]:
     """Rewrite `informations` and `pulls`. Returns what `SOFTEST` adds to each subject's OFV, and
     what must be added to its gradient by L.
 
@@ -30,7 +32,7 @@ def use_full_hessian(search: ModeSearch, subjects: Integers, terms: Terms) -> tu
     terms.pulls[:] = 0
     for k, step in enumerate((axes / np.sqrt(counted)[:, None, :]).transpose(2, 0, 1)):
         for reach in (STEP, -STEP):
-            beside = Terms.empty(len(subjects), size, terms.pulls.shape[1])
+            beside = ConditionalModes.empty(len(subjects), size, terms.pulls.shape[1])
             beside.z[:] = terms.z + reach * step
             search.run(subjects, beside, np.inf)
             slopes = np.einsum("ta,tab->tb", step @ factor.T, beside.crosses) / (4 * reach)

@@ -23,7 +23,7 @@ BETTER_BY = 1e-3
 """A mode replaces another if its joint objective is lower by this much."""
 
 
-class Terms(NamedTuple):
+class ConditionalModes(NamedTuple):
     """For each task, the data's term at its mode, over lanes: the etas and then the directions."""
 
     values: Floats
@@ -40,14 +40,14 @@ class Terms(NamedTuple):
     """By the study's observed rows, not by task. It has no lanes where it is not wanted."""
 
     @classmethod
-    def empty(cls, tasks: int, etas: int, lanes: int, rows: int = 0) -> "Terms":
+    def empty(cls, tasks: int, etas: int, lanes: int, rows: int = 0) -> "ConditionalModes":
         shapes = ((etas,), (etas,), (lanes,), (etas, lanes), (etas, etas), (lanes,))
         arrays = (np.zeros((tasks, *shape)) for shape in shapes)
         design = np.empty((rows, 2, lanes if rows else 0))
         return cls._make([np.full(tasks, np.inf), *arrays, design])
 
-    def part(self, tasks: slice | Integers) -> "Terms":
-        return Terms._make([*(array[tasks] for array in self[:-1]), self.design])
+    def part(self, tasks: slice | Integers) -> "ConditionalModes":
+        return ConditionalModes._make([*(array[tasks] for array in self[:-1]), self.design])
 
 
 def scratch_for(etas: int) -> Floats:
@@ -65,7 +65,11 @@ class ModeSearch:
         self.rows, self.solver, self.factor = rows, solver, factor
 
     def run(
-        self, subjects: Integers, terms: Terms, tolerance: float, known: Floats | None = None
+        self,
+        subjects: Integers,
+        terms: ConditionalModes,
+        tolerance: float,
+        known: Floats | None = None,
     ) -> None:
         """Fill `terms`, from the starts in its `z`. With `known` modes, seek only other ones."""
         count, size = terms.z.shape
@@ -82,7 +86,9 @@ class ModeSearch:
             solution = self.solver(subjects[tasks], terms.eta[tasks])
             tasks = tasks[: take_round(tuple(solution), tasks, search, arrays, *settings)]
 
-    def better_starts(self, subjects: Integers, terms: Terms, coarse: "ModeSearch") -> int:
+    def better_starts(
+        self, subjects: Integers, terms: ConditionalModes, coarse: "ModeSearch"
+    ) -> int:
         """Search from fixed starts, and put any better mode in `terms.z`. Returns how many.
 
         Every subject tries the ends of each eta's axis. One that its mode fits poorly, as a wrong
@@ -102,7 +108,7 @@ class ModeSearch:
             terms.z[chosen] = part.z
         return found
 
-    def _fits_poorly(self, subjects: Integers, terms: Terms) -> NDArray[np.bool_]:
+    def _fits_poorly(self, subjects: Integers, terms: ConditionalModes) -> NDArray[np.bool_]:
         """By the sum of the squared residuals and etas, against its chi-squared distribution."""
         jets, starts, _ = self.solver(subjects, terms.z @ self.factor.T)
         rows = self.rows[row_positions(self.starts, subjects)]
@@ -114,10 +120,12 @@ class ModeSearch:
         total = np.bincount(tasks, squares, len(subjects))
         return ~(total + (terms.z**2).sum(axis=1) <= counts + 4 * np.sqrt(2 * counts))
 
-    def _try(self, starts: Floats, subjects: Integers, terms: Terms, coarse: "ModeSearch") -> int:
+    def _try(
+        self, starts: Floats, subjects: Integers, terms: ConditionalModes, coarse: "ModeSearch"
+    ) -> int:
         """Nearly all searches head for the known mode, which a `coarse` solver is enough to see."""
         count, size = terms.z.shape
-        others = Terms.empty(count * len(starts), size, size)
+        others = ConditionalModes.empty(count * len(starts), size, size)
         others.z[:] = np.tile(starts, (count, 1))
         known = np.where(np.isfinite(terms.values)[:, None], terms.z, np.inf)
         tasks = np.repeat(subjects, len(starts))
@@ -125,7 +133,7 @@ class ModeSearch:
         close = np.flatnonzero(others.values < np.repeat(terms.values, len(starts)) + 2)
         if not len(close):
             return 0
-        exact = Terms.empty(len(close), size, size)
+        exact = ConditionalModes.empty(len(close), size, size)
         exact.z[:] = others.z[close]
         self.run(tasks[close], exact, 0.1 * BETTER_BY)
         others.values[:] = np.inf

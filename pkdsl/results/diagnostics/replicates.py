@@ -7,7 +7,7 @@ import numpy as np
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
 from pkdsl.estimation import Options
-from pkdsl.likelihood.problem import working_pair
+from pkdsl.likelihood.problem import as_estimated
 from pkdsl.results.diagnostics.measurements import measurements_of
 from pkdsl.results.fit import Fit
 from pkdsl.simulation.simulator import simulate_observations
@@ -54,7 +54,7 @@ def chosen_seed(fit: Fit, seed: int | None) -> int:
 @lru_cache(maxsize=1)
 def _simulated(fit: Fit, count: int, seed: int) -> Floats:
     samples = measurements_of(fit)
-    model, study = working_pair(fit.model, samples.study, Options(fit.method))
+    model, study = as_estimated(fit.model, samples.study, Options(fit.method))
     values = simulate_observations(model, study, count, seed)
     values = values if samples.has_y.all() else values[:, samples.has_y]
     values.flags.writeable = False

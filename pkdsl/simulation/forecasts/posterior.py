@@ -15,8 +15,8 @@ from sympy import prime
 
 from pkdsl.engines.contract import Floats, Integers, Solution
 from pkdsl.likelihood.joint import JointDensity
-from pkdsl.likelihood.marginal.conditional import TIGHT
-from pkdsl.likelihood.modes.search import ModeSearch, Terms
+from pkdsl.likelihood.marginal.objective import TIGHT
+from pkdsl.likelihood.modes.search import ConditionalModes, ModeSearch
 
 LogDensity = Callable[[Floats], Floats]
 
@@ -47,7 +47,7 @@ class Mode(NamedTuple):
 def find_modes(density: JointDensity, subject: int, start: Floats) -> list[Mode]:
     """The distinct modes. The first is the one that a search from `start` reaches."""
     size, engine, factor = len(start), density.engine, density.factor
-    terms = Terms.empty(1 + STARTS, size, size)
+    terms = ConditionalModes.empty(1 + STARTS, size, size)
     terms.z[:] = np.vstack([start, 2 * even_normals(STARTS, np.full(size, 0.5))])
 
     def solver(subjects: Integers, etas: Floats) -> Solution:

@@ -207,7 +207,7 @@ def _fit_from(
         "converged": bool(found.converged),
         "message": GIVEN_UP if patience.is_over else found.message,
         "ofv": found.point.ofv,
-        "parameters": found.objective.space.size,
+        "parameters": found.objective.transform.size,
         "values": {p.name: p.value for p in named_parameters(found.model)},
         "start": rewrite(model).text,
         "text": rewrite(found.model).text,

@@ -17,13 +17,13 @@ from pkdsl.likelihood.families.normal import MEASURED
 from pkdsl.likelihood.marginal.contributions import explain, predict_modes, take_shares
 from pkdsl.likelihood.marginal.laplace import use_full_hessian
 from pkdsl.likelihood.modes.search import (
+    ConditionalModes,
     ModeSearch,
     Solver,
-    Terms,
     population_solver,
     scratch_for,
 )
-from pkdsl.likelihood.transform import Position, Space
+from pkdsl.likelihood.transform import Position, Transform
 
 TIGHT = 1e-9
 """The decrease that a converged search for a mode may still promise."""
@@ -48,7 +48,7 @@ class Method(Enum):
     POOLED = "POOLED"
 
 
-class Shares(NamedTuple):
+class Contributions(NamedTuple):
     """By subject."""
 
     ofvs: Floats
@@ -68,16 +68,16 @@ class Point:
     scores: Floats
     """Each subject's gradient, by coordinate."""
     gradient: Floats
-    terms: Terms
-    shares: Shares
+    modes: ConditionalModes
+    contributions: Contributions
     softenings: Floats
     """For each subject, how far its share is above Laplace's own (see `laplace.SOFTEST`)."""
     is_rough: bool
     """Whether a coarse solver gave it."""
 
     def unsoftened(self) -> "Point":
-        shares = self.shares._replace(ofvs=self.shares.ofvs - self.softenings)
-        return replace(self, ofv=self.ofv - float(self.softenings.sum()), shares=shares)
+        shares = self.contributions._replace(ofvs=self.contributions.ofvs - self.softenings)
+        return replace(self, ofv=self.ofv - float(self.softenings.sum()), contributions=shares)
 
     @property
     def x(self) -> Floats:
@@ -106,8 +106,8 @@ class Objective:
     ) -> None:
         self.engine, self.rows, self.method = engine, rows, method
         self.interaction, self.threads, self.warm_start = interaction, threads, warm_start
-        self.space = Space(engine.job.model, engine.job.etas)
-        self.directions = self.space.directions
+        self.transform = Transform(engine.job.model, engine.job.etas)
+        self.directions = self.transform.directions
         self.etas, self.subjects = engine.job.etas.size, np.arange(len(engine.job.study.ids))
         self.seeks_best = engine.job.model.settings.modes == "BEST"
         self._coarse = engine.coarse()
@@ -120,23 +120,23 @@ class Objective:
 
     def evaluate(self, x: Floats, near: Point | None = None, tolerance: float = TIGHT) -> Point:
         """The modes are followed from those of `near`, or sought from zero."""
-        position = self.space.at(x)
+        position = self.transform.at(x)
         terms = self._empty_terms()
         if near is not None and self.etas:
             if self.warm_start and len(self.directions):
                 change = near.position.slopes[self.directions] @ (x - near.x)
                 predict_modes(
-                    tuple(near.terms), change, position.factor, terms.z, scratch_for(self.etas)
+                    tuple(near.modes), change, position.factor, terms.z, scratch_for(self.etas)
                 )
             else:
-                terms.z[:] = np.linalg.lstsq(position.factor, near.terms.eta.T)[0].T
+                terms.z[:] = np.linalg.lstsq(position.factor, near.modes.eta.T)[0].T
         return self._point(position, terms, tolerance)
 
     def evaluate_from(self, x: Floats, z: Floats) -> Point:
         """With the search for each mode started at `z`."""
         terms = self._empty_terms()
         terms.z[:] = z
-        return self._point(self.space.at(x), terms, TIGHT)
+        return self._point(self.transform.at(x), terms, TIGHT)
 
     def with_chosen_modes(self, point: Point) -> Point:
         """For a point whose modes were sought from zero, those that `MODES` asks for."""
@@ -147,7 +147,7 @@ class Objective:
         if not self.etas or self.method is Method.FO:
             return point
         position, terms, coarse = point.position, self._empty_terms(), self._coarse
-        terms.z[:], terms.values[:] = point.terms.z, point.terms.values
+        terms.z[:], terms.values[:] = point.modes.z, point.modes.values
 
         def search(batch: slice) -> int:
             subjects = self.subjects[batch]
@@ -158,14 +158,14 @@ class Objective:
 
         return self.evaluate_from(point.x, terms.z) if sum(self._in_batches(search)) else point
 
-    def _empty_terms(self) -> Terms:
+    def _empty_terms(self) -> ConditionalModes:
         lanes = self.etas + len(self.directions)
-        return Terms.empty(len(self.subjects), self.etas, lanes, len(self.rows))
+        return ConditionalModes.empty(len(self.subjects), self.etas, lanes, len(self.rows))
 
-    def _point(self, position: Position, terms: Terms, tolerance: float) -> Point:
+    def _point(self, position: Position, terms: ConditionalModes, tolerance: float) -> Point:
         count, square = len(self.subjects), (self.etas, self.etas)
         by_directions = np.empty((count, len(self.directions)))
-        shares = Shares(np.empty(count), by_directions, *np.empty((3, count, *square)))
+        shares = Contributions(np.empty(count), by_directions, *np.empty((3, count, *square)))
 
         softenings = np.zeros(count)
         engine = self._coarse if tolerance >= ROUGH else self.engine
@@ -174,7 +174,7 @@ class Objective:
             subjects, part = self.subjects[batch], terms.part(batch)
             search = self._search(engine, position, subjects, self.order, self.directions)
             search.run(subjects, part, tolerance)
-            mine = Shares(*(array[batch] for array in shares))
+            mine = Contributions(*(array[batch] for array in shares))
             take_shares(tuple(part), tuple(mine), position.factor, scratch_for(self.etas))
             if self.method is Method.LAPLACE and self.etas:
                 softenings[batch], by_factor = use_full_hessian(search, subjects, part)
@@ -190,7 +190,7 @@ class Objective:
         shares.ofvs[:] += self._constants
         scores = by_directions @ position.slopes[self.directions]
         factor_slopes = position.factor_slopes.reshape(-1 if self.etas else 0, self.etas**2)
-        scores[:, self.space.of_omega] += (
+        scores[:, self.transform.of_omega] += (
             shares.by_factor.reshape(count, self.etas**2) @ factor_slopes.T
         )
         ofv, gradient = float(shares.ofvs.sum()), scores.sum(axis=0)
@@ -241,21 +241,25 @@ class Objective:
         return self._informed[1].copy()
 
     def _information(self, point: Point) -> Floats:
-        position, size, design = point.position, self.etas, point.terms.design
+        position, size, design = point.position, self.etas, point.modes.design
         slopes = position.slopes[self.directions]
         own = design.reshape(2 * len(design), design.shape[2])[:, size:] @ slopes
         information = own.T @ own
         if size:
             explained = np.zeros((len(self.subjects), size, len(self.directions)))
             explain(
-                design, self.engine.job.starts, point.shares.spreads, explained, scratch_for(size)
+                design,
+                self.engine.job.starts,
+                point.contributions.spreads,
+                explained,
+                scratch_for(size),
             )
             explained = explained.reshape(len(explained) * size, len(slopes)) @ slopes
             information -= explained.T @ explained
         hessian = 2 * information
         if len(position.factor_slopes):
             half = position.factor_slopes @ position.factor.T
-            moved = point.shares.remainders.mean(axis=0) @ (half + half.transpose(0, 2, 1))
-            block = self.space.of_omega
+            moved = point.contributions.remainders.mean(axis=0) @ (half + half.transpose(0, 2, 1))
+            block = self.transform.of_omega
             hessian[block, block] += len(self.subjects) * np.einsum("kab,lba->kl", moved, moved)
         return hessian

@@ -1,0 +1,32 @@
+"""The methods of estimation. Other code asks for a method's traits, and never for its name."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    name: str
+    estimator: str = "maximum_likelihood"
+    """The module of `estimation.methods` whose `run` estimates by it."""
+    marginal: str = "objective.Objective"
+    """The class in `likelihood.marginal` that gives its OFV."""
+    interaction: bool | None = None
+    """Whether the residual variance follows the etas. None leaves that to `INTERACTION`."""
+    has_etas: bool = True
+    is_linearised: bool = False
+    """Whether the predictions are replaced by their tangents at eta = 0."""
+    needs_normal_rows: bool = False
+    """Whether it refuses censored rows, and rows with a likelihood of their own."""
+
+
+FO = Method("FO", interaction=False, is_linearised=True, needs_normal_rows=True)
+FOCE = Method("FOCE", interaction=False, needs_normal_rows=True)
+FOCEI = Method("FOCEI", interaction=True, needs_normal_rows=True)
+LAPLACE = Method("LAPLACE", marginal="laplace.Laplace")
+POOLED = Method("POOLED", has_etas=False)
+
+METHODS = {method.name: method for method in (FO, FOCE, FOCEI, LAPLACE, POOLED)}
+
+
+def default_method(has_etas: bool, has_only_normal_rows: bool) -> Method:
+    return POOLED if not has_etas else FOCEI if has_only_normal_rows else LAPLACE
