@@ -58,13 +58,13 @@ class TestLinearMixedModel:
     def test_estimates_and_their_covariance(self, method, kind):
         found = fit(self.TEXT.format(kind), by_subject(self.VALUES), method=method)
         best = self.closed_form()
-        scores = jacobian(self.contributions, best, 1e-3)
-        r = np.linalg.inv(hessian(lambda x: self.contributions(x).sum(), best, 1e-3))
+        scores = jacobian(self.shares, best, 1e-3)
+        r = np.linalg.inv(hessian(lambda x: self.shares(x).sum(), best, 1e-3))
         s = scores.T @ scores
         covariance = {"SANDWICH": r @ s @ r, "R": 2 * r, "S": 4 * np.linalg.inv(s)}[kind]
         errors = np.sqrt(covariance.diagonal())
         correlation = covariance / np.outer(errors, errors)
-        assert found.ofv == pytest.approx(self.contributions(best).sum(), abs=1e-5)
+        assert found.ofv == pytest.approx(self.shares(best).sum(), abs=1e-5)
         assert_allclose((found.parameters["estimate"] - best) / errors, 0, atol=3e-3)
         assert_allclose(found.parameters["se"], errors, rtol=2e-3)
         assert_allclose(found.correlation, correlation, atol=2e-3)
