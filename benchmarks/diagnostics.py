@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 import pkdsl
-from pkdsl.plots import style
+from pkdsl.drawing import style
 from pkdsl.results.diagnostics.measurements import measurements_of
 from pkdsl.results.diagnostics.predictive import predictive_check
 from pkdsl.results.diagnostics.trends import trends

@@ -10,9 +10,9 @@ from measuring import CASES, IMAGES, median_seconds, print_header, print_machine
 
 import pkdsl
 from pkdsl.data import read_study
+from pkdsl.drawing import style
 from pkdsl.estimation import Options, estimate
 from pkdsl.likelihood.problem import open_objective
-from pkdsl.plots import style
 
 VARIANTS = {
     "F-F, central": {"gradient": "fd-central"},

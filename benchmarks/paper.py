@@ -13,11 +13,11 @@ from pkdsl.models.simulate_neural_data import BOLUS, DESIGNS, measured
 from scipy.optimize import least_squares
 
 import pkdsl
+from pkdsl.drawing import style
 from pkdsl.engines.contract import Job, open_engine
 from pkdsl.engines.learned import Learned
 from pkdsl.model.parameters import parameter_vector, with_parameters
 from pkdsl.model.stages.program import MEAN
-from pkdsl.plots import style
 from pkdsl.plots.networks import network_curves
 
 IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"

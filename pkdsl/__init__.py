@@ -16,7 +16,7 @@ _HOMES = {
     "import_nonmem": "pkdsl.api.import_nonmem",
     "Fit": "pkdsl.results.fit",
     "fit": "pkdsl.api.fit",
-    "load_fit": "pkdsl.results.folder",
+    "load_fit": "pkdsl.results.loading",
     "load": "pkdsl.language",
     "parse": "pkdsl.language",
     "export": "pkdsl.api.export",

@@ -32,7 +32,7 @@ from click.testing import CliRunner
 
 import pkdsl
 from pkdsl.cli import main
-from pkdsl.results.folder import FILES
+from pkdsl.results.checksums import FILES
 from pkdsl.results.ownership import DERIVED
 
 ROOT = Path(__file__).resolve().parents[1]

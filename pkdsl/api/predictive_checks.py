@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pkdsl.data import write_csv
+from pkdsl.drawing import style
 from pkdsl.errors import UsageError
 from pkdsl.inputs.arguments import FitLike, input_files, read_fit
 from pkdsl.output.files import PathLike, check_file, new_files
-from pkdsl.plots import style
 from pkdsl.plots.predictive import check_figure
 from pkdsl.results.diagnostics.bins import Bins
 from pkdsl.results.diagnostics.measurements import measurements_of

@@ -21,8 +21,8 @@ from pkdsl.results.diagnostics.npde import sample_npde
 from pkdsl.results.diagnostics.replicates import chosen_seed, replicate_count
 from pkdsl.results.diagnostics.trends import trends
 from pkdsl.results.fit import Fit
-from pkdsl.results.folder import check_not_replaced
 from pkdsl.results.intervals import stored_intervals
+from pkdsl.results.loading import check_not_replaced
 from pkdsl.results.ownership import is_own
 from pkdsl.version import VERSION
 

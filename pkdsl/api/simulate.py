@@ -133,7 +133,7 @@ def _check_options(
     if by and not (summary or plot):
         raise UsageError("--by groups a summary or a plot: add --summary or --plot")
     if plot:
-        from pkdsl.plots.style import check_format
+        from pkdsl.drawing.style import check_format
 
         check_format(Path(plot))
         if out and Path(out).resolve() == Path(plot).resolve():
@@ -175,7 +175,7 @@ def _bands(profiles: Profiles) -> Bands:
 
 
 def _plot(bands: Bands, model: Model, file: Path) -> None:
-    from pkdsl.plots import style
+    from pkdsl.drawing import style
     from pkdsl.plots.simulation import Panel, bands_figure
 
     panels = []

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pkdsl.data.reading.sheet import STANDARD
+from pkdsl.data.records.sheet import STANDARD
 from pkdsl.data.records.usage import usage_of
 from pkdsl.data.study import Study
 from pkdsl.model.functions import Comparison, symbol

@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pkdsl.data.records.probe import data_inputs, probe
+from pkdsl.data.probe import data_inputs, probe
 from pkdsl.data.study import Study
 from pkdsl.model.functions import GuardedLog, Maximum, Minimum, Select, symbol
 from pkdsl.model.ir import Model

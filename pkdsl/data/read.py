@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pkdsl.data.reading.clock import DATE_ORDERS
-from pkdsl.data.reading.ignore import DEFAULTED, drop_commented, drop_ignored
-from pkdsl.data.reading.sheet import Sheet, wanted_by
+from pkdsl.data.mismatches import mismatches
 from pkdsl.data.reading.sources import read_table
-from pkdsl.data.reading.times import convert_times
 from pkdsl.data.records import remarks
+from pkdsl.data.records.clock import DATE_ORDERS
 from pkdsl.data.records.dosing import (
     AS_DECLARED,
     EVENT_COLUMNS,
@@ -20,8 +18,10 @@ from pkdsl.data.records.dosing import (
     dosing_records,
     subject_starts,
 )
-from pkdsl.data.records.mismatches import mismatches
+from pkdsl.data.records.ignore import DEFAULTED, drop_commented, drop_ignored
 from pkdsl.data.records.observations import read_observations
+from pkdsl.data.records.sheet import Sheet, wanted_by
+from pkdsl.data.records.times import convert_times
 from pkdsl.data.records.usage import default_compartment, usage_of
 from pkdsl.data.records.values import check_changes, check_missing, read_values
 from pkdsl.data.study import Study, as_frame

@@ -14,6 +14,9 @@ from pkdsl.errors import DataError
 if TYPE_CHECKING:
     import pandas as pd
 
+Columns = dict[str, np.ndarray]
+"""A table without pandas: arrays of one length, by header."""
+
 
 @dataclass(frozen=True, eq=False)
 class Study:
@@ -47,7 +50,7 @@ class Study:
     """How many rows `$IGNORE` dropped."""
     notes: tuple[str, ...] = ()
     """What the user should know: observations without a value, an ID that returns, and so on."""
-    columns: dict[str, np.ndarray] = field(default_factory=dict)
+    columns: Columns = field(default_factory=dict)
     """What `table` shows, by header: floats, or `str` objects with None for a missing cell."""
     headers: dict[str, str] = field(default_factory=dict)
     """The header of each standard or declared column that the data have, by the model's name."""
@@ -99,7 +102,7 @@ def row_positions(starts: NDArray[np.int64], subjects: NDArray[np.int64]) -> NDA
     return np.arange(sizes.sum()) + np.repeat(firsts - np.cumsum(sizes) + sizes, sizes)
 
 
-def as_frame(columns: dict[str, np.ndarray]) -> "pd.DataFrame":
+def as_frame(columns: Columns) -> "pd.DataFrame":
     import pandas as pd
 
     return pd.DataFrame(columns)

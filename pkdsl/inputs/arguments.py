@@ -16,7 +16,7 @@ from pkdsl.output.files import PathLike
 from pkdsl.output.swap import settle
 from pkdsl.results.checksums import FILES
 from pkdsl.results.fit import Fit
-from pkdsl.results.folder import checked_result, load_fit
+from pkdsl.results.loading import checked_result, load_fit
 
 log = logging.getLogger("pkdsl")
 

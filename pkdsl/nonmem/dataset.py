@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from pkdsl.data.reading.clock import DATE_ORDERS, clock_hours, elapsed_hours
+from pkdsl.data.records.clock import DATE_ORDERS, clock_hours, elapsed_hours
 from pkdsl.data.records.dosing import RecordError, subject_starts, with_defaults
 from pkdsl.errors import DataError
 from pkdsl.nonmem.datafile import RESERVED_LABELS, Cells, cell_number

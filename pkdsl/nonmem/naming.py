@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from pkdsl.data.reading.clock import DATE_ORDERS
+from pkdsl.data.records.clock import DATE_ORDERS
 from pkdsl.language.scope import BUILT_IN_NAMES, STANDARD_COLUMNS
 from pkdsl.nonmem import syntax
 from pkdsl.nonmem.draft import Draft, kind_of

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from pkdsl.plots import style
-from pkdsl.plots.networks import draw_curve
-from pkdsl.results.fit import Columns
+from pkdsl.data.study import Columns
+from pkdsl.drawing import style
+from pkdsl.drawing.networks import draw_curve
 from pkdsl.results.networks import POINTS
 
 PANEL = (5.4, 4.6)

@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 
+from pkdsl.drawing import marks, style
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
 from pkdsl.model.flows import Flow, flows
 from pkdsl.model.ir import Model
 from pkdsl.model.notation import Text, plain_name
-from pkdsl.plots import marks, style
 from pkdsl.results.fit import Fit
 
 MOST_COMPARTMENTS = 30

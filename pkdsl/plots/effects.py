@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pkdsl.drawing import marks, style
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
-from pkdsl.plots import marks, style
 from pkdsl.results.diagnostics.effects import (
     Covariate,
     association,

@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtri
 
+from pkdsl.drawing import marks, style
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
-from pkdsl.plots import marks, style
 from pkdsl.results.diagnostics.measurements import Endpoint, Measurements, measurements_of
 from pkdsl.results.diagnostics.npde import sample_npde
 from pkdsl.results.fit import Fit

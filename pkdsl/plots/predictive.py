@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from pkdsl.plots import marks, style
+from pkdsl.drawing import marks, style
 from pkdsl.results.diagnostics.measurements import Measurements, measurements_of
 from pkdsl.results.diagnostics.predictive import (
     PERCENTILES,

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from pkdsl.drawing import marks, style
 from pkdsl.errors import UsageError
-from pkdsl.plots import marks, style
 from pkdsl.results.fit import Fit
 
 MOST_PARAMETERS = 19

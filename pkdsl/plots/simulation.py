@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pkdsl.plots import style
+from pkdsl.drawing import style
 
 
 class Panel(NamedTuple):

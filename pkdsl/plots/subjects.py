@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pkdsl.drawing import marks, style
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
-from pkdsl.plots import marks, style
 from pkdsl.plots.goodness import view
 from pkdsl.results.diagnostics.individuals import Curve, curves
 from pkdsl.results.diagnostics.measurements import Endpoint, Measurements, level_text

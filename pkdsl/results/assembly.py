@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from pkdsl.data.study import Study
+from pkdsl.data.study import Columns, Study
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation import Estimate, Options
 from pkdsl.language import parse, rewrite
@@ -18,7 +18,7 @@ from pkdsl.likelihood.families.normal import MEASURED
 from pkdsl.likelihood.problem import LOSS_ERROR
 from pkdsl.model.ir import Kind, Model
 from pkdsl.model.parameters import named_parameters
-from pkdsl.results.fit import Columns, Fit
+from pkdsl.results.fit import Fit
 from pkdsl.results.folder import FORMAT
 from pkdsl.results.residuals import Diagnostics, diagnose
 from pkdsl.results.summary import WIDEST_ETA

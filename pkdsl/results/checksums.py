@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from codecs import BOM_UTF8
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ RESULTS = "results"
 """Among the checksums, the key for the rest of `result.json` itself."""
 
 
-def checksums(folder: Path, result: dict[str, Any]) -> dict[str, str]:
+def checksums(folder: Path, result: Mapping[str, Any]) -> dict[str, str]:
     """Of a result and the files beside it. Line ends and the model's comments do not count."""
     found = {}
     for name in FILES:
@@ -27,7 +28,7 @@ def checksums(folder: Path, result: dict[str, Any]) -> dict[str, str]:
     return found | {RESULTS: checksum({k: v for k, v in result.items() if k != "checksums"})}
 
 
-def changed_files(folder: Path, result: dict[str, Any]) -> list[str]:
+def changed_files(folder: Path, result: Mapping[str, Any]) -> list[str]:
     """Those that are not as the stored `result` says."""
     present = checksums(folder, result)
     changed = [key for key, stored in result["checksums"].items() if present.get(key) != stored]

@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pkdsl.data.study import Study, as_frame
+from pkdsl.data.study import Columns, Study, as_frame
 from pkdsl.model.ir import Model
 from pkdsl.output.files import PathLike
+from pkdsl.results.folder import save_fit
 from pkdsl.results.summary import parameter_rows, summary_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from pkdsl.results.networks import Fitted
-
-Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,7 +82,7 @@ class Fit:
 
     @cached_property
     def etas(self) -> "pd.DataFrame":
-        """A row for each subject: `ID`, its etas, and `OBJ`, its share of the OFV."""
+        """A row for each subject: `ID`, its etas, and `OBJ`, its contribution to the OFV."""
         return as_frame(self.sheets["etas"])
 
     @cached_property
@@ -145,8 +144,6 @@ class Fit:
 
     def save(self, path: PathLike, *, force: bool = False) -> Path:
         """Write the fit folder. One that holds something is refused without `force`."""
-        from pkdsl.results.folder import save_fit
-
         return save_fit(self, path, force=force)
 
     def __repr__(self) -> str:

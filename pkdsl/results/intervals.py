@@ -6,9 +6,10 @@ import math
 from contextlib import suppress
 from pathlib import Path
 
+from pkdsl.data.study import Columns
 from pkdsl.model.parameters import named_parameters
 from pkdsl.results.checksums import checksum
-from pkdsl.results.fit import Columns, Fit
+from pkdsl.results.fit import Fit
 
 Bounds = dict[str, tuple[float, float]]
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pkdsl.data import write_csv
-from pkdsl.data.study import as_frame
+from pkdsl.data.study import Columns, as_frame
 from pkdsl.engines.learned import Learned
 from pkdsl.model.parameters import named_parameters, with_parameters
-from pkdsl.results.fit import Columns, Fit
+from pkdsl.results.fit import Fit
 from pkdsl.results.networks import POINTS, as_sheet
 from pkdsl.results.summary import aligned
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pkdsl.data import Study, write_csv
+from pkdsl.data.study import Columns
 from pkdsl.engines.contract import Integers
 from pkdsl.errors import DataError
 from pkdsl.estimation import estimate
@@ -18,7 +19,7 @@ from pkdsl.inputs.arguments import FitLike, input_files, read_fit
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.output.files import PathLike, new_file
 from pkdsl.results import samples as tables
-from pkdsl.results.fit import Columns, Fit
+from pkdsl.results.fit import Fit
 from pkdsl.results.intervals import intervals_checksum
 from pkdsl.results.samples import Samples, band_sheet, interval_sheet, sample_sheet, spread
 from pkdsl.tools.runner import (

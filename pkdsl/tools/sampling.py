@@ -50,8 +50,8 @@ def finish(samples: Samples, folder: Path | None, names: tuple[str, ...]) -> Sam
         with new_folder(folder, names, force=True) as draft:
             samples.write(draft)
             if "bands" in samples.sheets:
+                from pkdsl.drawing.style import save
                 from pkdsl.plots.candidates import bands_figure
-                from pkdsl.plots.style import save
 
                 save(bands_figure(samples.sheets["bands"]), draft / "bands.png")
     return samples

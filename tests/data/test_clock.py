@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pkdsl.data import read_study, write_data
-from pkdsl.data.reading.clock import elapsed_hours
+from pkdsl.data.records.clock import elapsed_hours
 
 
 def two_rows(header, first, second):

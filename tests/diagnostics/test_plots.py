@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 import pkdsl
 from pkdsl import plots
+from pkdsl.drawing.marks import smoothed
 from pkdsl.model.flows import flows
-from pkdsl.plots.marks import smoothed
 from pkdsl.plots.report.equations import equations
 
 DECAY = """

@@ -1,1 +1,1 @@
-"""From a user's file to plain columns."""
+"""From a file, a DataFrame or a dict to a table of plain columns. No model is involved."""

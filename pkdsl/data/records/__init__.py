@@ -1,1 +1,1 @@
-"""From plain columns to validated doses, observations and covariates."""
+"""From a table to records, by the rules of NONMEM and the columns that a model declares."""

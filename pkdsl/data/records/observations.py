@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pkdsl.data.reading.sheet import Sheet
 from pkdsl.data.records.dosing import Dosing
+from pkdsl.data.records.sheet import Sheet
 from pkdsl.data.records.usage import usage_of
 from pkdsl.model.evaluate import evaluate, evaluate_code
 from pkdsl.model.functions import symbol

@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 from pkdsl.data.reading import cells
-from pkdsl.data.reading.sheet import Sheet
 from pkdsl.data.records import dosing as rules
 from pkdsl.data.records.dosing import Dosing
+from pkdsl.data.records.sheet import Sheet
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model, dose_symbol
 

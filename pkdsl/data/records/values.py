@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from sympy import Expr
 
-from pkdsl.data.reading.sheet import Sheet
 from pkdsl.data.records import dosing as rules
 from pkdsl.data.records.covariates import fill_missing, number_occasions
 from pkdsl.data.records.dosing import Dosing
+from pkdsl.data.records.sheet import Sheet
 from pkdsl.data.records.usage import rows_read, usage_of
 from pkdsl.model.ir import Model
 

@@ -10,11 +10,11 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.mathtext import math_to_image
 from sympy import Add, Expr
 
+from pkdsl.drawing import style
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model, Network
 from pkdsl.model.notation import Latex, Printed, Text, plain_name
 from pkdsl.model.printing import Code, route_text, text_levels
-from pkdsl.plots import style
 
 MOST_TYPESET = 80
 LONGEST = 160

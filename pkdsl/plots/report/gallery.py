@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pkdsl import plots
+from pkdsl.drawing import style
 from pkdsl.errors import PkdslError
-from pkdsl.plots import style
 from pkdsl.results.diagnostics.bins import binned
 from pkdsl.results.diagnostics.measurements import Endpoint, Measurements
 

@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 from sympy import Expr
 
-from pkdsl.data.records.probe import Inputs, probe, typical_inputs
+from pkdsl.data.probe import Inputs, probe, typical_inputs
 from pkdsl.data.records.usage import usage_of
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats, Integers

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pkdsl.data.reading.sheet import STANDARD
+from pkdsl.data.records.sheet import STANDARD
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 from pkdsl.results.diagnostics.measurements import levels, measurements_of

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pkdsl.data.reading.clock import DATE_ORDERS
-from pkdsl.data.reading.sheet import STANDARD, Sheet, wanted_by
 from pkdsl.data.reading.sources import read_table
 from pkdsl.data.reading.table import bare_key
+from pkdsl.data.records.clock import DATE_ORDERS
 from pkdsl.data.records.dosing import subject_starts
+from pkdsl.data.records.sheet import STANDARD, Sheet, wanted_by
 from pkdsl.data.records.usage import usage_of
 from pkdsl.errors import DataError
 from pkdsl.model.functions import symbol

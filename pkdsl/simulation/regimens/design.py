@@ -10,10 +10,10 @@ import numpy as np
 
 from pkdsl.data import Study, read_study
 from pkdsl.data.reading.cells import read_number
-from pkdsl.data.reading.ignore import drop_commented, drop_ignored
-from pkdsl.data.reading.sheet import Sheet, wanted_by
 from pkdsl.data.reading.sources import FileColumns, read_table
+from pkdsl.data.records.ignore import drop_commented, drop_ignored
 from pkdsl.data.records.remarks import note_unmatched_text
+from pkdsl.data.records.sheet import Sheet, wanted_by
 from pkdsl.data.records.usage import usage_of
 from pkdsl.engines.contract import Integers
 from pkdsl.errors import UsageError

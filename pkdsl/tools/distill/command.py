@@ -16,7 +16,7 @@ from pkdsl.output.files import PathLike
 from pkdsl.results import checksums
 from pkdsl.results.assembly import assemble
 from pkdsl.results.fit import Fit
-from pkdsl.results.folder import check_not_replaced
+from pkdsl.results.loading import check_not_replaced
 from pkdsl.tools.distill.forms import read_form
 from pkdsl.tools.distill.outcome import Distillation
 from pkdsl.tools.distill.search import data_columns, search

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pkdsl.data import write_csv
-from pkdsl.data.study import as_frame
-from pkdsl.results.fit import Columns, Fit
+from pkdsl.data.study import Columns, as_frame
+from pkdsl.results.fit import Fit
 from pkdsl.results.folder import write_fit
 from pkdsl.results.summary import aligned
 from pkdsl.tools.distill.search import CLOSE, GIVEN_UP, Candidate
@@ -81,7 +81,7 @@ class Distillation:
         return candidates_figure(panels, "Refitted forms, with their BIC less the network's")
 
     def write(self, folder: Path) -> None:
-        from pkdsl.plots.style import save
+        from pkdsl.drawing.style import save
 
         write_csv(self._sheet, folder / "candidates.csv")
         save(self.plot(), folder / "candidates.png")

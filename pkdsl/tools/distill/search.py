@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from pkdsl.data import Study, read_study
+from pkdsl.data.study import Columns
 from pkdsl.estimation import Options, estimate
 from pkdsl.language import parse, rewrite
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import named_parameters, with_parameters
-from pkdsl.results.fit import Columns, Fit
+from pkdsl.results.fit import Fit
 from pkdsl.tools.distill.forms import Structure
 from pkdsl.tools.distill.matching import Piece
 from pkdsl.tools.distill.sites import Site

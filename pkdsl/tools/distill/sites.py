@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sympy import Add, Expr, Mul, S, Symbol, exp
 
+from pkdsl.data.study import Columns
 from pkdsl.engines.contract import Floats
 from pkdsl.engines.learned import network_uses
 from pkdsl.errors import UsageError
@@ -14,7 +15,7 @@ from pkdsl.estimation.networks.roles import Role, find_roles
 from pkdsl.language import editing
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model, Network, Route
-from pkdsl.results.fit import Columns, Fit
+from pkdsl.results.fit import Fit
 from pkdsl.results.networks import POINTS
 from pkdsl.tools.distill import forms
 from pkdsl.tools.distill.forms import Form, Link

@@ -8,10 +8,10 @@ import numpy as np
 
 from pkdsl.data.endpoints import MOST_ENDPOINTS
 from pkdsl.data.logarithms import log_unit
-from pkdsl.data.reading.sheet import STANDARD
+from pkdsl.data.probe import Inputs, probe, typical_inputs
 from pkdsl.data.reading.sources import cell_text
 from pkdsl.data.reading.table import bare_key
-from pkdsl.data.records.probe import Inputs, probe, typical_inputs
+from pkdsl.data.records.sheet import STANDARD
 from pkdsl.data.study import Study
 from pkdsl.data.timeline import ROUNDING, period_openings, sudden_doses
 from pkdsl.model.functions import symbol

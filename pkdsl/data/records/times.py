@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from pkdsl.data.reading.cells import number_text
-from pkdsl.data.reading.clock import (
+from pkdsl.data.records.clock import (
     DATE_ORDERS,
     DAY,
     clock_hours,
@@ -18,9 +18,9 @@ from pkdsl.data.reading.clock import (
     split_times,
     unclear_clock_cells,
 )
-from pkdsl.data.reading.dates import Cells, certain_order, day_columns, possible_days, ways_to_state
-from pkdsl.data.reading.sheet import Sheet
+from pkdsl.data.records.dates import Cells, certain_order, day_columns, possible_days, ways_to_state
 from pkdsl.data.records.dosing import RecordError
+from pkdsl.data.records.sheet import Sheet
 from pkdsl.errors import DataError
 
 UNITS_IN_DAYS = (1 / 24, 1, 7, 365.25 / 12, 365.25)

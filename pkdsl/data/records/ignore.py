@@ -3,7 +3,6 @@
 import numpy as np
 
 from pkdsl.data.reading import cells
-from pkdsl.data.reading.sheet import Sheet, wanted_by
 from pkdsl.data.records.dosing import (
     DOSE_COLUMNS,
     EVENT_COLUMNS,
@@ -11,6 +10,7 @@ from pkdsl.data.records.dosing import (
     compartment_numbers,
     with_defaults,
 )
+from pkdsl.data.records.sheet import Sheet, wanted_by
 from pkdsl.errors import DataError
 from pkdsl.model.evaluate import evaluate
 from pkdsl.model.functions import symbol

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from pkdsl.drawing import style
 from pkdsl.engines.contract import Floats, Integers
-from pkdsl.plots import style
 
 SPAN = 0.5
 """The share of the points that a trend takes in at each place."""

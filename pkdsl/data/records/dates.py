@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from pkdsl.data.reading.cells import read_number
-from pkdsl.data.reading.clock import DATE_ORDERS, date_readings
-from pkdsl.data.reading.sheet import STANDARD, Sheet
 from pkdsl.data.reading.sources import cell_text
 from pkdsl.data.reading.table import bare_key
+from pkdsl.data.records.clock import DATE_ORDERS, date_readings
 from pkdsl.data.records.dosing import RecordError
+from pkdsl.data.records.sheet import STANDARD, Sheet
 
 _DAY_HEADER = re.compile(
     r"(?<!PER)(?<!PER )(?<!/)(DAY|WEEK|MONTH)|DATE|DATUM|JOUR|FECHA|GIORNO|\b(TAG|D[IÍ]A|DAG)\b"

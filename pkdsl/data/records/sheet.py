@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 
 from pkdsl.data.reading import cells
-from pkdsl.data.reading.clock import DATE_ORDERS
 from pkdsl.data.reading.table import Problem, Table, Wanted, header_key
+from pkdsl.data.records.clock import DATE_ORDERS
 from pkdsl.data.records.dosing import EVENT_COLUMNS
 from pkdsl.errors import DataError
 from pkdsl.model.ir import Column, Model

@@ -1,0 +1,77 @@
+"""Networks' curves, and derivatives along trajectories."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pkdsl.data.study import Columns
+from pkdsl.drawing import style
+
+PANEL = (4.6, 3.4)
+COVERAGE_BINS = 40
+COVERAGE_HEIGHT = 0.18
+"""The fraction of a panel's height that is kept for the histogram of the observations."""
+
+
+@style.styled()
+def curves_figure(curves: dict[str, Columns], points: int) -> Figure:
+    """A panel for each input of each network. A curve has `points` rows for each input in turn."""
+    parts = [
+        (key, {column: values[first : first + points] for column, values in curve.items()})
+        for key, curve in curves.items()
+        for first in range(0, len(curve["value"]), points)
+    ]
+    figure, panels = style.panels(len(parts), size=PANEL)
+    for axes, (key, part) in zip(panels, parts, strict=True):
+        draw_curve(axes, part)
+        others = ", other inputs at their medians" * (len(curves[key]["value"]) > points)
+        axes.set(title=f"Network {key}{others}", xlabel=part["input"][0], ylabel="output")
+    panels[0].legend(fontsize=8)
+    return figure
+
+
+def draw_curve(axes: Axes, curve: Columns) -> None:
+    values = curve["value"]
+    axes.axhline(0, color=style.GREY, linewidth=0.6)
+    axes.plot(values, curve["output"], color=style.BLUE, label="estimate")
+    if np.isfinite(curve["se"]).any():
+        band = curve["lower"], curve["upper"]
+        axes.fill_between(values, *band, color=style.BLUE, alpha=0.2, lw=0, label="95% band")
+    low, high = axes.get_ylim()
+    axes.set_ylim(low - COVERAGE_HEIGHT * (high - low), high)
+    counts, edges = np.histogram(values, COVERAGE_BINS, weights=curve["observations"])
+    axes.stairs(
+        0.8 * COVERAGE_HEIGHT * np.sqrt(counts / max(counts.max(), 1)),
+        edges,
+        fill=True,
+        color=style.GREY,
+        alpha=0.5,
+        transform=axes.get_xaxis_transform(),
+        label="observations",
+    )
+
+
+@style.styled()
+def derivatives_figure(trajectories: Columns, compartments: Sequence[str]) -> Figure:
+    """A panel for each compartment: its derivative against its amount, a line for each subject."""
+    figure, panels = style.panels(len(compartments), size=PANEL)
+    for axes, name in zip(panels, compartments, strict=True):
+        own = trajectories["compartment"] == name
+        rows = {column: values[own] for column, values in trajectories.items()}
+        opacity = 1.0 if len(set(rows["ID"])) <= 6 else 0.5
+        axes.axhline(0, color=style.GREY, linewidth=0.6)
+        axes.plot(*_unbroken_lines(rows), color=style.BLUE, linewidth=1, alpha=opacity)
+        axes.set(title=f"Derivative against state: {name}", xlabel=name, ylabel=f"DADT({name})")
+    return figure
+
+
+def _unbroken_lines(rows: Columns) -> np.ndarray:
+    """Amounts and derivatives, with NaN between subjects and where a dose makes either jump."""
+    points, steps = np.array([rows["amount"], rows["derivative"]]), np.diff(rows["TIME"])
+    jumps = abs(np.diff(points))
+    jumps[0] = abs(np.diff(points[0]) - steps * (points[1, 1:] + points[1, :-1]) / 2)
+    sizes = np.nan_to_num(abs(points)).max(axis=1, initial=0) * [0.02, 0.25]
+    breaks = (rows["ID"][1:] != rows["ID"][:-1]) | (steps < 0) | (sizes < jumps.T).any(axis=1)
+    return np.insert(points, np.flatnonzero(breaks) + 1, np.nan, axis=1)
