@@ -1,42 +1,44 @@
 """A network's first weights, and the shape of the prior around them.
 
 With one input, hidden units are ramps whose knees are spread over the inputs, so the network is a
-spline, and a prior on its output weights is a penalty on its bends.
+spline, and a prior on its output weights is a penalty on its curvature.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pkdsl.engines.contract import Floats
+from pkdsl.engines.learned import Learned
 from pkdsl.estimation.networks.parametric_start import Form
 from pkdsl.estimation.networks.roles import Role
-from pkdsl.model.ir import SHARPNESS, Network, Weights
+from pkdsl.model.ir import SHARPNESS, Model, Network, Weights
 
 ROUNDING = 0.4
-"""A knee's width, as a share of the distance to its neighbours."""
+"""A knee's width, as a fraction of the distance to its neighbours."""
 
 KNEE_WIDTH = 0.08
-"""With several inputs, as a share of their ranges."""
+"""With several inputs, as a fraction of their ranges."""
 
-KNEE_SPREAD = 0.03
-"""Where a unit's slope and knee are trained, the prior lets them move by about this share."""
+KNEE_SD = 0.03
+"""Where a unit's slope and knee are trained, the prior lets them move by about this fraction."""
 
 
 @dataclass(frozen=True, slots=True)
 class Start:
     weights: Weights
-    """The sketch, as nearly as the network can draw it: also the mean of the prior."""
+    """The parametric start, as nearly as the network can draw it: also the mean of the prior."""
     fixed: Floats
     """The part of the prior's precision that does not depend on its strength."""
-    bends: Floats
+    roughness: Floats
     """The part that the strength multiplies."""
     rank: int
-    spreads: Floats
+    prior_sds: Floats
     """At strength 1, each weight's standard deviation in that part."""
 
 
 def start_of(
+    model: Model,
     network: Network,
     role: Role,
     form: Form,
@@ -60,43 +62,52 @@ def start_of(
         )
     else:
         inner, offsets = _random_units(network, role, points, random)
-    features = _features(network, role, inner, offsets, points)
-    spreads = _spreads(network, inner, features, measure)
+    stored = np.sqrt(-inner) if network.negative else inner
+    bare = np.concatenate([stored.ravel(), offsets, np.zeros(network.hidden + network.bias)])
+    weights = Weights(
+        tuple(anchor.tolist()), tuple(scale.tolist()), 1.0, ranges, tuple(bare.tolist())
+    )
+    features = _features(model, network, weights, anchor + scale * points)
+    prior_sds = _prior_sds(network, inner, features, measure)
 
-    weighted = features * spreads * np.sqrt(measure)[:, None]
+    weighted = features * prior_sds * np.sqrt(measure)[:, None]
     wanted = np.column_stack([target, directions]) * np.sqrt(measure)[:, None]
     gram = weighted.T @ weighted
     fitted = np.linalg.solve(
         gram + 1e-9 * gram.trace() / len(gram) * np.eye(len(gram)) + 1e-300, weighted.T @ wanted
     )
-    firmness = [
-        1 / (play * values[t.name]) if play else 0.0
-        for t, play in zip(form.thetas, form.plays, strict=True)
+    root_precisions = [
+        1 / (sd * values[t.name]) if sd else 0.0
+        for t, sd in zip(form.thetas, form.relative_sds, strict=True)
     ]
     if network.bias:
-        firmness.append(0.0)
+        root_precisions.append(0.0)
         fitted = np.column_stack([fitted, np.eye(len(gram))[-1]])
     free = np.linalg.qr(fitted[:, 1:])[0]
-    held = np.array(firmness)[:, None] * np.linalg.pinv(fitted[:, 1:]) / spreads
-    along = free @ free.T / np.outer(spreads, spreads)
+    held = np.array(root_precisions)[:, None] * np.linalg.pinv(fitted[:, 1:]) / prior_sds
+    along = free @ free.T / np.outer(prior_sds, prior_sds)
 
-    stored = np.sqrt(-inner) if network.negative else inner
     sizes = np.concatenate(
         [
             np.tile(np.linalg.norm(stored, axis=0), len(inner)),
             np.maximum(abs(offsets), 2 / SHARPNESS),
         ]
     )
-    fixed, bends = np.zeros((2, network.size, network.size))
+    fixed, roughness = np.zeros((2, network.size, network.size))
     count = len(sizes)
-    fixed[:count, :count] = np.diag((KNEE_SPREAD * np.maximum(sizes, 1e-6)) ** -2.0)
-    fixed[count:, count:], bends[count:, count:] = held.T @ held, np.diag(spreads**-2.0) - along
-    first = np.concatenate([stored.ravel(), offsets, spreads * fitted[:, 0]])
-    weights = Weights(
-        tuple(anchor.tolist()), tuple(scale.tolist()), 1.0, ranges, tuple(first.tolist())
+    fixed[:count, :count] = np.diag((KNEE_SD * np.maximum(sizes, 1e-6)) ** -2.0)
+    fixed[count:, count:], roughness[count:, count:] = (
+        held.T @ held,
+        np.diag(prior_sds**-2.0) - along,
     )
+    first = np.concatenate([stored.ravel(), offsets, prior_sds * fitted[:, 0]])
+    weights = replace(weights, values=tuple(first.tolist()))
     return Start(
-        weights, fixed, bends, len(spreads) - free.shape[1], np.append(np.zeros(count), spreads)
+        weights,
+        fixed,
+        roughness,
+        len(prior_sds) - free.shape[1],
+        np.append(np.zeros(count), prior_sds),
     )
 
 
@@ -106,7 +117,7 @@ def trained_ranges(samples: Floats, anchor: Floats) -> tuple[tuple[float, float]
 
 
 def _points(network: Network, scaled: Floats) -> tuple[Floats, Floats]:
-    """The scaled inputs at which the network is matched to the sketch, and their weights."""
+    """The scaled inputs at which the network is matched to its start, and their weights."""
     if scaled.shape[1] > 1:
         points = scaled[:: 1 + len(scaled) // 500]
         return points, np.full(len(points), 1 / len(points))
@@ -118,7 +129,7 @@ def _points(network: Network, scaled: Floats) -> tuple[Floats, Floats]:
 def _spline_units(
     network: Network, role: Role, grid: Floats, target: Floats, met: Floats
 ) -> tuple[Floats, Floats]:
-    """Knees crowd near zero amount or time, where the data are, and where the sketch bends.
+    """Knees crowd near zero amount or time, where the data are, and where the start is curved.
 
     Ramps rise away from the anchor, after one unit that is straight. Those of `neg` fall to zero.
     """
@@ -129,15 +140,15 @@ def _spline_units(
 
     inside = grid <= met.max() if met.max() > 0 else np.ones(len(grid), bool)
     from_zero = network.negative or any(role.on_amounts)
-    shares = cumulative(inside * (abs(grid) + 1e-4) ** (-0.5 if from_zero else 0.0))
+    fractions = cumulative(inside * (abs(grid) + 1e-4) ** (-0.5 if from_zero else 0.0))
     if role.source:
-        bend = np.gradient(np.gradient(target, grid), grid)
-        shares = 0.35 * shares + 0.65 * cumulative(abs(bend) ** 0.4)
+        curvature = np.gradient(np.gradient(target, grid), grid)
+        fractions = 0.35 * fractions + 0.65 * cumulative(abs(curvature) ** 0.4)
     elif not from_zero:
-        shares = 0.5 * shares + 0.5 * np.searchsorted(np.sort(met), grid) / len(met)
+        fractions = 0.5 * fractions + 0.5 * np.searchsorted(np.sort(met), grid) / len(met)
     count = network.hidden - (not network.negative)
     places = np.arange(count + 2) / (count + (0.02 if network.negative else 1))
-    edges = np.interp(places, shares + 1e-9 * grid, grid)
+    edges = np.interp(places, fractions + 1e-9 * grid, grid)
     knees = edges[1:-1]
     widths = ROUNDING * np.maximum(np.diff(edges[:-1]), 1e-5)
     slopes = {"softplus": 1 / (SHARPNESS * widths), "tanh": 0.3 / widths}.get(
@@ -174,29 +185,15 @@ def _units_of(network: Network) -> tuple[Floats, Floats]:
     return -(layers[:-2] ** 2) if network.negative else layers[:-2], layers[-2]
 
 
-def _features(
-    network: Network, role: Role, inner: Floats, offsets: Floats, points: Floats
-) -> Floats:
-    """What each output weight adds to the anchored network, at each point."""
-
-    def units(u: Floats) -> Floats:
-        z = u @ inner + offsets
-        if network.activation == "tanh":
-            return np.tanh(z) + network.negative
-        return (
-            np.maximum(z, 0)
-            if network.activation == "relu"
-            else np.logaddexp(0, SHARPNESS * z) / SHARPNESS
-        )
-
-    if network.bias:
-        return np.column_stack([units(points), np.ones(len(points))])
-    kept = np.logical_not(role.on_amounts) & any(role.on_amounts)
-    return units(points) - (0 if network.negative else units(points * kept))
+def _features(model: Model, network: Network, weights: Weights, inputs: Floats) -> Floats:
+    """What each output weight adds to the anchored network, at each of the inputs."""
+    alone = replace(model, networks=(replace(network, weights=weights),))
+    by_weights = Learned(alone, network.name).by_weights(inputs)
+    return by_weights[:, (len(network.inputs) + 1) * network.hidden :]
 
 
-def _spreads(network: Network, inner: Floats, features: Floats, measure: Floats) -> Floats:
-    """Each ramp may bend the line as much as any other, or if it dies away, move as much drug."""
+def _prior_sds(network: Network, inner: Floats, features: Floats, measure: Floats) -> Floats:
+    """Equal for the change of slope at each knee; for a unit that is bounded, for its area."""
     if network.negative or network.activation == "tanh":
         sizes = measure @ abs(features)
     else:

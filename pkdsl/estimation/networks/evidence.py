@@ -12,8 +12,8 @@ from pkdsl.model.ir import Model
 WEAKEST, FIRST, STRONGEST = 0.03, 10.0, 1e6
 """At strength 1, a draw from the prior changes the predictions by about their own size."""
 
-DOUBT = 2.0
-"""A network leaves its sketch only if that gains more than noise would, by this much in the OFV."""
+EXTRA_GAIN = 2.0
+"""A network leaves its start only if the OFV falls by this much more than it would for noise."""
 
 UPDATES = 20
 
@@ -23,32 +23,32 @@ class WeightPrior:
 
     def __init__(self, model: Model, starts: list[Start], transform: Transform) -> None:
         self.mean, self.fixed = np.zeros(transform.size), np.zeros((transform.size, transform.size))
-        self.bends = np.zeros((len(starts), transform.size, transform.size))
+        self.roughness = np.zeros((len(starts), transform.size, transform.size))
         self.ranks = np.array([start.rank for start in starts])
         self.strengths = np.full(len(starts), FIRST)
         self.places: dict[str, slice] = {}
         first = transform.of_weights.start
-        for network, start, bends in zip(model.networks, starts, self.bends, strict=True):
+        for network, start, roughness in zip(model.networks, starts, self.roughness, strict=True):
             assert network.weights
             trained = np.flatnonzero(trained_weights(network))
             place = self.places[network.name] = slice(first, first + len(trained))
-            # Stored weights may be on another output scale than the sketch's.
+            # Stored weights may be on another output scale than the start's.
             ratio = start.weights.output_scale / network.weights.output_scale
-            units = np.where(start.spreads > 0, ratio, 1.0)
+            units = np.where(start.prior_sds > 0, ratio, 1.0)
             self.mean[place] = (units * start.weights.values)[trained]
-            for whole, own in ((self.fixed, start.fixed), (bends, start.bends)):
+            for whole, own in ((self.fixed, start.fixed), (roughness, start.roughness)):
                 whole[place, place] = (own / np.outer(units, units))[np.ix_(trained, trained)]
             first = place.stop
 
     def current(self) -> Prior:
-        return Prior(self.mean, self.fixed + np.tensordot(self.strengths, self.bends, 1))
+        return Prior(self.mean, self.fixed + np.tensordot(self.strengths, self.roughness, 1))
 
     def estimate_strengths(self, objective: Objective, point: Point) -> float:
         """MacKay's evidence updates, on the model linearised at the point. Returns the effective
-        number of parameters in the networks' bends.
+        number of parameters by which the networks depart from their starts.
 
         In a pooled fit the residuals may scatter more than their variance says, as under MSE when
-        errors grow with the prediction. What that noise would add to the bends is discounted.
+        errors grow with the prediction. What that noise would add to the roughness is discounted.
         """
         information, away = _information(objective, point), point.x - self.mean
         target = information @ away - point.gradient / 2
@@ -56,21 +56,21 @@ class WeightPrior:
         noise = scatter.T @ scatter / 4 - information
         for _ in range(UPDATES):
             covariance = np.linalg.inv(information + self.current().precision)
-            away, pulled = covariance @ target, covariance @ self.bends
-            determined = np.maximum(self.ranks - self.strengths * pulled.trace(0, 1, 2), 1e-9)
-            allowed = determined + DOUBT * np.minimum(determined, 1)
+            away, products = covariance @ target, covariance @ self.roughness
+            determined = np.maximum(self.ranks - self.strengths * products.trace(0, 1, 2), 1e-9)
+            allowed = determined + EXTRA_GAIN * np.minimum(determined, 1)
             if not objective.etas:
-                excess = np.sum(pulled * (noise @ covariance), axis=(1, 2))
+                excess = np.sum(products * (noise @ covariance), axis=(1, 2))
                 allowed += self.strengths * np.maximum(excess, 0)
-            bent = np.maximum(self.bends @ away @ away, 1e-300)
-            self.strengths = np.clip(allowed / bent, WEAKEST, STRONGEST)
+            rough = np.maximum(self.roughness @ away @ away, 1e-300)
+            self.strengths = np.clip(allowed / rough, WEAKEST, STRONGEST)
         return float(determined.sum())
 
     def effective_parameters(self, objective: Objective, point: Point) -> dict[str, float]:
         information = objective.information(point) / 2
         total = _information(objective, point) + self.current().precision
-        shares = np.linalg.solve(total, information).diagonal()
-        return {name: float(shares[place].sum()) for name, place in self.places.items()}
+        leverages = np.linalg.solve(total, information).diagonal()
+        return {name: float(leverages[place].sum()) for name, place in self.places.items()}
 
 
 def _information(objective: Objective, point: Point) -> Floats:

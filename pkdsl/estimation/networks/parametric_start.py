@@ -1,8 +1,8 @@
-"""The first guess: the model fitted with the simplest kinetics in each network's place.
+"""The parametric start: the model fitted with the simplest kinetics in each network's place.
 
 A way out of a compartment is first order, a way in for doses is a transit (gamma) curve, and any
-other network is a straight line through its anchor. The few parameters of this sketch are found
-from anywhere, in any units. The networks then start as the sketch, and leave it where data ask.
+other network is a straight line through its anchor. The few parameters of this model are found
+from anywhere, in any units. The networks then start as it, and leave it where data ask.
 """
 
 from dataclasses import dataclass, replace
@@ -23,16 +23,17 @@ from pkdsl.model.functions import LogGamma, NetworkCall, Power, number, symbol
 from pkdsl.model.ir import Model, Theta
 from pkdsl.model.parameters import parameter_vector, with_parameters
 
-LOG_SPREAD = 2.0
-"""A weak prior on the sketch's rates. Without it, a stage that the data lack runs to infinity."""
+LOG_SD = 2.0
+"""A weak prior on the forms' rates. Without it, a stage that the data lack runs to infinity."""
 
-SHARE_SPREAD = 10.0
-"""A far weaker one holds the share of a dose that enters at 1, where a volume can take its part."""
+LOG_FRACTION_SD = 10.0
+"""A far weaker one holds the absorbed fraction at 1, where a volume can take its part."""
 
 PINNED = 0.005
+"""The relative prior SD of an absorbed fraction that the data leave open."""
 
 TRANSITS = ((0.2, 0.5), (0.7, 4.0))
-"""Starts: the mean transit time as a share of the time to the peak, and the number of stages."""
+"""Starts: the mean transit time as a fraction of the time to the peak, and the number of stages."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,14 +43,16 @@ class Form:
     expression: Expr
     inputs: tuple[Symbol, ...]
     thetas: tuple[Theta, ...]
-    plays: tuple[float, ...]
-    """For each theta, the share by which the network may go on to change it, or 0 for freely."""
+    relative_sds: tuple[float, ...]
+    """For each theta, its relative prior SD as the network is trained, or 0 for no prior."""
 
     def pinning(self, names: set[str]) -> "Form":
-        """Hold shares that the data leave open. Otherwise the network would shrink with the volume,
-        until the prior no longer noticed its bends."""
-        pairs = zip(self.thetas, self.plays, strict=True)
-        return replace(self, plays=tuple(PINNED if t.name in names else play for t, play in pairs))
+        """Hold the absorbed fractions that the data leave open. Otherwise the network would shrink
+        with the volume, until its curvature escaped the penalty."""
+        pairs = zip(self.thetas, self.relative_sds, strict=True)
+        return replace(
+            self, relative_sds=tuple(PINNED if t.name in names else sd for t, sd in pairs)
+        )
 
     def curves(self, values: dict[str, float], inputs: Floats) -> tuple[Floats, Floats]:
         """At these inputs, the values and their derivatives by each theta."""
@@ -65,18 +68,18 @@ class Form:
 
 
 @dataclass(frozen=True, slots=True)
-class Sketch:
+class ParametricStart:
     model: Model
     """With the estimates. Its thetas are the user's and then those of the forms."""
     forms: list[Form]
     etas: Floats
 
 
-def fit_sketch(
+def fit_parametric_start(
     model: Model, study: Study, options: Options, roles: list[Role], anchors: list[Floats]
-) -> Sketch:
+) -> ParametricStart:
     peak, span = _time_scales(study)
-    found: list[tuple[float, Sketch]] = []
+    found: list[tuple[float, ParametricStart]] = []
     failure: PkdslError | None = None
     for transit in TRANSITS if any(role.source for role in roles) else TRANSITS[:1]:
         forms = [
@@ -119,12 +122,12 @@ def _form(
     inputs = tuple(symbol(f"#input#{k}") for k in range(len(role.inputs)))
     thetas: list[Theta] = []
 
-    plays: list[float] = []
+    relative_sds: list[float] = []
 
-    def theta(kind: str, value: float, play: float = 0.0) -> Expr:
-        """One with play is positive."""
-        thetas.append(Theta(f"{name}_{kind}#1", value, 0.0 if play else -np.inf))
-        plays.append(play)
+    def theta(kind: str, value: float, sd: float = 0.0) -> Expr:
+        """A theta that has a relative SD is bounded below by 0."""
+        thetas.append(Theta(f"{name}_{kind}#1", value, 0.0 if sd else -np.inf))
+        relative_sds.append(sd)
         return symbol(thetas[-1].name)
 
     terms: list[Expr] = []
@@ -132,7 +135,7 @@ def _form(
         stages = theta("stages", transit[1], 0.3)
         rate = (stages + 1) / theta("transit", transit[0] * peak, 0.3)
         shape = Power(rate * inputs[0], stages) * exp(-rate * inputs[0] - LogGamma(stages + 1))
-        terms.append(theta("share", 1.0, 0.15) * rate * shape / number(role.source))
+        terms.append(theta("fraction", 1.0, 0.15) * rate * shape / number(role.source))
     elif not negative:
         for k, (value, centre) in enumerate(zip(inputs, anchor, strict=True)):
             if role.drain and not terms and role.on_amounts[k]:
@@ -145,7 +148,7 @@ def _form(
         if any(role.on_amounts):  # an eta has no effect to build on unless it is given one
             spreads = (theta(f"spread{k}", 0.3) * inputs[k] for k in np.flatnonzero(role.random))
             terms = [Add(*terms) * exp(Add(*spreads))]
-    return Form(Add(*terms), inputs, tuple(thetas), tuple(plays))
+    return Form(Add(*terms), inputs, tuple(thetas), tuple(relative_sds))
 
 
 def _with_forms(model: Model, roles: list[Role], forms: list[Form]) -> Model:
@@ -162,7 +165,7 @@ def _with_forms(model: Model, roles: list[Role], forms: list[Form]) -> Model:
 
 def _fitted(
     model: Model, study: Study, options: Options, forms: list[Form]
-) -> tuple[float, Sketch]:
+) -> tuple[float, ParametricStart]:
     objective = open_objective(model, study, options)
     transform, own = objective.transform, {theta for form in forms for theta in form.thetas}
     rates = [
@@ -172,20 +175,24 @@ def _fitted(
         and model.thetas[owner] in own
         and model.thetas[owner].lower == 0
     ]
-    shares = [k for k in rates if transform.named[transform.owners[k]].name.endswith("_share#1")]
+    fractions = [
+        k for k in rates if transform.named[transform.owners[k]].name.endswith("_fraction#1")
+    ]
     precision, start = np.zeros(transform.size), transform.start.copy()
-    precision[rates], precision[shares] = LOG_SPREAD**-2, SHARE_SPREAD**-2
-    if shares:
+    precision[rates], precision[fractions] = LOG_SD**-2, LOG_FRACTION_SD**-2
+    if fractions:
         predicted = typical_values(objective.engine, parameter_vector(model))[:, 0]
         ratio = np.abs(objective.rows["y"]).mean() / np.abs(predicted).mean()
-        start[shares] += np.log(ratio) if 0 < ratio < np.inf else 0.0
+        start[fractions] += np.log(ratio) if 0 < ratio < np.inf else 0.0
     prior = Prior(transform.start, np.diag(precision))
     progress = Progress(first_point(objective, start))
     minimise(objective, progress, prior=prior, tolerance=1e-3, most_iterations=60)
     point = progress.point
     curvature = objective.information(point) / 2 + prior.precision
     variances = np.linalg.inv(curvature + np.diag(1e-12 * curvature.diagonal() + 1e-30)).diagonal()
-    loose = {transform.named[transform.owners[k]].name for k in shares if variances[k] > 1}
+    loose = {transform.named[transform.owners[k]].name for k in fractions if variances[k] > 1}
     forms = [form.pinning(loose) for form in forms]
-    sketch = Sketch(with_parameters(model, point.position.parameters), forms, point.modes.eta)
-    return point.ofv + prior.penalty(point.x)[0], sketch
+    fitted = ParametricStart(
+        with_parameters(model, point.position.parameters), forms, point.modes.eta
+    )
+    return point.ofv + prior.penalty(point.x)[0], fitted
