@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from measuring import CASES
 from network_cases import distance, error, generated
 
 import pkdsl
 
-CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
 RECIPE_ITERATIONS, TIMED_ITERATIONS = 2000, 50
 TIMED_CASES = ("iv_two", "transit8_known_elimination")
 """A bolus, and the case that the default training takes longest over."""
