@@ -20,8 +20,8 @@ import pkdsl
 from pkdsl.model.ir import entry_name
 from pkdsl.model.parameters import named_parameters, with_parameters
 from pkdsl.nonmem import translate
-from pkdsl.nonmem.parameters import read_parameters
-from pkdsl.nonmem.stream import read_stream
+from pkdsl.nonmem.stream.parameters import read_parameters
+from pkdsl.nonmem.stream.records import read_stream
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "validation.md"
 ENGINES = ("native", "scipy", "torch")

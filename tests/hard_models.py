@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from solving import dose, parsed, samples
 
-from pkdsl.language.rewriting import rewrite
+from pkdsl.language.edits.estimates import rewrite
 from pkdsl.model.ir import Weights
 
 TIMES = (0.9, 2.3, 5.7, 9.1, 14.9)

@@ -129,8 +129,8 @@ def _doubts(fit: ModelLike, model: Model) -> tuple[str, ...]:
 
 def _stream_inputs(path: Path, data: Any) -> Inputs:
     from pkdsl.inputs import streams
-    from pkdsl.nonmem.datafile import read_cells
-    from pkdsl.nonmem.stream import read_stream
+    from pkdsl.nonmem.stream.datafile import read_cells
+    from pkdsl.nonmem.stream.records import read_stream
 
     stream = read_stream(path)
     named = None if data is None else streams.table_by_name(stream, data)

@@ -10,8 +10,8 @@ import pandas as pd
 from pkdsl.data.reading.sources import FileColumns, cell_text, read_table
 from pkdsl.data.reading.table import Table, Wanted, header_key
 from pkdsl.errors import DataError
-from pkdsl.nonmem.datafile import Cells, Label, data_path, input_labels, read_cells
-from pkdsl.nonmem.stream import Stream
+from pkdsl.nonmem.stream.datafile import Cells, Label, data_path, input_labels, read_cells
+from pkdsl.nonmem.stream.records import Stream
 
 
 def table_by_name(stream: Stream, data: Any) -> Table | None:

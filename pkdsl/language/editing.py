@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pkdsl.language.diagnostics import Report
-from pkdsl.language.sections import Line, Section, split
+from pkdsl.language.syntax.lines import Line, Section, split
 
 _WORD = re.compile(r"(?<![\w.])[^\W\d]\w*")
 _DOSE = r"DOSE\s*\(\s*(\w+)\s*\)"

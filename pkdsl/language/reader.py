@@ -7,19 +7,21 @@ from pathlib import Path
 from sympy import Expr
 
 from pkdsl.errors import ModelError
-from pkdsl.language import declarations, limits, sections
-from pkdsl.language.code import CodeTranslator
+from pkdsl.language import limits
 from pkdsl.language.diagnostics import Report, Span
-from pkdsl.language.estimates import Estimates
-from pkdsl.language.expressions import Translator
-from pkdsl.language.observation import KINDS
-from pkdsl.language.routes import check_entry, read_routes
-from pkdsl.language.scope import STANDARD_COLUMNS, Role, Scope
-from pkdsl.language.sections import Section
-from pkdsl.language.settings import read_settings
-from pkdsl.language.statements import Statements, declare_variables
-from pkdsl.language.syntax import Node, misplaced, parse_items, parse_lines
-from pkdsl.language.weights import read_weights
+from pkdsl.language.lowering.code.expressions import Translator
+from pkdsl.language.lowering.code.observation import KINDS
+from pkdsl.language.lowering.code.routes import check_entry, read_routes
+from pkdsl.language.lowering.code.statements import Statements, declare_variables
+from pkdsl.language.lowering.code.values import CodeTranslator
+from pkdsl.language.lowering.declarations import columns as declarations
+from pkdsl.language.lowering.declarations.estimates import Estimates
+from pkdsl.language.lowering.declarations.settings import read_settings
+from pkdsl.language.lowering.declarations.weights import read_weights
+from pkdsl.language.lowering.scope import STANDARD_COLUMNS, Role, Scope
+from pkdsl.language.syntax import lines as sections
+from pkdsl.language.syntax.lines import Section
+from pkdsl.language.syntax.parser import Node, misplaced, parse_items, parse_lines
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Kind, Layout, Model
 

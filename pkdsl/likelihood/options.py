@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from pkdsl.errors import UsageError
-from pkdsl.language.settings import METHODS
+from pkdsl.language.lowering.declarations.settings import METHODS
 
 GRADIENTS = ("exact", "inner", "fd-forward", "fd-central")
 

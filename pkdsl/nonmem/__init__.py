@@ -5,16 +5,16 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pkdsl.nonmem.stream.records import LARGEST_STREAM, read_stream
+
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pkdsl.nonmem.translation import Translation
+    from pkdsl.nonmem.importer import Translation
 
 _RECORD = re.compile(rb"^[ \t]*\$([A-Z]{3})", re.IGNORECASE | re.MULTILINE)
 _ONLY_NONMEM = {b"DAT", b"INF", b"SUB", b"PRE", b"MOD"}
 _ONLY_PKM = {b"COM", b"DOS", b"IGN", b"WEI"}
-LARGEST_STREAM = 1_000_000
-"""Bytes. Control streams with a thousand lines of code are a twentieth of this."""
 
 
 def is_control_stream(path: str | PathLike[str]) -> bool:
@@ -29,8 +29,7 @@ def is_control_stream(path: str | PathLike[str]) -> bool:
 
 def named_data(path: str | PathLike[str]) -> Path | None:
     """The file that a control stream's `$DATA` names."""
-    from pkdsl.nonmem.datafile import data_path
-    from pkdsl.nonmem.stream import read_stream
+    from pkdsl.nonmem.stream.datafile import data_path
 
     return data_path(read_stream(Path(path)))
 
@@ -45,6 +44,6 @@ def translate(
     `data` stands in for the file of `$DATA`, and is read by the same `$INPUT` and filters.
     `method` stands in for that of `$ESTIMATION`, and is needed where pkdsl lacks the stream's.
     """
-    from pkdsl.nonmem.translation import translate_stream
+    from pkdsl.nonmem.importer import translate_stream
 
     return translate_stream(Path(path), data, method)

@@ -6,7 +6,8 @@ import pytest
 from language.support import FULL
 
 from pkdsl import ModelError, load, parse
-from pkdsl.language import limits, tables
+from pkdsl.language import limits
+from pkdsl.language.syntax import tables
 from pkdsl.model.ir import Block, Column, Settings, Theta
 
 MANUAL = Path(__file__).parents[2] / "docs" / "language.md"
@@ -96,7 +97,7 @@ def test_files_that_cannot_be_read(content, cause, tmp_path):
 
 
 def test_the_stored_tables_are_those_of_the_grammar():
-    hint = "run: python -m pkdsl.language.tables"
+    hint = "run: python -m pkdsl.language.syntax.tables"
     assert tables.stored_tables()["grammar"] == tables.grammar_checksum(), hint
     line = "IF (a.lt.1 OR NOT b == 'x') DADT(c) = -2**-x/NN(t, hidden = 3)"
     built = tables.build(strict=True)

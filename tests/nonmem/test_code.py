@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pkdsl import ModelError, UsageError
+from pkdsl.language.syntax.tree import Call, Chain, Number, show
 from pkdsl.model.ir import Kind
-from pkdsl.nonmem.code import formula
-from pkdsl.nonmem.syntax import Call, Chain, Number, show
-from pkdsl.nonmem.trace import constant
+from pkdsl.nonmem.stream.code import formula
+from pkdsl.nonmem.translation.trace import constant
 
 NOISE = " + ETA(1) + EPS(1)"
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pkdsl import ModelError
-from pkdsl.nonmem.naming import name_from_comment
-from pkdsl.nonmem.syntax import show_number
+from pkdsl.language.syntax.tree import show_number
+from pkdsl.nonmem.translation.naming import name_from_comment
 
 
 @pytest.mark.parametrize(

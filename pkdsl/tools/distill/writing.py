@@ -9,7 +9,7 @@ from itertools import count, groupby
 import numpy as np
 
 from pkdsl.language import editing, parse
-from pkdsl.language.scope import STANDARD_COLUMNS
+from pkdsl.language.lowering.scope import STANDARD_COLUMNS
 from pkdsl.model.ir import Model
 from pkdsl.results.fit import Fit
 from pkdsl.tools.distill.forms import Parameter, Structure

@@ -1,0 +1,1 @@
+"""Changes to a model's text that keep the user's comments and layout."""

@@ -1,0 +1,67 @@
+"""Writes a model's estimates back into the user's own text."""
+
+from bisect import bisect_right
+from dataclasses import replace
+from itertools import accumulate
+
+from pkdsl.language.lowering.declarations.weights import write_weights
+from pkdsl.model.ir import Layout, Model
+
+
+class _Edits:
+    """Replacements of slices of a text, which do not overlap."""
+
+    def __init__(self, edits: list[tuple[int, int, str]]) -> None:
+        self.edits = sorted(edits)
+        self._ends = [end for _, end, _ in self.edits]
+        growth = (len(new) - (end - start) for start, end, new in self.edits)
+        self._shifts = list(accumulate(growth, initial=0))
+
+    def applied_to(self, text: str) -> str:
+        pieces, done = [], 0
+        for start, end, new in self.edits:
+            pieces += [text[done:start], new]
+            done = end
+        return "".join([*pieces, text[done:]])
+
+    def moved(self, start: int, end: int) -> tuple[int, int]:
+        """Where a slice stands afterwards."""
+        before, within = bisect_right(self._ends, start), bisect_right(self._ends, end)
+        return start + self._shifts[before], end + self._shifts[within]
+
+
+def rewrite(model: Model) -> Model:
+    """The model with a `text` that holds its present estimates and weights, and parses back to it.
+
+    Comments, and values that have not changed, stay as they were written.
+    """
+    blocks = (*model.omegas, *model.sigmas)
+    values = [theta.value for theta in model.thetas]
+    values += [value for block in blocks for row in block.rows for value in row]
+    places = list(zip(model.layout.estimates, values, strict=True))
+    changes = [(start, end, repr(float(new))) for (start, end, old), new in places if new != old]
+    weights, old_place = write_weights(model.networks), model.layout.weights
+    edits = _Edits([*changes, (*old_place, weights)] if old_place else changes)
+    text = edits.applied_to(model.text)
+    if old_place:
+        place = edits.moved(*old_place)
+        model = _renumbered(model, old_place, weights)
+    elif weights:
+        start = text.rstrip() + "\n\n"
+        text, place = f"{start}{weights}\n", (len(start), len(start) + len(weights))
+    estimates = tuple((*edits.moved(start, end), new) for (start, end, _), new in places)
+    networks = tuple(
+        replace(network, span=edits.moved(*network.span)) for network in model.networks
+    )
+    layout = Layout(estimates, place if weights else None)
+    return replace(model, text=text, networks=networks, layout=layout)
+
+
+def _renumbered(model: Model, place: tuple[int, int], weights: str) -> Model:
+    """Keeps the line numbers right for code that stands below `$WEIGHTS`."""
+    growth = weights.count("\n") - model.text.count("\n", *place)
+    if not growth:
+        return model
+    first = model.text.count("\n", 0, place[0]) + 1
+    code = (replace(a, line=a.line + growth) if a.line > first else a for a in model.code)
+    return replace(model, code=tuple(code))

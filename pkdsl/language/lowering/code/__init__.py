@@ -1,0 +1,1 @@
+"""Statements and expressions, as SymPy code in single-assignment form."""

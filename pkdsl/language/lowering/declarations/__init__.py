@@ -1,0 +1,1 @@
+"""Columns, compartments, parameters, settings and trained weights."""

@@ -1,0 +1,133 @@
+"""`$WEIGHTS`: trained networks as text. The format is stored in users' files; see the manual."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from pkdsl.language.diagnostics import Fault, Report
+from pkdsl.language.syntax.lines import Section
+from pkdsl.language.syntax.parser import Node, misplaced, parse_items, read_number
+from pkdsl.model.ir import Network, Weights
+
+_REMEDY = "undo the change, or delete this network's lines from $WEIGHTS and fit the model again"
+
+
+def write_weights(networks: Iterable[Network]) -> str:
+    """The block for the networks that have weights, without a final line end; or nothing."""
+    lines = [line for n in networks if n.weights for line in _lines(n, n.weights)]
+    header = "$WEIGHTS  ; a UNIT is (a weight for each input, offset, output weight)"
+    return "\n".join([header, *lines]) if lines else ""
+
+
+def _lines(network: Network, weights: Weights) -> Iterator[str]:
+    form = ", ".join(f"{key} = {value}" for key, value in _form(network).items())
+    yield f"  NETWORK = {network.name}, {form}"
+    inputs = zip(network.input_texts, weights.anchor, weights.scale, weights.ranges, strict=True)
+    for text, anchor, scale, extent in inputs:
+        scaling = f"ANCHOR = {float(anchor)}, SCALE = {float(scale)}, RANGE = {_bracket(extent)}"
+        yield f'    INPUT = "{_compact(text)}", {scaling}'
+    yield f"    OUTPUT_SCALE = {float(weights.output_scale)}"
+    units = weights.values[: network.size - network.bias]
+    if network.bias:
+        yield f"    OUTPUT_BIAS = {float(weights.values[-1])}"
+    for unit in range(network.hidden):
+        yield f"    UNIT = {_bracket(units[unit :: network.hidden])}"
+
+
+def _form(network: Network) -> dict[str, str]:
+    return {
+        "ACT": network.activation,
+        "HIDDEN": str(network.hidden),
+        "NEG": "YES" if network.negative else "NO",
+        "BIAS": "YES" if network.bias else "NO",
+    }
+
+
+def _bracket(values: Iterable[float]) -> str:
+    return f"({', '.join([repr(float(value)) for value in values])})"
+
+
+def _compact(text: str) -> str:
+    return re.sub(r"""[\s"']""", "", text)
+
+
+def read_weights(section: Section, networks: list[Network], report: Report) -> list[Network]:
+    """The networks, each with its weights if the block has them."""
+    known_faults = len(report.faults)
+    items = parse_items(section, report)
+    if len(report.faults) > known_faults:
+        return networks
+    starts = [i for i, item in enumerate(items) if i == 0 or _key(item) == "NETWORK"]
+    by_name = {network.name.upper(): network for network in networks}
+    for start, end in zip(starts, [*starts[1:], len(items)], strict=False):
+        with report.catching():
+            entries = _Entries(items[start:end])
+            name = entries.take("NETWORK")
+            network = by_name.get(name.word)
+            if network is None:
+                raise Fault(name, f"the model has no network called {name.text}", _REMEDY)
+            if network.weights:
+                raise Fault(name, f"{name.text} has weights twice", "delete one set")
+            by_name[name.word] = replace(network, weights=_weights(network, entries))
+    return list(by_name.values())
+
+
+def _key(item: Node) -> str:
+    return item.children[0].word if item.kind == "entry" else ""
+
+
+class _Entries:
+    """One network's entries, which come in a fixed order."""
+
+    def __init__(self, items: list[Node]) -> None:
+        self.items = items
+        self.rest = iter(items)
+
+    def take(self, key: str) -> Node:
+        item = next(self.rest, None)
+        if item is None:
+            raise Fault(self.items[-1], f"{key} is missing after this", _REMEDY)
+        if _key(item) != key:
+            raise Fault(item, f"{key} is expected here", _REMEDY)
+        return item.children[1]
+
+    def scale(self, key: str) -> float:
+        node = self.take(key)
+        if read_number(node) == 0:
+            raise Fault(node, f"{key} cannot be 0", _REMEDY)
+        return read_number(node)
+
+    def numbers(self, key: str, size: int) -> tuple[float, ...]:
+        node = self.take(key)
+        if node.kind != "bracket" or len(node.children) != size:
+            raise Fault(node, f"{key} needs {size} numbers in brackets", _REMEDY)
+        return tuple(read_number(child, infinite=key == "RANGE") for child in node.children)
+
+
+def _weights(network: Network, entries: _Entries) -> Weights:
+    def expect(key: str, now: str) -> None:
+        stored = entries.take(key)
+        if stored.text.upper() != now.upper():
+            message = f"{network.name} was trained with {key} = {stored.text}, but now has {now}"
+            raise Fault(stored, message, _REMEDY)
+
+    for key, value in _form(network).items():
+        expect(key, value)
+    trained, now = sum(_key(item) == "INPUT" for item in entries.items), len(network.inputs)
+    if trained != now:
+        message = f"the number of inputs of {network.name} was {trained} in training, and is {now}"
+        raise Fault(entries.items[0], message, _REMEDY)
+    anchors, scales, ranges = [], [], []
+    for text in network.input_texts:
+        expect("INPUT", f'"{_compact(text)}"')
+        anchors.append(read_number(entries.take("ANCHOR")))
+        scales.append(entries.scale("SCALE"))
+        lowest, highest = entries.numbers("RANGE", 2)
+        ranges.append((lowest, highest))
+    output_scale = read_number(entries.take("OUTPUT_SCALE"))
+    bias = [read_number(entries.take("OUTPUT_BIAS"))] if network.bias else []
+    units = [entries.numbers("UNIT", now + 2) for _ in range(network.hidden)]
+    if surplus := next(entries.rest, None):
+        raise misplaced(surplus, "WEIGHTS")
+    values = (*(value for row in zip(*units, strict=True) for value in row), *bias)
+    return Weights(tuple(anchors), tuple(scales), output_scale, tuple(ranges), values)

@@ -1,0 +1,1 @@
+"""The syntax tree of .pkm files and of NONMEM's code, with its parser and its printer."""

@@ -1,0 +1,177 @@
+"""The steps from a control stream to a `.pkm` model and its data, in order."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pkdsl.data.reading.sources import FileColumns
+from pkdsl.errors import ModelError
+from pkdsl.language import parse
+from pkdsl.language.limits import STATEMENTS
+from pkdsl.language.syntax import tree as syntax
+from pkdsl.language.syntax.tree import Code
+from pkdsl.model.ir import Model
+from pkdsl.nonmem.stream.abbreviations import read_abbreviations
+from pkdsl.nonmem.stream.code import CodeReader
+from pkdsl.nonmem.stream.compartments import read_layout
+from pkdsl.nonmem.stream.datafile import read_cells
+from pkdsl.nonmem.stream.dataset import read_dataset
+from pkdsl.nonmem.stream.estimation import Step, read_steps, settings
+from pkdsl.nonmem.stream.parameters import Parameters, read_parameters
+from pkdsl.nonmem.stream.records import Stream, read_stream
+from pkdsl.nonmem.translation.draft import Draft, kind_of
+from pkdsl.nonmem.translation.likelihood import write_out_likelihood
+from pkdsl.nonmem.translation.naming import Names
+from pkdsl.nonmem.translation.occasions import write_out_same
+from pkdsl.nonmem.translation.predpp import write_out_predpp
+from pkdsl.nonmem.translation.recursion.variables import hold_between_calls, write_out_carried
+from pkdsl.nonmem.translation.resolve import resolve
+from pkdsl.nonmem.translation.review import check_names, drop_unread_settings
+from pkdsl.nonmem.translation.simulation import (
+    Simulation,
+    Tasks,
+    has_simulation_code,
+    read_simulation,
+    write_out_simulation,
+)
+from pkdsl.nonmem.translation.tables import list_table_variables
+from pkdsl.nonmem.translation.writer import Text, write_model
+
+
+@dataclass(frozen=True)
+class Translation:
+    text: str
+    """The model, as a `.pkm` file."""
+    model: Model
+    """That text, parsed."""
+    data: FileColumns
+    """The records that NONMEM would use, for `read_study`. Its messages name the user's lines."""
+    notes: tuple[str, ...]
+    """What was skipped or changed without changing the numbers, each with its place."""
+
+
+def translate_stream(path: Path, data: Any, method: str | None) -> Translation:
+    """With the code of both estimation and simulation, or else with that of the stream's task."""
+    stream = read_stream(path)
+    step, simulation = read_steps(stream), read_simulation(stream)
+    notes = dict(stream.notes)
+    try:
+        return _translate(stream, step, simulation, Tasks.BOTH, data, method)
+    except ModelError as error:
+        if not has_simulation_code(_code(stream, _reader(stream))):
+            raise
+        stream.notes = notes
+        if not simulation.only:
+            cause = str(error).partition("\n")[0].partition("error: ")[2]
+            stream.note(0, f"the code for ICALL 4 is left out, so nothing can be drawn: {cause}")
+        tasks = Tasks.SIMULATION if simulation.only else Tasks.ESTIMATION
+    return _translate(stream, step, simulation, tasks, data, method)
+
+
+def _reader(stream: Stream) -> CodeReader:
+    return CodeReader(stream, read_abbreviations(stream).replace)
+
+
+def _translate(
+    stream: Stream, step: Step, simulation: Simulation, tasks: Tasks, data: Any, method: str | None
+) -> Translation:
+    draft = _read(stream, step, simulation, tasks, data)
+    has_etas = any(block.rows[0][0] for block in draft.parameters.omegas)
+    chosen = settings(stream, step, method, has_etas)
+    list_table_variables(draft)
+    hold_between_calls(draft)
+    check_names(draft)
+    write_out_carried(draft)
+    write_out_same(draft)
+    write_out_likelihood(draft, step.flag)
+    drop_unread_settings(draft)
+    if draft.sampled and "F" in draft.live():
+        chosen["SAMPLED"] = f"({', '.join(map(str, sorted(draft.sampled)))})"
+    if tasks is Tasks.ESTIMATION and "Y" in draft.outputs:
+        chosen["SIMULATION"] = "NO"
+    names = Names(draft)
+    lines = write_model(draft, names, chosen)
+    text = "\n".join(line for line, _ in lines)
+    columns = {names(key): column for key, column in draft.data.columns.items()}
+    notes = sorted(stream.notes, key=lambda note: note[0])
+    return Translation(
+        text,
+        _parse(stream, text, lines),
+        FileColumns(columns, draft.data.source, draft.data.lines),
+        tuple(f"{stream.place(line)}: {message}" for line, message in notes),
+    )
+
+
+def _read(stream: Stream, step: Step, simulation: Simulation, tasks: Tasks, data: Any) -> Draft:
+    """The model with all that NM-TRAN and PREDPP would add to it."""
+    abbreviations = read_abbreviations(stream)
+    reader = CodeReader(stream, abbreviations.replace)
+    code = _code(stream, reader)
+    layout = None if stream.named("PRED") else read_layout(stream)
+    parameters = read_parameters(stream)
+    one_subject = _is_one_subject(parameters, code, step) and not simulation.sets_dv
+    if one_subject:
+        code = _etas_as_errors(stream, parameters, code)
+    dataset = read_dataset(stream, read_cells(stream, data), bool(layout), one_subject)
+    if one_subject and not layout and dataset.shares_subjects:
+        what = "observations that share etas but have no residual error ($SIGMA)"
+        raise stream.refusal(parameters.sigmas[0].line, what)
+    draft = Draft(stream, parameters, dataset, code, reader.spellings)
+    draft.compartments = list(layout.names) if layout else []
+    write_out_simulation(draft, simulation, tasks)
+    resolve(draft, abbreviations)
+    if layout:
+        write_out_predpp(draft, layout)
+    return draft
+
+
+def _code(stream: Stream, reader: CodeReader) -> Code:
+    records = [r for r in stream.records if r.name in ("PK", "DES", "ERROR", "PRED")]
+    if sum(len(record.lines) for record in records) > STATEMENTS.most:
+        raise stream.error(records[0].line, f"the code may have at most {STATEMENTS.most:,} lines")
+    if not stream.named("PRED"):
+        return {block: reader.read(block) for block in ("PK", "DES", "ERROR")}
+    for record in stream.records:
+        if record.name in ("PK", "DES", "ERROR", "MODEL"):
+            raise stream.error(record.line, f"${record.name} cannot be used with $PRED")
+        if record.name == "SUBROUTINES":
+            raise stream.refusal(record.line, "a user's subroutines")
+    return {"PK": (), "DES": (), "ERROR": reader.read("PRED")}
+
+
+def _is_one_subject(parameters: Parameters, code: Code, step: Step) -> bool:
+    """NM-TRAN takes the etas for residual errors where nothing shows a population."""
+    individual = any(kind_of(key) == "ETA" for key in syntax.reads(code["PK"] + code["DES"]))
+    likelihood = step.flag or "F_FLAG" in syntax.targets(syntax.everything(code))
+    population = parameters.sigmas or individual or likelihood or step.method != "0"
+    return bool(parameters.omegas) and not population
+
+
+def _etas_as_errors(stream: Stream, parameters: Parameters, code: Code) -> Code:
+    keys = {}
+    for parameter in parameters:
+        if kind_of(parameter.key) == "ETA":
+            keys[parameter.key] = parameter.key = parameter.key.replace("ETA", "EPS")
+    keys |= {
+        key: key.replace("OMEGA", "SIGMA")
+        for key in syntax.reads(syntax.everything(code))
+        if kind_of(key) == "OMEGA"
+    }
+    message = "without $SIGMA these are one subject's data, and $OMEGA holds its residual errors"
+    stream.note(parameters.omegas[0].line, message)
+    parameters.omegas, parameters.sigmas = [], parameters.omegas
+    return syntax.renamed(code, keys)
+
+
+def _parse(stream: Stream, text: str, lines: list[Text]) -> Model:
+    """Parse the translation. A fault in it is reported at the line that it was made from."""
+    try:
+        return parse(text, source=str(stream.path))
+    except ModelError as error:
+        first = str(error).removeprefix(str(stream.path)).partition("\n")[0]
+        match = re.match(r":(\d+):\d+: error: (.*)", first)
+        if not match:
+            raise
+        written, line = lines[min(int(match[1]), len(lines)) - 1]
+        raise stream.error(line, match[2], f"this was translated as: {written.strip()}") from None

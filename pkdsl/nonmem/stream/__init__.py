@@ -1,0 +1,1 @@
+"""Reading a control stream: its records, its code and its data."""

@@ -1,0 +1,1 @@
+"""The steps that turn what a control stream says into a `.pkm` model."""

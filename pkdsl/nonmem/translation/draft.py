@@ -1,0 +1,132 @@
+"""The model as it is being translated. Each step of `translation.py` changes it in place."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pkdsl.language.syntax import tree as syntax
+from pkdsl.language.syntax.tree import Body, Code, Name, Statement
+from pkdsl.nonmem.stream.dataset import Dataset
+from pkdsl.nonmem.stream.parameters import Parameters
+from pkdsl.nonmem.stream.records import Stream
+
+DOSE_TERMS = {"F": "F", "LAG": "ALAG", "RATE": "R", "DURATION": "D"}
+"""The terms of `$DOSE`, and NONMEM's names for them. The code assigns `LAG(1)` and so on."""
+REPLICATE = "REPLICATE()"
+"""The key of IREP in a simulation. Nothing defines it."""
+_OUTPUT = re.compile(rf"Y|F_FLAG|(DADT|A_0|{'|'.join(DOSE_TERMS)})\(\d+\)")
+
+
+def kind_of(key: str) -> str:
+    """`THETA` for `THETA(2)`; empty for a plain name."""
+    return key.partition("(")[0] if "(" in key else ""
+
+
+@dataclass
+class Draft:
+    stream: Stream
+    parameters: Parameters
+    data: Dataset
+    code: Code
+    """Besides the user's statements, `TABLE(X) = X` for each variable of `$TABLE`."""
+    spellings: dict[str, str]
+    compartments: list[str] = field(default_factory=list)
+    default_dose: int = 1
+    calling: dict[str, int] = field(default_factory=dict)
+    """CALLFL, by block."""
+    derived: dict[str, str] = field(default_factory=dict)
+    """The columns that the translation added, each with what it holds."""
+    dose_record_columns: set[str] = field(default_factory=set)
+    """Those that `$DOSE` reads from the dose's own record."""
+    assumed_constant: set[str] = field(default_factory=set)
+    """Columns that would need another translation if they changed within a subject."""
+    sampled: list[int] = field(default_factory=list)
+    """The compartments for which F is written, where the data can name one."""
+    taken: set[str] = field(default_factory=set)
+
+    @property
+    def statements(self) -> Body:
+        return syntax.everything(self.code)
+
+    @property
+    def outputs(self) -> list[str]:
+        """The assigned keys that the fit depends on directly."""
+        return [key for key in syntax.targets(self.statements) if _OUTPUT.fullmatch(key)]
+
+    def live(self) -> set[str]:
+        """The keys that the fit depends on."""
+        return syntax.upstream(self.outputs, syntax.dependencies(self.statements))
+
+    def fresh(self, wish: str) -> str:
+        """A key that nothing has yet."""
+        key, count = wish, 1
+        while key in self.taken or key in self.spellings or key in self.data.columns:
+            count += 1
+            key = f"{wish}_{count}"
+        self.taken.add(key)
+        return key
+
+    def derive(self, wish: str, values: NDArray, meaning: str) -> Name:
+        return self.add_column(self.fresh(wish), values, meaning)
+
+    def add_column(self, key: str, values: NDArray, meaning: str) -> Name:
+        self.data.columns[key] = np.asarray(values, float)
+        self.derived[key] = meaning
+        return Name(key)
+
+    def prepend(self, block: str, *statements: Statement) -> None:
+        self.code[block] = (*statements, *self.code[block])
+
+    def append(self, block: str, *statements: Statement) -> None:
+        self.code[block] = (*self.code[block], *statements)
+
+    def line_reading(self, key: str, among: set[str] | None = None) -> int:
+        """The first line where a statement (that assigns one of `among`) reads the key."""
+        lines = (
+            statement.line
+            for statement, guards in syntax.assignments(self.statements)
+            if key in syntax.names(statement.value, *guards)
+            and (among is None or statement.target in among)
+        )
+        return next(filter(None, lines), 0) or syntax.targets(self.statements).get(key, 0)
+
+    def give_up(self, reasons: Mapping[str, str]) -> None:
+        """Refuse keys that the fit depends on; leave out the others, and what is made of them."""
+        if not reasons:
+            return
+        live, edges = self.live(), syntax.dependencies(self.statements)
+        for key, reason in reasons.items():
+            if key in live:
+                raise self.stream.refusal(self.line_reading(key, live), reason)
+        lost = syntax.downstream(reasons, edges)
+        names = sorted({key.removeprefix("TABLE(").rstrip(")") for key in lost & edges.keys()})
+        if names:
+            self.stream.note(
+                self.line_reading(next(iter(reasons))),
+                f"left out, since the fit does not depend on them: {', '.join(names)}; pkdsl "
+                f"cannot translate {'; '.join(dict.fromkeys(reasons.values()))}",
+            )
+        self.code = syntax.without(self.code, lost)
+
+    def between_records(self) -> set[str]:
+        """The columns whose value between records matters: NONMEM takes the next one's."""
+        edges = syntax.dependencies(self.statements)
+        for block in self.parameters.omegas:
+            edges |= {member.key: {block.per} for member in block.members if block.per}
+
+        def reaching(*kinds: str) -> set[str]:
+            found = syntax.upstream([key for key in edges if kind_of(key) in kinds], edges)
+            # One that is constant in these data gets the rule too, where it would serve others.
+            free = set() if self.dose_record_columns else found - self.assumed_constant
+            return set(filter(self.data.changes, found)) | (free & self.data.columns.keys())
+
+        dosed = reaching(*DOSE_TERMS)
+        if dosed <= self.dose_record_columns:
+            return reaching("DADT")
+        if own := sorted(reaching("F", "RATE", "DURATION") & self.dose_record_columns):
+            what = f"a dose that takes {own[0]} from its own record and other data from the next"
+            raise self.stream.refusal(self.line_reading(own[0]), f"{what} (CALLFL=-2)")
+        return reaching("DADT") | dosed

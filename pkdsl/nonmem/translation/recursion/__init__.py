@@ -1,0 +1,1 @@
+"""Recursive variables: those whose value NONMEM keeps from one record to the next."""

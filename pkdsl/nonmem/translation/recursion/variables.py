@@ -1,0 +1,281 @@
+"""What NONMEM keeps from one record to the next, written out: `.pkm` keeps nothing.
+
+A variable that no statement assigns on a record holds the previous record's value, unless it
+depends on an eta, which makes it 0. A kept number becomes a column. A kept formula in thetas and
+etas is written again, with columns for the numbers in it. For amounts in it, see `gains`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+
+import numpy as np
+
+from pkdsl.language.syntax import tree as syntax
+from pkdsl.language.syntax.tree import ZERO, Assign, Body, Expression, Name, Number, Statement
+from pkdsl.nonmem.translation.draft import DOSE_TERMS, Draft, kind_of
+from pkdsl.nonmem.translation.recursion.previous_amounts import (
+    Gains,
+    Kept,
+    amounts_on,
+    are_gains,
+    dated,
+    undated,
+)
+from pkdsl.nonmem.translation.recursion.unassigned import Unassigned
+from pkdsl.nonmem.translation.trace import Machine, Term, Value, formula_of, settled_keys, slice_for
+
+DOSE_ITEMS = {"AMT", "RATE", "SS", "II", "ADDL", "CMT", "EVID"}
+MOST_FORMULAS = 100
+_KEPT_ON_ENTRY = "keeps the previous subject's value, as in NONMEM"
+
+
+@dataclass
+class _History:
+    kept: dict[int, Value] = field(default_factory=dict)
+    """By row, where the code reads it: the value that the previous record left."""
+    final: list[Value] = field(default_factory=list)
+    matters: bool = False
+    """False if it is only ever 0, or a formula that `$ERROR` reads on a dose or a reset."""
+    on_entry: str = ""
+    """What it holds where a subject's first record reads what the previous subject left."""
+    outside_error: bool = False
+    """Whether `$PK` or `$DES` reads a kept amount, or may replace it, as a parameter decides."""
+
+    @property
+    def formulas(self) -> Kept:
+        return {row: formula_of(value) for row, value in self.kept.items()}
+
+    @property
+    def has_amounts(self) -> bool:
+        return any(map(_has_amounts, self.kept.values()))
+
+    @property
+    def is_data(self) -> bool:
+        return all(isinstance(value, float) and np.isfinite(value) for value in self.final)
+
+
+def _has_amounts(value: Value) -> bool:
+    return any(dated(formula_of(value)))
+
+
+def hold_between_calls(draft: Draft) -> None:
+    """With CALLFL 1 or 0, `$PK` sees the data of a subject's first record, or of a time's."""
+    flag, data = draft.calling.get("PK", -1), draft.data
+    if flag < 0:
+        return
+    called = data.first | (data.advances if flag == 0 else False)
+    latest = np.maximum.accumulate(np.where(called, np.arange(len(called)), 0))
+    meaning = "the subject's first record" if flag else "the first record at this time"
+    held = {}
+    for key in sorted(syntax.reads(draft.code["PK"]) & data.columns.keys()):
+        if not np.array_equal(values := data.columns[key][latest], data.columns[key]):
+            held[key] = draft.derive(f"{key}_FIRST", values, f"{key} on {meaning} (CALLFL={flag})")
+        draft.assumed_constant.add(held[key].key if key in held else key)
+    draft.code |= syntax.substituted({"PK": draft.code["PK"]}, held)
+
+
+def write_out_carried(draft: Draft) -> None:
+    found = Unassigned(draft.statements)
+    carried = found.stale - _zero_when_unassigned(draft, found)
+    draft.give_up(_at_extra_calls(draft, carried, found))
+    histories = _histories(draft, carried & syntax.targets(draft.statements).keys())
+    reasons = {key: _obstacle(draft, key, past) for key, past in histories.items() if past.matters}
+    draft.give_up({key: reason for key, reason in reasons.items() if reason})
+    assigned = syntax.targets(draft.statements)
+    replaceable = settled_keys(draft) - set(draft.outputs)
+    starts: dict[str, Body] = {}
+    columns, gains = set(), Gains(draft)
+    with_amounts: list[Statement] = []
+    of_data = _made_of_data(draft)
+    for key in Unassigned(_with_outputs_read(draft)).unproven:
+        history, line = histories.get(key, _History()), assigned[key]
+        # A dose's time that is 0 throughout this study is not 0 in the next one.
+        history.matters |= bool(history.kept) and key in of_data and history.is_data
+        _note(draft, key, history, line)
+        if not history.matters:
+            if key != "Y" or key in found.early:  # `.pkm` reports an observation without a Y
+                starts[key] = (Assign(key, ZERO, line),)
+        elif key in replaceable and history.is_data:
+            meaning = f"kept from record to record; set on line {line} of the control stream"
+            columns.add(draft.add_column(key, np.array(history.final), meaning).key)
+        else:
+            restored = tuple(_restore(draft, key, history, gains, line, key in of_data))
+            starts[key] = tuple(s for s in restored if not _reads_amounts(s))
+            with_amounts += filter(_reads_amounts, restored)
+    code = syntax.without(draft.code, columns)
+    code["ERROR"] = (*with_amounts, *code["ERROR"])
+    draft.code = {block: tuple(_with_starts(body, starts)) for block, body in code.items()}
+    gains.finish()
+
+
+def _made_of_data(draft: Draft) -> set[str]:
+    """The variables of the fit that take a value from the data when an event sets them."""
+    by_events = syntax.downstream(
+        {"TIME", "DV", *DOSE_ITEMS}, syntax.dependencies(draft.statements)
+    )
+    return syntax.downstream(draft.data.columns, _value_sources(draft)) & by_events & draft.live()
+
+
+def _value_sources(draft: Draft) -> dict[str, set[str]]:
+    sources: dict[str, set[str]] = {}
+    for statement, _ in syntax.assignments(draft.statements):
+        sources.setdefault(statement.target, set()).update(syntax.names(statement.value))
+    return sources
+
+
+def _reads_amounts(statement: Statement) -> bool:
+    return any(kind_of(key) == "A" for key in syntax.reads([statement]))
+
+
+def _note(draft: Draft, key: str, history: _History, line: int) -> None:
+    if history.matters and history.has_amounts:
+        how = "a compartment holds its gain since, and added records with EVID 2 empty that"
+        draft.stream.note(line, f"{key} keeps an amount between records: {how}")
+    elif history.matters:
+        draft.stream.note(line, f"{key} keeps its value between records: the data now hold it")
+    if history.on_entry and (history.matters or history.on_entry != _KEPT_ON_ENTRY):
+        message = f"{key} is read before a subject's records assign it: it {history.on_entry}"
+        draft.stream.note(line, message)
+
+
+def _with_outputs_read(draft: Draft) -> Body:
+    """An initial amount or a rate that the code leaves unassigned is 0, on every path."""
+    outputs = [key for key in draft.outputs if kind_of(key) in ("DADT", "A_0")]
+    return (*draft.statements, *(Assign("", Name(key)) for key in outputs))
+
+
+def _zero_when_unassigned(draft: Draft, found: Unassigned) -> set[str]:
+    """Variables of etas or amounts, less those that the code keeps on purpose."""
+    roots = [k for k in syntax.reads(draft.statements) if kind_of(k) in ("ETA", "EPS", "A")]
+    edges = _value_sources(draft)
+    first: dict[str, set[str]] = {}
+    for statement, _ in syntax.assignments(draft.statements):
+        first.setdefault(statement.target, syntax.names(statement.value))
+    random = syntax.downstream(roots, edges) & edges.keys()
+    started_plain = {key for key in random if not first[key] & (random | set(roots))}
+    return (random - found.early - (found.reassigned & started_plain)) | {"F_FLAG"}
+
+
+def _at_extra_calls(draft: Draft, carried: set[str], found: Unassigned) -> dict[str, str]:
+    """What cannot be written where CALLFL has `$PK` run more or less often than once a record."""
+    flag, assigned = draft.calling.get("PK", -1), syntax.targets(draft.code["PK"])
+    lagged = any(kind_of(key) == "LAG" for key in assigned)
+    if flag != -2 or not (lagged or draft.data.column("ADDL").any()):
+        draft.code = syntax.substituted(draft.code, {"DOSTIM": ZERO})
+        kept = sorted(carried & assigned.keys() & found.reassigned) if flag >= 0 else []
+        return {key: f"{key}, which builds on its own value, with CALLFL={flag}" for key in kept}
+    edges = syntax.dependencies(draft.statements)
+    timed = syntax.downstream(DOSE_ITEMS | {"DOSTIM"}, edges) & assigned.keys()
+    solved = syntax.upstream([key for key in edges if kind_of(key) == "DADT"], edges)
+    for record in draft.stream.named("BIND"):
+        raise draft.stream.refusal(record.line, "$BIND with CALLFL=-2")
+    draft.dose_record_columns = DOSE_ITEMS - solved
+    reasons = {
+        key: f"{key}, which CALLFL=-2 would change at additional or lagged doses"
+        for key in sorted(timed & (carried | solved))
+        if kind_of(key) not in DOSE_TERMS
+    }
+    return {"DOSTIM": "DOSTIM at additional or lagged doses", **reasons}
+
+
+def _histories(draft: Draft, carried: set[str]) -> dict[str, _History]:
+    histories = {key: _History() for key in sorted(carried)}
+    if not carried:
+        return histories
+    edges, data = syntax.dependencies(draft.statements), draft.data
+    code, records = slice_for(draft, carried | {key for key in edges if edges[key] & carried})
+    evid = data.column("EVID") * bool(draft.compartments)
+    runs_error = (evid == 0) | (draft.calling.get("ERROR") != 0)
+    rows = zip(records, data.first, data.advances, runs_error, np.isin(evid, (0, 2)), strict=True)
+    left: dict[str, Value] = dict.fromkeys(carried, 0.0)
+    for row, (record, first, advances, reaches_error, predicts) in enumerate(rows):
+        before = left
+        if first:  # another subject's etas cannot be written
+            before = {k: 0.0 if isinstance(v, Term) and v.random else v for k, v in left.items()}
+        machine = Machine(dict.fromkeys(edges, 0.0) | record | before, carried)
+        machine.run(code["PK"] + (code["DES"] if advances else ()))
+        by_solver = set(machine.stale_reads)
+        touched = by_solver | {key for key in carried if machine.values[key] is not before[key]}
+        machine.values |= amounts_on(draft, row)
+        machine.run(code["ERROR"] if reaches_error else ())
+        for key in machine.stale_reads:
+            history, value = histories[key], before[key]
+            history.kept[row] = value
+            history.outside_error |= key in touched and _has_amounts(value)
+            history.matters |= value != 0.0 and (
+                predicts or key in by_solver or not isinstance(value, Term)
+            )
+            if first and left[key] != 0.0:
+                history.on_entry = _KEPT_ON_ENTRY if left[key] is value else "starts at 0"
+        left = {key: machine.values[key] for key in carried}
+        for key, value in left.items():
+            histories[key].final.append(value)
+    return histories
+
+
+def _obstacle(draft: Draft, key: str, history: _History) -> str | None:
+    formulas = set(history.formulas.values())
+    shapes = {_shape(formula)[0] for formula in formulas}
+    numbers = [number for formula in formulas for number in _shape(formula)[1]]
+    if len(shapes) > MOST_FORMULAS or not np.isfinite(numbers).all():
+        return f"{key}, which carries a value that is not plain data from one record to the next"
+    if history.has_amounts and (
+        history.outside_error or key not in draft.live() or not are_gains(draft, history.formulas)
+    ):
+        return f"{key}, which carries an amount from one record to the next"
+    return None
+
+
+def _shape(formula: Expression) -> tuple[Expression, list[float]]:
+    """The formula with the names `0`, `1`, ... in place of its numbers, and those numbers."""
+    numbers: list[float] = []
+
+    def hollow(node: Expression) -> Expression:
+        if not isinstance(node, Number):
+            return node
+        numbers.append(node.value)
+        return Name(str(len(numbers) - 1))
+
+    return syntax.rewrite(undated(formula), hollow), numbers
+
+
+def _restore(
+    draft: Draft, key: str, history: _History, gains: Gains, line: int, of_data: bool
+) -> Iterator[Statement]:
+    """Statements that give the key what the previous record left in it.
+
+    The first has no condition and reads no amount, since it may stand in `$PK`.
+    """
+    amounts = gains.earlier_amounts(history.formulas, line)
+    cases: dict[Expression, dict[int, list[float]]] = {ZERO: {}} if amounts else {}
+    for row, formula in history.formulas.items():
+        shape, numbers = _shape(formula)
+        cases.setdefault(shape, {})[row] = numbers
+    stem, size = key.replace("(", "_").removesuffix(")"), len(history.final)
+    meaning = f"part of what the previous record left in {key}"
+    if len(cases) > 1:
+        which = np.zeros(size)
+        for number, rows in enumerate(cases.values()):
+            which[list(rows)] = number
+        selector = draft.derive(f"{stem}_CASE", which, meaning)
+    for number, (shape, rows) in enumerate(cases.items()):
+        parts = dict(amounts)
+        for slot, values in zip(count(), np.array(list(rows.values())).T):
+            column = np.zeros(size)
+            column[list(rows)] = values
+            same = (values == values[0]).all() and not of_data
+            parts[str(slot)] = (
+                Number(float(values[0])) if same else draft.derive(f"{stem}_KEPT", column, meaning)
+            )
+        statement = Assign(key, syntax.substitute(shape, parts), line)
+        yield syntax.when(syntax.equals(selector.key, number), statement) if number else statement
+
+
+def _with_starts(body: Body, starts: dict[str, Body]) -> Iterator[Statement]:
+    """Each key's statements go before the first one that mentions it, and leave `starts`."""
+    for statement in body:
+        edges = syntax.dependencies([statement])
+        for key in sorted(set(edges).union(*edges.values())):
+            yield from starts.pop(key, ())
+        yield statement

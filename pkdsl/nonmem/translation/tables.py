@@ -1,0 +1,33 @@
+"""`$TABLE`: the variables that it lists go to the one table that a fit writes."""
+
+import re
+
+from pkdsl.language.syntax import tree as syntax
+from pkdsl.language.syntax.tree import Assign, Name
+from pkdsl.nonmem.stream.options import Option, note_unused, read_options
+from pkdsl.nonmem.translation.draft import Draft
+
+OUR_OWN = ("PRED", "IPRED", "IWRES", "CWRES")
+
+
+def list_table_variables(draft: Draft) -> None:
+    """Variables are read at the end of each record, by statements `TABLE(X) = X`."""
+    assigned = syntax.targets(draft.statements)
+    listed: dict[str, int] = {}
+    ours: list[Option] = []
+    unused: list[Option] = []
+    for option in read_options(draft.stream, "TABLE"):
+        sides = [side.upper for side in (option.key, option.value) if side and side.is_word]
+        alone = option.value is None
+        if alone and sides and (sides[0] in OUR_OWN or sides[0] == "Y"):
+            ours.append(option)
+        elif alone and sides and sides[0] in assigned:
+            listed.setdefault(sides[0], option.key.line)
+        elif re.match(r"ET(AS?)?[(\d]", str(option).upper()):
+            ours.append(option)
+        elif not (alone and sides and sides[0] in {*draft.data.synonyms, *draft.data.columns}):
+            unused.append(option)
+    draft.append("ERROR", *(Assign(f"TABLE({k})", Name(k), line) for k, line in listed.items()))
+    reason = "a fit writes its own PRED, IPRED (the mean of Y), IWRES, CWRES and etas"
+    note_unused(draft.stream, "TABLE", ours, reason)
+    note_unused(draft.stream, "TABLE", unused, "a fit writes one table.csv, without them")
