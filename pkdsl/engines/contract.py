@@ -46,6 +46,9 @@ class Job:
     device: str | None = None
     derivatives: bool = False
     """Whether orders above 0 will be asked for. The native engine then compiles more."""
+    step_budget: bool = False
+    """Whether a subject fails once it needs far more solver steps than its first solution did.
+    That ends an optimiser's wild trial early, but makes a result depend on earlier calls."""
 
     @cached_property
     def etas(self) -> EtaLayout:

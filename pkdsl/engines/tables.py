@@ -53,16 +53,22 @@ class EtaLayout:
     def __init__(self, model: Model, study: Study) -> None:
         counts = study.occasions.max(axis=0, initial=0) + 1
         self.names: list[str] = []
-        """`ETA_CL`, or `ETA_CL[2]` on a subject's second occasion."""
+        """`ETA_CL`, or `ETA_CL[2]` on a subject's second occasion. These are labels only."""
+        self.declared: list[int] = []
+        """For each entry, the index of its eta in `model.etas`."""
+        self.occasions: list[int | None] = []
+        """For each entry, its occasion counted from 0, or None if its block has no `PER`."""
         self.copies: list[tuple[int, int]] = []
         """For each copy of a block, the block's index and its first entry."""
-        slots = []
+        slots: list[tuple[int, int, int]] = []
         for index, block in enumerate(model.omegas):
             column = model.occasion_columns.index(block.per) if block.per else -1
             size, absent = len(block.names), _switched_off(block)
             slots += [(-1 if absent else len(self.names) + k, size, column) for k in range(size)]
             for occasion in range(0 if absent else counts[column] if block.per else 1):
                 self.copies.append((index, len(self.names)))
+                self.declared += map(model.etas.index, block.names)
+                self.occasions += [occasion if block.per else None] * size
                 suffix = f"[{occasion + 1}]" if block.per else ""
                 self.names += [name + suffix for name in block.names]
         self.size = len(self.names)
