@@ -39,7 +39,7 @@ def time_variants(model, study):
             f"{rows[name]:.3g}",
             f"{ratio:.1f}",
             len(found.trace) - 1,
-            f"{found.point.ofv:.3f}",
+            f"{found.ofv:.3f}",
         )
         print_row([name, choice or "", *figures])
     return rows

@@ -9,7 +9,8 @@ from solving import parsed, slope
 import pkdsl
 from pkdsl.data import read_study
 from pkdsl.estimation import Options
-from pkdsl.likelihood.problem import as_estimated, first_point, open_objective
+from pkdsl.likelihood.initial_values import first_point
+from pkdsl.likelihood.problem import as_estimated, open_objective
 
 INTERCEPT = """
 $THETA MU = {}

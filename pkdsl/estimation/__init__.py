@@ -1,6 +1,7 @@
-"""Objectives, optimisers and the covariance step."""
+"""Estimators, and the search and the covariance step that they share."""
 
-from pkdsl.estimation.run import Estimate, conditional_estimates, estimate
+from pkdsl.estimation.contract import Estimate
+from pkdsl.estimation.run import estimate
 from pkdsl.likelihood.options import Options
 
-__all__ = ["Estimate", "Options", "conditional_estimates", "estimate"]
+__all__ = ["Estimate", "Options", "estimate"]

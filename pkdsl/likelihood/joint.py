@@ -10,8 +10,8 @@ from pkdsl.data.study import Study, row_positions
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.likelihood.families import normal
 from pkdsl.likelihood.families.normal import observation_rows, row_term
+from pkdsl.likelihood.jobs import open_job, row_kinds
 from pkdsl.likelihood.options import Options
-from pkdsl.likelihood.problem import open_job, row_kinds
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.model.stages.program import MEAN, VARIANCE

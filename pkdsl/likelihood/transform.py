@@ -1,4 +1,4 @@
-"""The unbounded coordinates in which estimates are sought.
+"""The parameter transform: the unbounded coordinates in which estimates are sought.
 
 A bounded theta is a logarithm or a logit. A block of variances is its Cholesky factor, and each
 entry of that is `scale * sinh(x)`: like a logarithm far from zero, but with zero itself an ordinary
@@ -16,7 +16,7 @@ from pkdsl.model.ir import Model, Network
 from pkdsl.model.parameters import cholesky, covariance_matrix, named_parameters, parameter_vector
 
 KNEE = 0.1
-"""A diagonal entry of a factor is linear in its coordinate below this share of its first value."""
+"""A diagonal entry of a factor is linear in its coordinate below this fraction of its start."""
 
 INSIDE = 1e-7
 """How far, relatively, a value that starts on its bound is moved in: there it could never leave."""
@@ -44,7 +44,8 @@ class Position(NamedTuple):
     factor_slopes: Floats
     """Of the factor, by each of `Transform.of_omega`."""
     curvatures: Floats
-    """For each coordinate, its parameter's second derivative over its first."""
+    """For each coordinate, its parameter's second derivative over its first. It is 0 where the two
+    are the same, and otherwise what the transform adds to a Hessian for each unit of gradient."""
 
 
 class Transform:
@@ -146,16 +147,16 @@ class Transform:
         )
 
     def at(self, x: Floats) -> Position:
-        parameters, bends = self._values.copy(), np.zeros(self.size)
+        parameters, curvatures = self._values.copy(), np.zeros(self.size)
         slopes = np.zeros((len(parameters), self.size))
         count = len(self._thetas)
         growth = np.exp(np.where(self._is_free, 0.0, np.minimum(self._sign * x[:count], 700.0)))
-        share = 1 / (1 + self._is_between * growth)
-        distance = self._span * (growth * share)
+        fraction = 1 / (1 + self._is_between * growth)
+        distance = self._span * (growth * fraction)
         thetas = np.where(self._is_free, x[:count], self._origin + self._sign * distance)
         parameters[self._thetas] = np.minimum(thetas, self._upper)
-        slopes[self._thetas, np.arange(count)] = distance * share
-        bends[:count] = ~self._is_free * self._sign * (2 * share - 1)
+        slopes[self._thetas, np.arange(count)] = distance * fraction
+        curvatures[:count] = ~self._is_free * self._sign * (2 * fraction - 1)
 
         factor, factor_slopes = self._factors(x[self.of_blocks])
         rows, columns = self._rows, self._columns
@@ -164,7 +165,7 @@ class Transform:
         slopes[self._free_entries, self.of_blocks] = (
             half[:, rows, columns] + half[:, columns, rows]
         ).T
-        bends[self.pivots] = 2 / np.tanh(2 * x[self.pivots] + 1e-100)
+        curvatures[self.pivots] = 2 / np.tanh(2 * x[self.pivots] + 1e-100)
 
         if len(self._weights):
             parameters[self._weights] = x[self.of_weights]
@@ -173,7 +174,7 @@ class Transform:
             factor_slopes[: self._omega_entries, self._slots[0], self._slots[1]] * self._same_copy
         )
         return Position(
-            x, parameters, slopes, factor[self._slots] * self._same_copy, omega_slopes, bends
+            x, parameters, slopes, factor[self._slots] * self._same_copy, omega_slopes, curvatures
         )
 
     def _factors(self, x: Floats) -> tuple[Floats, Floats]:

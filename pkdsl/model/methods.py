@@ -23,7 +23,7 @@ FO = Method("FO", interaction=False, is_linearised=True, needs_normal_rows=True)
 FOCE = Method("FOCE", interaction=False, needs_normal_rows=True)
 FOCEI = Method("FOCEI", interaction=True, needs_normal_rows=True)
 LAPLACE = Method("LAPLACE", marginal="laplace.Laplace")
-POOLED = Method("POOLED", has_etas=False)
+POOLED = Method("POOLED", interaction=False, has_etas=False)
 
 METHODS = {method.name: method for method in (FO, FOCE, FOCEI, LAPLACE, POOLED)}
 

@@ -2,25 +2,24 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import asdict
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 import sympy
 
 from pkdsl.data.study import Columns, Study
 from pkdsl.engines.contract import Floats
+from pkdsl.engines.tables import EtaLayout
 from pkdsl.estimation import Estimate, Options
 from pkdsl.language import parse, rewrite
 from pkdsl.language.editing import with_option
-from pkdsl.likelihood.families.normal import MEASURED
 from pkdsl.likelihood.problem import LOSS_ERROR
 from pkdsl.model.ir import Kind, Model
 from pkdsl.model.parameters import named_parameters
 from pkdsl.results.fit import Fit
 from pkdsl.results.folder import FORMAT
 from pkdsl.results.residuals import Diagnostics, diagnose
+from pkdsl.results.result import ParameterResult, Result
 from pkdsl.results.summary import WIDEST_ETA
 from pkdsl.version import VERSION
 
@@ -29,15 +28,10 @@ HIGH_CORRELATION = 0.95
 
 def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable[str] = ()) -> Fit:
     began = perf_counter()
-    model, objective, ofv = (
-        _rewritten(estimate),
-        estimate.objective,
-        estimate.point.unsoftened().ofv,
-    )
-    found = diagnose(estimate, options)
+    model, found = _rewritten(estimate), diagnose(estimate)
     sheets = {
         "table": _table(study, found),
-        "etas": _etas(estimate, found.etas),
+        "etas": _etas(estimate),
         "trace": _trace(estimate),
     }
     names, covariance = _covariance(estimate)
@@ -47,28 +41,34 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
         sheets["covariance"] = _square(names, covariance)
     sheets |= _weights_covariance(estimate, names)
 
-    transform = objective.transform
-    size = transform.of_weights.start + sum(estimate.effective_parameters.values())
-    without_constant = 0 if model.settings.lntwopi else np.sum(objective.rows["kind"] == MEASURED)
-    deviance = ofv + math.log(2 * math.pi) * int(without_constant)
-    result = {
+    size: float = sum(not p.fixed for p in named_parameters(estimate.problem.model))
+    size += sum(estimate.effective_parameters.values())
+    deviance = estimate.ofv + math.log(2 * math.pi) * found.normal_rows * (
+        not model.settings.lntwopi
+    )
+    observations = int(study.observed.sum())
+    groups = _parameters(estimate, dict(zip(names, errors.tolist(), strict=True)), sheets["etas"])
+    result: Result = {
         "format": FORMAT,
         "pkdsl": VERSION,
-        "method": objective.method.value,
-        "interaction": objective.interaction,
+        "method": estimate.method.name,
+        "interaction": estimate.interaction,
         "engine": options.engine,
         "converged": estimate.converged,
         "estimated": estimate.estimated,
         "message": estimate.message,
-        "ofv": ofv,
-        **({"loss": _loss(model, study, found)} if model.settings.loss else {}),
+        "stop_reason": estimate.stop_reason.name.lower(),
+        "ofv": estimate.ofv,
         "aic": deviance + 2 * size,
-        "bic": deviance + size * math.log(len(objective.rows)),
+        "bic": deviance + size * math.log(observations),
         "parameters": size,
         "subjects": len(study.ids),
-        "observations": len(objective.rows),
+        "observations": observations,
         "iterations": len(estimate.trace) - 1,
-        **_parameters(estimate, dict(zip(names, errors.tolist(), strict=True)), sheets),
+        "theta": groups["theta"],
+        "omega": groups["omega"],
+        "sigma": groups["sigma"],
+        "residual_shrinkage": _shrinkage(sheets["table"]["IWRES"], 1.0, skip_zero=False),
         "lognormal": _lognormal_etas(model),
         "networks": {
             network.name: {
@@ -78,19 +78,24 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
             for network in model.networks
             if network.weights
         },
-        "other_optima": [asdict(other) for other in estimate.other_optima],
+        "other_optima": [
+            {"ofv": o.ofv, "thetas": o.thetas, "slower_absorption": o.slower_absorption}
+            for o in estimate.other_optima
+        ],
         "condition_number": _finite(np.linalg.cond(correlation, 2)) if names else None,
-        "seed": model.settings.seed if estimate.seed is None else estimate.seed,
+        "seed": estimate.problem.seed,
         "seconds": estimate.seconds | {"tables": perf_counter() - began},
         "warnings": [*notes, *estimate.warnings, *_correlated(model, names, correlation)],
     }
+    if model.settings.loss:
+        result["loss"] = _loss(model, study, found)
     result["warnings"] += _wide_etas(result)
     return Fit(model, study, result, sheets)
 
 
 def _rewritten(estimate: Estimate) -> Model:
     """With the estimates, and the settings that give its OFV again, in the text."""
-    model, given = estimate.model, estimate.objective.engine.job.model.settings
+    model, given = estimate.model, estimate.problem.given.settings
     rewritten = rewrite(model) if estimate.estimated or model.networks else model
     text = rewritten.text
     if model.settings.method != given.method:
@@ -121,24 +126,25 @@ def _table(study: Study, found: Diagnostics) -> Columns:
     return given | found.columns | variables
 
 
-def _etas(estimate: Estimate, etas: Floats) -> Columns:
+def _etas(estimate: Estimate) -> Columns:
     """An eta that is switched off is zero, and one for an occasion that never came is empty."""
-    job = estimate.objective.engine.job
-    columns: Columns = {"ID": job.study.ids}
-    for name, (first, stride, column) in zip(job.model.etas, job.etas.slots.tolist(), strict=True):
+    model, study, etas = estimate.problem.model, estimate.problem.study, estimate.etas
+    layout = EtaLayout(model, study)
+    columns: Columns = {"ID": study.ids}
+    for name, (first, stride, column) in zip(model.etas, layout.slots.tolist(), strict=True):
         if first < 0 or column < 0:
             columns[name] = etas[:, first] if first >= 0 else np.zeros(len(etas))
             continue
-        last = np.maximum.reduceat(job.study.occasions[:, column], job.study.starts[:-1])
+        last = np.maximum.reduceat(study.occasions[:, column], study.starts[:-1])
         for occasion in range(last.max() + 1):
             slot = first + stride * occasion
-            columns[job.etas.names[slot]] = np.where(occasion <= last, etas[:, slot], np.nan)
-    return _apart(columns, "OBJ") | {"OBJ": estimate.point.unsoftened().contributions.ofvs}
+            columns[layout.names[slot]] = np.where(occasion <= last, etas[:, slot], np.nan)
+    return _apart(columns, "OBJ") | {"OBJ": estimate.individual_ofvs}
 
 
 def _estimated(estimate: Estimate) -> dict[str, int]:
-    """The user's free parameters, with their places in the working vector."""
-    named = enumerate(estimate.objective.transform.named)
+    """The user's free parameters, with their places in the parameter vector."""
+    named = enumerate(named_parameters(estimate.problem.model))
     return {p.name: k for k, p in named if not p.fixed and p.name != LOSS_ERROR}
 
 
@@ -179,19 +185,22 @@ def _square(names: list[str], matrix: Floats) -> Columns:
 
 
 def _parameters(
-    estimate: Estimate, errors: dict[str, float], sheets: dict[str, Columns]
-) -> dict[str, Any]:
-    groups: dict[str, dict[str, Any]] = {"theta": {}, "omega": {}, "sigma": {}}
-    free, etas = _estimated(estimate), sheets["etas"]
-    residuals = sheets["table"]["IWRES"]
+    estimate: Estimate, errors: dict[str, float], etas: Columns
+) -> dict[str, dict[str, ParameterResult]]:
+    groups: dict[str, dict[str, ParameterResult]] = {"theta": {}, "omega": {}, "sigma": {}}
+    free = _estimated(estimate)
     informed_only = estimate.model.settings.shrinkage == "INFORMED"
     for p in named_parameters(estimate.model):
-        entry = {"estimate": p.value, "se": errors.get(p.name), "fixed": p.name not in free}
+        entry: ParameterResult = {
+            "estimate": p.value,
+            "se": errors.get(p.name),
+            "fixed": p.name not in free,
+        }
         if p.group == "omega" and "," not in p.name:
             columns = [c for name, c in etas.items() if name.partition("[")[0] == p.name]
             entry["shrinkage"] = _shrinkage(np.concatenate(columns), p.value, informed_only)
         groups[p.group][p.name] = entry
-    return groups | {"residual_shrinkage": _shrinkage(residuals, 1.0, skip_zero=False)}
+    return groups
 
 
 def _shrinkage(values: Floats, variance: float, skip_zero: bool) -> float | None:
@@ -232,7 +241,7 @@ def _correlated(model: Model, names: list[str], correlation: Floats) -> list[str
     ]
 
 
-def _wide_etas(result: dict[str, Any]) -> list[str]:
+def _wide_etas(result: Result) -> list[str]:
     omegas = {name: result["omega"][name] for name in result["lognormal"]}
     return [
         f"the variance of {name} is {omega['estimate']:.3g}, too large for a CV: subjects would"

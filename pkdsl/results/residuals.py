@@ -1,17 +1,18 @@
 """Predictions and residuals at the estimates, as NONMEM defines them."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from sympy import Expr
 
 from pkdsl.engines.contract import Engine, Floats, Integers
-from pkdsl.estimation import Estimate, Options
-from pkdsl.likelihood.families.normal import MEASURED
-from pkdsl.likelihood.marginal.objective import Method, Objective
-from pkdsl.likelihood.problem import open_job, row_kinds
+from pkdsl.estimation import Estimate
+from pkdsl.likelihood.families.normal import MEASURED, observation_rows
+from pkdsl.likelihood.jobs import open_job, row_kinds
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Kind
+from pkdsl.model.parameters import with_parameters
 from pkdsl.model.stages.program import MEAN, VARIANCE
 
 MOST_DENSE = 100
@@ -21,33 +22,30 @@ SUBJECTS_AT_ONCE = 2048
 
 
 class Diagnostics(NamedTuple):
-    etas: Floats
-    """By subject. After FO, which has none of its own, they are those of FOCE."""
     columns: dict[str, Floats]
     """PRED, IPRED, IWRES and CWRES, by the study's rows."""
     variables: dict[str, Floats]
     """Those of `$TABLE`."""
+    normal_rows: int
+    """The observations that have a normal density, and so a term in log 2 pi."""
 
 
 @np.errstate(all="ignore")
-def diagnose(estimate: Estimate, options: Options) -> Diagnostics:
-    objective, point = estimate.objective, estimate.point
-    model, study = objective.engine.job.model, objective.engine.job.study
-    parameters, etas = point.position.parameters, point.modes.eta
-    if objective.method is Method.FO:
-        posthoc = Objective(objective.engine, objective.rows, Method.FOCE, False, objective.threads)
-        etas = posthoc.with_chosen_modes(posthoc.evaluate(point.x)).modes.eta
+def diagnose(estimate: Estimate) -> Diagnostics:
+    model, study, options = estimate.problem.model, estimate.problem.study, estimate.problem.options
+    if model.networks:
+        model = replace(model, networks=estimate.model.networks)
+    parameters, etas = estimate.parameters, estimate.etas
     everywhere = np.ones(len(study.records), bool)
     engine = open_job(model, study, options, [MEAN, VARIANCE], everywhere, derivatives=True)
     typical, own = (_values(engine, parameters, e) for e in (np.zeros_like(etas), etas))
 
-    rows = np.flatnonzero(study.observed)
-    y = np.where(objective.rows["kind"] == MEASURED, objective.rows["y"], np.nan)
-    iwres, cwres = np.full((2, len(everywhere)), np.nan)
-    iwres[rows] = (y - own[rows, 0]) / np.sqrt(own[rows, 1])
-    cwres[rows] = _conditional_residuals(estimate, y)
-
     kinds = row_kinds(model, study, options, everywhere)
+    rows, y = observation_rows(study, kinds[study.observed]), np.full(len(everywhere), np.nan)
+    y[study.observed] = np.where(rows["kind"] == MEASURED, rows["y"], np.nan)
+    iwres = (y - own[:, 0]) / np.sqrt(own[:, 1])
+    cwres = _conditional_residuals(estimate, engine, y)
+
     is_logged = (kinds == Kind.LOGNORMAL) | (kinds == Kind.LOGLIKELIHOOD)
     columns = {
         name: _where_known(estimate, model.observation, np.where(is_logged, np.exp(mean), mean))
@@ -61,7 +59,9 @@ def diagnose(estimate: Estimate, options: Options) -> Diagnostics:
             name: _where_known(estimate, value, column)
             for (name, value), column in zip(model.table, values, strict=True)
         }
-    return Diagnostics(etas, columns | {"IWRES": iwres, "CWRES": cwres}, variables)
+    return Diagnostics(
+        columns | {"IWRES": iwres, "CWRES": cwres}, variables, int(np.isfinite(y).sum())
+    )
 
 
 def _values(engine: Engine, parameters: Floats, etas: Floats) -> Floats:
@@ -74,32 +74,32 @@ def _values(engine: Engine, parameters: Floats, etas: Floats) -> Floats:
 
 def _where_known(estimate: Estimate, expression: Expr, values: Floats) -> Floats:
     """Blank on an unobserved row that lacks a column which the value may depend on."""
-    job = estimate.objective.engine.job
-    missing = np.isnan(job.study.values)
+    problem = estimate.problem
+    missing = np.isnan(problem.study.values)
     if not missing.any():
         return values
     read = estimate.model.reads([expression])
-    columns = [k for k, column in enumerate(job.model.columns) if symbol(column.name) in read]
-    return np.where(missing[:, columns].any(axis=1) & ~job.study.observed, np.nan, values)
+    columns = [k for k, column in enumerate(problem.model.columns) if symbol(column.name) in read]
+    return np.where(missing[:, columns].any(axis=1) & ~problem.study.observed, np.nan, values)
 
 
-def _conditional_residuals(estimate: Estimate, y: Floats) -> Floats:
+def _conditional_residuals(estimate: Estimate, engine: Engine, y: Floats) -> Floats:
     """`C^(-1/2) (y - f + G eta)`, where `C = G Omega G' + R` is at eta = 0 without interaction."""
-    objective, position = estimate.objective, estimate.point.position
-    engine, size = objective.engine, objective.etas
-    modes = estimate.point.modes.eta * (objective.method is not Method.FO)
+    size, parameters = engine.job.etas.size, estimate.parameters
+    factor = engine.job.etas.factor(with_parameters(engine.job.model, parameters))
+    modes = estimate.etas * (not estimate.method.is_linearised)
     residuals = np.full(len(y), np.nan)
     for first in range(0, len(modes), SUBJECTS_AT_ONCE):
-        subjects = objective.subjects[first : first + SUBJECTS_AT_ONCE]
+        subjects = np.arange(first, min(first + SUBJECTS_AT_ONCE, len(modes)))
         etas, offset = modes[subjects], engine.job.starts[first]
-        jets, starts, _ = engine.solve(subjects, position.parameters, etas, 1)
+        jets, starts, _ = engine.solve(subjects, parameters, etas, 1)
         at_rows = np.repeat(etas, np.diff(starts), axis=0)
         errors = y[offset : offset + len(jets)] - jets[:, 0, 0, 0]
         errors += np.einsum("ja,ja->j", jets[:, 0, 0, 1 : 1 + size], at_rows)
-        if size and not objective.interaction:
-            jets = engine.solve(subjects, position.parameters, np.zeros_like(etas), 1).jets
+        if size and not estimate.interaction:
+            jets = engine.solve(subjects, parameters, np.zeros_like(etas), 1).jets
         used = np.flatnonzero(np.isfinite(errors) & np.isfinite(jets).all(axis=(1, 2, 3)))
-        loadings = jets[used, 0, 0, 1 : 1 + size] @ position.factor
+        loadings = jets[used, 0, 0, 1 : 1 + size] @ factor
         bounds = np.searchsorted(used, starts)
         residuals[offset + used] = decorrelated(errors[used], loadings, jets[used, 1, 0, 0], bounds)
     return residuals

@@ -32,7 +32,6 @@ from pkdsl.tools.runner import (
     refit_options,
 )
 from pkdsl.tools.sampling import check_count, check_seed, doubts_about, finish, folder_for
-from pkdsl.tools.uninformed import uninformed
 
 log = logging.getLogger("pkdsl")
 
@@ -135,9 +134,9 @@ def _refit(shared: _Resampling, sample: int) -> dict[str, Any]:
         return {
             "converged": bool(found.converged),
             "message": "" if found.converged else found.message,
-            "ofv": found.point.ofv,
+            "ofv": found.ofv,
             "values": parameter_vector(found.model).tolist(),
-            "uninformed": uninformed(found) if found.converged else [],
+            "uninformed": found.uninformed,
         }
 
     return attempt(work)

@@ -19,8 +19,9 @@ from pkdsl.errors import UsageError
 from pkdsl.estimation.covariance.matrix import covariance_step
 from pkdsl.estimation.optimiser import bounds
 from pkdsl.inputs.arguments import FitLike, input_files, read_fit
+from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.objective import Objective, Point
-from pkdsl.likelihood.problem import as_estimated, first_point, open_objective
+from pkdsl.likelihood.problem import as_estimated, open_objective
 from pkdsl.likelihood.transform import Transform
 from pkdsl.model.parameters import cholesky
 from pkdsl.output.files import PathLike

@@ -11,7 +11,7 @@ import numpy as np
 from pkdsl.data import Study
 from pkdsl.errors import UsageError
 from pkdsl.estimation import Estimate, Options, estimate
-from pkdsl.estimation.run import Reporter
+from pkdsl.estimation.contract import Reporter
 from pkdsl.model.ir import Model, Theta
 from pkdsl.output.files import PathLike
 from pkdsl.tools.runner import Journal, Problem, Runner, attempt, digest
@@ -127,8 +127,8 @@ def _moved(theta: Theta, step: float) -> Theta:
 
 def _score(found: Estimate) -> float:
     """A network can always buy a lower OFV with more wiggles, so they are charged as in the BIC."""
-    charge = math.log(len(found.objective.rows)) * sum(found.effective_parameters.values())
-    return float(found.point.ofv + charge)
+    charge = math.log(found.problem.study.observed.sum()) * sum(found.effective_parameters.values())
+    return float(found.ofv + charge)
 
 
 def _fit_from(problem: Problem, number: int) -> End:
@@ -137,9 +137,9 @@ def _fit_from(problem: Problem, number: int) -> End:
         found = estimate(model, problem.study, options)
         return {
             "converged": bool(found.converged),
-            "ofv": found.point.ofv,
+            "ofv": found.ofv,
             "score": _score(found),
-            "parameters": found.point.position.parameters.tolist(),
+            "parameters": found.parameters.tolist(),
         }
 
     return attempt(work)

@@ -10,8 +10,9 @@ from studies import ORAL, concentration, dosed, fit, oral_values
 import pkdsl
 from pkdsl.data import read_study
 from pkdsl.estimation import Options, estimate
+from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.objective import ROUGH, Objective
-from pkdsl.likelihood.problem import first_point, open_objective
+from pkdsl.likelihood.problem import open_objective
 
 
 def example(name):
@@ -39,7 +40,7 @@ def test_from_a_poor_start_at_which_some_predictions_vanish():
         assert ofv > best - 0.01, f"iteration {iteration} is below the minimum"
 
     found = estimate(replace(model, thetas=thetas), study, Options(cov=False), watch)
-    assert found.converged and found.point.ofv == pytest.approx(best, abs=0.01)
+    assert found.converged and found.ofv == pytest.approx(best, abs=0.01)
 
 
 class TestAnEtaOnALag:

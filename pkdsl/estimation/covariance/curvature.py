@@ -10,8 +10,8 @@ import numpy as np
 
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation.optimiser.iterations import Progress, minimise
-from pkdsl.estimation.optimiser.steps import Prior
 from pkdsl.likelihood.marginal.objective import ROUGH, Objective, Point
+from pkdsl.likelihood.priors import Prior
 
 AGREE = 2.0
 """Where the observed and expected Hessians give small standard errors within this factor of each

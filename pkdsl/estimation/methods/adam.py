@@ -6,7 +6,7 @@ which gives the same as their adjoint method in less time.
 
 import logging
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +15,12 @@ import numpy as np
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import TOLERANCE
 from pkdsl.errors import ModelError, UsageError
+from pkdsl.estimation.contract import Estimate, Problem, Reporter, StopReason
 from pkdsl.estimation.networks.training import Training
 from pkdsl.estimation.optimiser.iterations import Progress
+from pkdsl.estimation.outcome import Stopwatch, outcome
+from pkdsl.likelihood.initial_values import first_point, with_best_variance
 from pkdsl.likelihood.options import Options
-from pkdsl.likelihood.problem import first_point, with_best_variance
 from pkdsl.model.ir import Kind, Model, Network, Theta
 
 log = logging.getLogger("pkdsl")
@@ -43,10 +45,22 @@ def check(model: Model, options: Options) -> None:
         )
 
 
-def follow(
+def run(problem: Problem, report: Reporter | None) -> Estimate:
+    check(problem.given, problem.options)
+    clock, training = Stopwatch(), Training(problem.model, problem.study, problem.options)
+    progress = Progress(first_point(training.objective), report)
+    clock.lap("compile")
+    try:
+        _follow(training, progress, problem.options, problem.maxeval)
+    except KeyboardInterrupt:
+        progress.stop(StopReason.INTERRUPTED)
+    return outcome(problem, training.objective, progress, training, clock)
+
+
+def _follow(
     training: Training, progress: Progress, options: Options, iterations: int | None
 ) -> None:
-    """Train from the user's own thetas. The recipe has no test of convergence."""
+    """Train from the user's own thetas."""
     given = training.given
     kept = [network.name for network in given.networks if network.weights]
     start = replace(training.model, thetas=given.thetas)
@@ -61,10 +75,8 @@ def follow(
     training.adopt(trained)
     progress.advance(with_best_variance(training.objective, first_point(training.objective)))
     training.prior.estimate_strengths(training.objective, progress.point)
-    progress.converged = len(losses) == (iterations or ITERATIONS)
-    progress.message = "trained by the published recipe"
-    if not progress.converged:
-        progress.message = f"not converged: the recipe ended after {len(losses)} iterations"
+    is_whole = len(losses) == (iterations or ITERATIONS)
+    progress.stop(StopReason.ALL_ITERATIONS if is_whole else StopReason.RECIPE_ENDED, len(losses))
 
 
 def train(
@@ -72,7 +84,7 @@ def train(
     study: Study,
     options: Options,
     iterations: int | None = None,
-    report: Callable[[int, float], None] | None = None,
+    report: Reporter | None = None,
     keep: Collection[str] = (),
 ) -> Model:
     """The model with the thetas and weights of the lowest loss that was met.

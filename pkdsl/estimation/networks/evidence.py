@@ -4,8 +4,8 @@ import numpy as np
 
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation.networks.basis import Start
-from pkdsl.estimation.optimiser.steps import Prior
 from pkdsl.likelihood.marginal.objective import Objective, Point
+from pkdsl.likelihood.priors import Prior
 from pkdsl.likelihood.transform import Transform, trained_weights
 from pkdsl.model.ir import Model
 

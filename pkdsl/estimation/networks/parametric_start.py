@@ -15,9 +15,11 @@ from pkdsl.engines.contract import Floats
 from pkdsl.errors import PkdslError
 from pkdsl.estimation.networks.roles import Role
 from pkdsl.estimation.optimiser.iterations import Progress, minimise
-from pkdsl.estimation.optimiser.steps import Prior
+from pkdsl.likelihood.initial_values import first_point
+from pkdsl.likelihood.jobs import typical_values
 from pkdsl.likelihood.options import Options
-from pkdsl.likelihood.problem import first_point, open_objective, typical_values
+from pkdsl.likelihood.priors import Prior
+from pkdsl.likelihood.problem import open_objective
 from pkdsl.model.evaluate import evaluate
 from pkdsl.model.functions import LogGamma, NetworkCall, Power, number, symbol
 from pkdsl.model.ir import Model, Theta

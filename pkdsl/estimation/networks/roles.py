@@ -9,8 +9,8 @@ from pkdsl.data.grid import refined
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import ModelError
+from pkdsl.likelihood.jobs import open_job
 from pkdsl.likelihood.options import Options
-from pkdsl.likelihood.problem import open_job
 from pkdsl.model.evaluate import evaluate, evaluate_code
 from pkdsl.model.functions import NetworkCall, symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model, Network, dose_symbol

@@ -11,9 +11,10 @@ from pkdsl.estimation.networks.evidence import WeightPrior
 from pkdsl.estimation.networks.parametric_start import fit_parametric_start
 from pkdsl.estimation.networks.roles import Role, find_roles, first_values, input_samples
 from pkdsl.estimation.optimiser.iterations import Progress, minimise
+from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.objective import Point
 from pkdsl.likelihood.options import Options
-from pkdsl.likelihood.problem import first_point, open_objective
+from pkdsl.likelihood.problem import open_objective
 from pkdsl.model.ir import Model, Network, Weights
 
 ROUNDS = 8

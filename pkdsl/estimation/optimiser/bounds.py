@@ -7,13 +7,15 @@ from pkdsl.likelihood.problem import LOSS_ERROR
 from pkdsl.model.parameters import parameter_vector
 
 NO_DISTANCE = 2e-3
-"""The squared distance to a bound, in half conditional variances, that counts as none."""
+"""An estimate is on its bound if the expected Hessian by its logarithm is below this: reaching
+the bound would then change the OFV by less than 0.001."""
 
 NEAR = 0.1
-"""A theta on its bound has also come this much closer to it: one that runs away is as flat."""
+"""It must also be at most this fraction of its first distance from the bound, since the OFV is
+just as flat for a theta that grows without limit."""
 
 RUNAWAY = 7.0
-"""In the logarithm of a standard deviation."""
+"""The growth of an SD's logarithm beyond which a variance may be running away."""
 
 UNCHANGED = 1e-5
 """Setting a variance to exactly zero may raise the OFV by this much."""
@@ -49,7 +51,7 @@ def runaway_variances(objective: Objective, point: Point) -> str:
     )
 
 
-def settled(objective: Objective, point: Point, coordinates: list[int]) -> Point:
+def with_zero_variances(objective: Objective, point: Point, coordinates: list[int]) -> Point:
     """The point with the variances among `coordinates` at exactly zero, if that is as good."""
     pivots = np.intersect1d(coordinates, objective.transform.pivots).astype(int)
     if not len(pivots):

@@ -1,4 +1,4 @@
-"""The outer problem: quasi-Newton iterations on the coordinates of `space`, and when they end."""
+"""Quasi-Newton iterations on the coordinates of the parameter transform, and when they end."""
 
 from collections import deque
 from collections.abc import Callable
@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.estimation.optimiser.steps import MOST_DAMPING, Prior, Stepper
+from pkdsl.estimation.contract import Reporter, StopReason
+from pkdsl.estimation.optimiser.steps import MOST_DAMPING, Stepper
 from pkdsl.likelihood.marginal.objective import Objective, Point
+from pkdsl.likelihood.priors import Prior
 
 CONVERGED = 1e-6
-"""The decrease of the OFV that a further step may promise: a step of 0.001 standard errors."""
+"""The predicted decrease of the OFV at which a search ends: a step of 0.001 standard errors."""
 
 MEMORY = 12
 """The steps whose changes of the gradient correct the Hessian."""
@@ -19,7 +21,7 @@ MEMORY = 12
 MOST_ITERATIONS = 500
 
 OPTIMISM = 6.0
-"""A search may yet gain this many times what its last step gained, or its next one should."""
+"""A search may yet gain this many times its last gain, or its next predicted one."""
 
 
 @dataclass
@@ -27,15 +29,12 @@ class Progress:
     """A search so far. It is whole at any moment, so an interrupted search leaves its best."""
 
     point: Point
-    report: Callable[[int, float], None] | None = None
-    """Called with the number and the OFV of each iteration."""
-    converged: bool = False
+    report: Reporter | None = None
+    stop_reason: StopReason = StopReason.INTERRUPTED
     message: str = ""
     trace: list[tuple[float, Floats]] = field(default_factory=list)
     """The OFV and the parameters, at the start and after each iteration."""
     notes: list[str] = field(default_factory=list)
-    is_at_jump: bool = False
-    """Whether the search ended at a discontinuity of the OFV, and not where it is level."""
 
     def __post_init__(self) -> None:
         self.start = self.point.x
@@ -44,6 +43,13 @@ class Progress:
     @property
     def iterations(self) -> int:
         return len(self.trace) - 1
+
+    @property
+    def converged(self) -> bool:
+        return self.stop_reason.is_success
+
+    def stop(self, reason: StopReason, detail: object = "") -> None:
+        self.stop_reason, self.message = reason, reason.value.format(detail)
 
     def advance(self, point: Point) -> None:
         self.point = point
@@ -68,36 +74,34 @@ def minimise(
     stepper = Stepper(objective, prior)
     pairs: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
     gains: deque[float] = deque(maxlen=8)
-    progress.converged = progress.is_at_jump = False
+    progress.stop(StopReason.INTERRUPTED)  # until it ends otherwise
     for _ in range(most_iterations):
         point = progress.point
         value, gradient = stepper.penalised(point)
-        step, promise = (
+        step, decrease = (
             stepper.direction(point, gradient, pairs) if len(gradient) else (gradient, 0)
         )
         if is_futile and gains:
-            expected = max(gains[-1], min(promise, sum(list(gains)[-3:])))
+            expected = max(gains[-1], min(decrease, sum(list(gains)[-3:])))
             if is_futile(point, value - OPTIMISM * expected):
-                progress.message = "not converged: the search cannot find a better optimum"
+                progress.stop(StopReason.GIVEN_UP)
                 return
-        if point.is_rough and not stepper.is_far(promise):
+        if point.is_rough and not stepper.is_far(decrease):
             progress.point = objective.evaluate(point.x, point)
             continue
-        if promise < tolerance and pairs:  # stale pairs must not hide a slope
-            plain, plain_promise = stepper.direction(point, gradient, deque())
-            if plain_promise > 1000 * tolerance:
-                step, promise = plain, plain_promise
+        if decrease < tolerance and pairs:  # stale pairs must not hide a slope
+            plain, plain_decrease = stepper.direction(point, gradient, deque())
+            if plain_decrease > 1000 * tolerance:
+                step, decrease = plain, plain_decrease
                 pairs.clear()
-        if promise < tolerance:
-            progress.converged, progress.message = True, "converged"
+        if decrease < tolerance:
+            progress.stop(StopReason.CONVERGED)
             return
         if objective.evaluations >= most_evaluations:
-            progress.message = (
-                f"not converged: the limit of {most_evaluations} evaluations was reached"
-            )
+            progress.stop(StopReason.EVALUATION_LIMIT, most_evaluations)
             return
         was_damped = stepper.damping
-        found = stepper.along(point, step, promise)
+        found = stepper.along(point, step, decrease)
         if found is None and (pairs or was_damped < MOST_DAMPING):
             pairs.clear()
             continue
@@ -105,7 +109,7 @@ def minimise(
         if found is not None:
             new_value, new_gradient = stepper.penalised(found)
             gains.append(value - new_value)
-            if value - new_value > stepper.local:
+            if value - new_value > stepper.large_gain:
                 pairs.clear()
             pairs.append((found.x - point.x, new_gradient - gradient))
             progress.advance(found)
@@ -116,17 +120,16 @@ def minimise(
         if found is None:
             _end_without_step(stepper, progress, tolerance)
             return
-    progress.message = f"not converged: the limit of {most_iterations} iterations was reached"
+    progress.stop(StopReason.ITERATION_LIMIT, most_iterations)
 
 
 def _end_without_step(stepper: Stepper, progress: Progress, tolerance: float) -> None:
-    is_level = stepper.is_level(progress.point, tolerance)
-    progress.converged = is_level or stepper.met_jump
-    progress.message = "converged"
-    if not progress.converged:
-        progress.message = "not converged: no step lowers the OFV, though its gradient is not zero"
-    elif not is_level:
-        progress.is_at_jump = True
+    if stepper.is_level(progress.point, tolerance):
+        progress.stop(StopReason.CONVERGED)
+    elif not stepper.met_jump:
+        progress.stop(StopReason.NO_DESCENT)
+    else:
+        progress.stop(StopReason.AT_JUMP)
         progress.notes.append(
             "the OFV jumps right beside the estimates, as it does where a subject's lag or duration"
             " meets a sample time or an IF on an eta switches; other starts may end a little lower"

@@ -1,16 +1,17 @@
-"""The whole search: outer iterations, and the check that each subject is in the right mode."""
+"""A whole local search: the iterations, and the check that each subject is in the right mode."""
 
 import numpy as np
 
 from pkdsl.errors import UsageError
+from pkdsl.estimation.contract import StopReason
 from pkdsl.estimation.networks.training import TRAINED, Training
 from pkdsl.estimation.optimiser.iterations import CONVERGED, Progress, minimise
-from pkdsl.estimation.optimiser.steps import Prior
+from pkdsl.likelihood.initial_values import with_best_variance
 from pkdsl.likelihood.marginal.differences import DifferencedObjective
 from pkdsl.likelihood.marginal.objective import Objective, Point
 from pkdsl.likelihood.modes.search import BETTER_BY
 from pkdsl.likelihood.options import Options
-from pkdsl.likelihood.problem import with_best_variance
+from pkdsl.likelihood.priors import Prior
 
 MODE_ROUNDS = 6
 """How often the search goes on because some subject turned out to be in another mode."""
@@ -22,7 +23,7 @@ FAR_BETTER = 5.0
 """A mode that was followed and is better by this much is kept, even if no fixed start finds it."""
 
 BY_DIFFERENCES = 1e-4
-"""The decrease that a further step may promise, where the gradient is not exact."""
+"""The predicted decrease at which a search has converged, where the gradient is not exact."""
 
 
 def evaluate_only(objective: Objective, progress: Progress, training: Training | None) -> None:
@@ -32,7 +33,7 @@ def evaluate_only(objective: Objective, progress: Progress, training: Training |
     if training:
         training.prior.estimate_strengths(objective, point)
     progress.point, progress.trace = point, [(point.ofv, point.position.parameters)]
-    progress.message = "evaluated at the initial values"
+    progress.stop(StopReason.EVALUATED)
 
 
 def search(
@@ -61,12 +62,11 @@ def search(
         if len(ends) > 1 and min(end.ofv for end in ends[:-1]) < fresh.ofv + WORTH_A_ROUND:
             progress.point = min(ends, key=lambda end: end.ofv)
             progress.notes.append(
-                f"the etas of ID {named(objective, _differing(followed, fresh))} have two modes"
+                f"the etas of ID {objective.ids(_differing(followed, fresh))} have two modes"
                 " near the estimates, where the OFV jumps"
             )
             return
-    progress.converged = False
-    progress.message = "not converged: some subjects' etas keep changing between two modes"
+    progress.stop(StopReason.CHANGING_MODES)
 
 
 def _descend(
@@ -93,7 +93,7 @@ def _afresh(objective: Objective, followed: Point, progress: Progress) -> Point:
     missed = fresh.modes.values > followed.modes.values + FAR_BETTER
     if objective.seeks_best and missed.any():
         progress.notes.append(
-            f"the etas of ID {named(objective, missed)} are in a far better mode than a fresh"
+            f"the etas of ID {objective.ids(missed)} are in a far better mode than a fresh"
             " search finds, so an evaluation of the saved model gives a higher OFV"
         )
         fresh = objective.evaluate_from(
@@ -107,7 +107,7 @@ def _reconsidered(objective: Objective, nearest: Point, progress: Progress) -> P
     best = objective.with_best_modes(nearest)
     if best is nearest or not _differing(nearest, best).any():
         return nearest
-    ids, change = named(objective, _differing(nearest, best)), best.ofv - nearest.ofv
+    ids, change = objective.ids(_differing(nearest, best)), best.ofv - nearest.ofv
     objective.seeks_best = change < -WORTH_A_ROUND
     outcome = (
         "the fit went on with MODES = BEST" if objective.seeks_best else "MODES = BEST uses it"
@@ -121,9 +121,3 @@ def _reconsidered(objective: Objective, nearest: Point, progress: Progress) -> P
 
 def _differing(one: Point, other: Point) -> np.ndarray:
     return abs(one.contributions.ofvs - other.contributions.ofvs) > 10 * BETTER_BY
-
-
-def named(objective: Objective, subjects: np.ndarray) -> str:
-    """The IDs of the subjects that are marked."""
-    ids = objective.engine.job.study.ids[subjects]
-    return ", ".join([*ids[:5], "..."] if len(ids) > 5 else ids)

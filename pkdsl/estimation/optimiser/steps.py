@@ -1,19 +1,19 @@
-"""One step of the outer problem: its direction, and how far to go along it.
+"""One step of the search for the parameters: its direction, and how far to go along it.
 
 Each step starts from the expected Hessian at the present point, which is good from the first
 iteration and in any units, and corrects it by the last few changes of the gradient.
 """
 
 from collections import deque
-from typing import NamedTuple
 
 import numpy as np
 
 from pkdsl.engines.contract import NO_DIRECTIONS, Floats, Integers
 from pkdsl.likelihood.marginal.objective import ROUGH, TIGHT, Objective, Point
+from pkdsl.likelihood.priors import Prior
 
 NEARLY = 5e-3
-"""Where the solver's error or a kink ends the search, a promise below this still counts."""
+"""Where the solver's error or a kink ends the search, a predicted decrease below this will do."""
 
 JUMP = 0.05
 """A rise of the OFV over a very short step that shows it to be discontinuous."""
@@ -30,25 +30,13 @@ MOST_DAMPING, FLAT = 1.0, 1e-3
 `FLAT` do not count: the expected Hessian is zero where two rates are equal, unlike the OFV's."""
 
 
-class Prior(NamedTuple):
-    """A penalty `(x - mean)' precision (x - mean)` that is minimised along with the OFV."""
-
-    mean: Floats
-    precision: Floats
-
-    def penalty(self, x: Floats) -> tuple[float, Floats]:
-        """With its gradient."""
-        pull = self.precision @ (x - self.mean)
-        return float(pull @ (x - self.mean)), 2 * pull
-
-
 class Stepper:
     def __init__(self, objective: Objective, prior: Prior | None) -> None:
         self.objective, self.prior = objective, prior
         rows, tolerance = len(objective.rows), objective.engine.job.tolerance
         self.noise = tolerance * np.sqrt(rows)
         """About how much the solver's choice of steps moves the OFV."""
-        self.local = 1.0 * len(objective.subjects)
+        self.large_gain = 1.0 * len(objective.subjects)
         """A gain above this has changed the Hessian too much for earlier steps to tell of it."""
         self.met_jump = False
         """Whether a trial has met a jump since the OFV last fell by as much as one."""
@@ -59,9 +47,9 @@ class Stepper:
         self._in_variance: Integers | None = None if self._signed else NO_DIRECTIONS
         """Among the directions, the thetas that may change sign and move only the variances."""
 
-    def is_far(self, promise: float) -> bool:
+    def is_far(self, decrease: float) -> bool:
         """Whether a step gains so much that a coarse solver's error is no matter."""
-        return promise > FAR * len(self.objective.rows) and self.damping < FLAT
+        return decrease > FAR * len(self.objective.rows) and self.damping < FLAT
 
     def penalised(self, point: Point) -> tuple[float, Floats]:
         if self.prior is None:
@@ -72,75 +60,75 @@ class Stepper:
     def direction(
         self, point: Point, gradient: Floats, pairs: deque[tuple[Floats, Floats]]
     ) -> tuple[Floats, float]:
-        """The step, and the decrease that it promises.
+        """The step, and the decrease that it predicts.
 
         Towards a bound the transformation's own curvature is added, which the expected Hessian
         lacks. Away from one it is added only to the step, to keep that short: a parameter that sits
         near its bound with a slope away from it has not converged.
         """
-        hessian, bends = self.objective.information(point), point.position.curvatures
-        reach, diagonal = (
+        hessian, curvatures = self.objective.information(point), point.position.curvatures
+        largest, diagonal = (
             self.objective.transform.largest_steps,
             hessian.reshape(-1)[:: len(hessian) + 1],
         )
-        own, damping = gradient * bends, self.damping * diagonal
-        diagonal += np.maximum(own, 0)
+        of_transform, damping = gradient * curvatures, self.damping * diagonal
+        diagonal += np.maximum(of_transform, 0)
         if self.prior is not None:
             hessian += 2 * self.prior.precision
         for moved, change in pairs:
             expected = hessian @ moved
-            curvature, seen = moved @ expected, moved @ change
-            if seen < 0.2 * curvature:  # Powell's damping keeps the matrix positive definite
-                change = expected + 0.8 * curvature / (curvature - seen) * (change - expected)
-                seen = 0.2 * curvature
+            curvature, observed = moved @ expected, moved @ change
+            if observed < 0.2 * curvature:  # Powell's damping keeps the matrix positive definite
+                change = expected + 0.8 * curvature / (curvature - observed) * (change - expected)
+                observed = 0.2 * curvature
             if curvature > 0:
-                hessian += change[:, None] * (change / seen) - expected[:, None] * (
+                hessian += change[:, None] * (change / observed) - expected[:, None] * (
                     expected / curvature
                 )
         scale = 1 / np.sqrt(np.maximum(diagonal, 1e-200))
         scaled = np.stack([hessian * scale * scale[:, None]] * 2)
         index = np.arange(len(hessian))
         scaled[:, index, index] += 1e-9
-        damping += np.minimum(np.maximum(-own, 0), abs(gradient)) / reach
+        damping += np.minimum(np.maximum(-of_transform, 0), abs(gradient)) / largest
         scaled[1, index, index] += damping * scale**2
         newton, step = -scale * np.linalg.solve(scaled, gradient * scale)
-        step /= max(1.0, abs(step / reach).max(), self._shrinking(point, step) / MOST_SHRINKING)
+        step /= max(1.0, abs(step / largest).max(), self._shrinking(point, step) / MOST_SHRINKING)
         return step, abs(float(gradient @ newton)) / 2
 
     def _shrinking(self, point: Point, step: Floats) -> float:
         """The largest relative loss of a row's residual SD through the step's unbounded thetas."""
         if self._in_variance is None:
             design = point.modes.design[:, :, self.objective.etas :]
-            lanes = np.flatnonzero(~design[:, 0].any(axis=0) & design[:, 1].any(axis=0))
-            self._in_variance = lanes[np.isin(self.objective.directions[lanes], self._signed)]
+            columns = np.flatnonzero(~design[:, 0].any(axis=0) & design[:, 1].any(axis=0))
+            self._in_variance = columns[np.isin(self.objective.directions[columns], self._signed)]
         if not len(self._in_variance):
             return 0.0
         change = point.position.slopes[self.objective.directions[self._in_variance]] @ step
         slopes = point.modes.design[:, 1, self.objective.etas + self._in_variance]
         return float(-(slopes @ change).min()) / np.sqrt(2)
 
-    def along(self, point: Point, step: Floats, promise: float, trials: int = 10) -> Point | None:
+    def along(self, point: Point, step: Floats, decrease: float, trials: int = 10) -> Point | None:
         """A lower point along the step. Within the noise of the OFV, its slope decides."""
         value, gradient = self.penalised(point)
-        slope, share = float(gradient @ step), 1.0
-        tolerance = min(max(1e-5 * promise / len(self.objective.subjects), TIGHT), ROUGH / 2)
-        tolerance = 3 * ROUGH if point.is_rough and self.is_far(promise / 3) else tolerance
+        slope, fraction = float(gradient @ step), 1.0
+        tolerance = min(max(1e-5 * decrease / len(self.objective.subjects), TIGHT), ROUGH / 2)
+        tolerance = 3 * ROUGH if point.is_rough and self.is_far(decrease / 3) else tolerance
         for _ in range(trials):
-            trial = self.objective.evaluate(point.x + share * step, point, tolerance)
+            trial = self.objective.evaluate(point.x + fraction * step, point, tolerance)
             if trial.ofv == np.inf:
-                share *= 0.2
+                fraction *= 0.2
                 continue
             new_value, new_gradient = self.penalised(trial)
             rise = new_value - value
-            if rise <= 1e-4 * share * slope or (
+            if rise <= 1e-4 * fraction * slope or (
                 rise <= self.noise and abs(new_gradient @ step) <= -0.9 * slope
             ):
-                self.damping = self.damping / 10 if share == 1 else self._more_damping(share)
+                self.damping = self.damping / 10 if fraction == 1 else self._more_damping(fraction)
                 self.met_jump &= rise > -JUMP
                 return trial
-            self.met_jump |= rise > JUMP and rise > -1000 * share * slope
-            share *= min(max(-0.5 * share * slope / (rise - share * slope), 0.1), 0.5)
-            if -share * slope < 1e-3 * self.noise and share < 0.01:
+            self.met_jump |= rise > JUMP and rise > -1000 * fraction * slope
+            fraction *= min(max(-0.5 * fraction * slope / (rise - fraction * slope), 0.1), 0.5)
+            if -fraction * slope < 1e-3 * self.noise and fraction < 0.01:
                 break
         self.damping = self._more_damping(1e-3)
         return None
@@ -158,10 +146,10 @@ class Stepper:
             self.objective.transform.largest_steps,
         )
         for k in np.argsort(steps * gradient):
-            promise = -steps[k] * gradient[k] / 2
-            if promise < NEARLY:
+            decrease = -steps[k] * gradient[k] / 2
+            if decrease < NEARLY:
                 break
-            if found := self.along(point, steps * (np.arange(len(steps)) == k), promise, trials=3):
+            if found := self.along(point, steps * (np.arange(len(steps)) == k), decrease, trials=3):
                 return found
         return None
 
@@ -172,5 +160,5 @@ class Stepper:
         step, _ = self.direction(point, gradient, deque())
         return float(-gradient @ step) / 2 < max(NEARLY, 100 * tolerance)
 
-    def _more_damping(self, share: float) -> float:
-        return min(max(self.damping, 1e-6) / share**2, MOST_DAMPING)
+    def _more_damping(self, fraction: float) -> float:
+        return min(max(self.damping, 1e-6) / fraction**2, MOST_DAMPING)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pkdsl.engines.contract import Floats
+from pkdsl.estimation.contract import OtherOptimum, StopReason
 from pkdsl.estimation.optimiser.iterations import Progress
 from pkdsl.estimation.optimum.rates import RateMatrix
 from pkdsl.estimation.optimum.twins import faster_than_absorption
@@ -23,16 +24,6 @@ NEGLIGIBLE = 1.0
 
 SAME_OFV = 0.1
 """OFVs of rough searches that differ by less may be the same."""
-
-
-@dataclass(frozen=True)
-class OtherOptimum:
-    """An optimum that the fit found, and did not take."""
-
-    ofv: float
-    thetas: dict[str, float]
-    """The estimates that lie outside the fit's own intervals."""
-    slower_absorption: bool
 
 
 @dataclass(eq=False)
@@ -103,7 +94,7 @@ class Optimum:
     def is_regular(self) -> bool:
         """Whether it is neither at a jump of the OFV, nor blind to one of the thetas."""
         informed = self.information.diagonal()[: len(self.standard_errors)] > 0
-        return not self.progress.is_at_jump and bool(informed.all())
+        return self.progress.stop_reason is not StopReason.AT_JUMP and bool(informed.all())
 
     def absorbs_slower_than(self, other: "Optimum") -> bool:
         return self.faster_than_absorption > other.faster_than_absorption

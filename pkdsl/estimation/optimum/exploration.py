@@ -4,11 +4,12 @@ Good initial values are used as they are, and only the twins and saddles of thei
 Poor ones, or a fit that ends far from them, bring in the pooled fits of `starts`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from pkdsl.engines.contract import Floats
+from pkdsl.estimation.contract import Reporter, StopReason
 from pkdsl.estimation.optimiser import bounds
 from pkdsl.estimation.optimiser.iterations import Progress, minimise
 from pkdsl.estimation.optimiser.local import search
@@ -17,13 +18,13 @@ from pkdsl.estimation.optimum.choice import Optimum
 from pkdsl.estimation.optimum.rates import RateMatrix
 from pkdsl.estimation.optimum.twins import RateChanges
 from pkdsl.estimation.optimum.typical import TypicalCurve, sample_of
-from pkdsl.likelihood.marginal.objective import ROUGH, Objective, Point
-from pkdsl.likelihood.options import Options
-from pkdsl.likelihood.problem import (
+from pkdsl.likelihood.initial_values import (
     first_point,
     refuse_rows_without_likelihood,
     rows_without_likelihood,
 )
+from pkdsl.likelihood.marginal.objective import ROUGH, Objective, Point
+from pkdsl.likelihood.options import Options
 from pkdsl.model.parameters import parameter_vector
 
 FAR = np.log(5)
@@ -43,9 +44,7 @@ RESTARTS = 4
 
 
 class Exploration:
-    def __init__(
-        self, objective: Objective, maxeval: float, report: Callable[[int, float], None] | None
-    ) -> None:
+    def __init__(self, objective: Objective, maxeval: float, report: Reporter | None) -> None:
         """`maxeval` limits each local search."""
         job = objective.engine.job
         self.objective, self.maxeval, self.report = objective, maxeval, report
@@ -93,7 +92,7 @@ class Exploration:
                 self.objective, best.progress.point, best.information
             ):
                 self._descend(point)
-            if best.progress.is_at_jump:
+            if best.progress.stop_reason is StopReason.AT_JUMP:
                 self._past_jumps(best)
             best = self._best()
         return best

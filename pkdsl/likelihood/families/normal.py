@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from pkdsl.compiled import inlined, routine
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
-from pkdsl.engines.events import Table
 from pkdsl.errors import DataError
 from pkdsl.model.ir import Kind
 
@@ -25,6 +24,10 @@ ROW = np.dtype(
 )
 """MEASURED: the value is `y`. CENSORED: it is between `low` and `high`, given that it is not beyond
 `limit`, which is NaN or one of those two. GIVEN: the mean is the log likelihood itself."""
+
+Rows = NDArray[np.void]
+Row = np.record
+"""One entry of `Rows`. Compiled code reads its fields as attributes."""
 
 Slopes = tuple[float, float, float, float, float, float]
 """A term, and its derivatives by the mean f and the variance R: value, f, R, ff, fR, RR."""
@@ -62,7 +65,7 @@ def has_likelihood(rows: NDArray[np.void], means: Floats, variances: Floats) -> 
 
 
 @inlined
-def row_term(row: Table, mean: float, variance: float) -> Slopes:
+def row_term(row: Row, mean: float, variance: float) -> Slopes:
     if row.kind == GIVEN:
         return -2 * mean, -2.0, 0.0, 0.0, 0.0, 0.0
     if row.kind == CENSORED:
@@ -74,7 +77,7 @@ def row_term(row: Table, mean: float, variance: float) -> Slopes:
 
 
 @routine
-def _censored(row: Table, mean: float, variance: float) -> Slopes:
+def _censored(row: Row, mean: float, variance: float) -> Slopes:
     """Beal's M3 and, with a limit, M4 as nlmixr2 has it."""
     a = _between(row.low, row.high, mean, variance)
     if math.isnan(row.limit):

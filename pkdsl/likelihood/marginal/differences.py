@@ -8,12 +8,9 @@ from pkdsl.engines.contract import NO_DIRECTIONS, Engine, Floats, Integers, Solu
 from pkdsl.likelihood.marginal.objective import Objective, Point
 from pkdsl.likelihood.modes.search import Solver
 
-SOLVER_TOLERANCE = 1e-9
-"""Differences divide the solver's error by their step, so they need it smaller than usual."""
-
-MODE_SHARE = 0.02
-"""The error allowed in a mode, as a share of the step. Without exact derivatives the OFV is only as
-good as the modes are, not their square."""
+MODE_ERROR = 0.02
+"""The error allowed in a mode, as a fraction of the step. Without exact derivatives the OFV is only
+as good as the modes are, not their square."""
 
 
 class DifferencedObjective(Objective):
@@ -27,7 +24,7 @@ class DifferencedObjective(Objective):
         self.directions, self.variant = NO_DIRECTIONS, variant
         self.sides = (1, 0) if variant == "fd-forward" else (1, -1)
         self.step = step or (1e-5 if variant == "fd-forward" else 1e-3)
-        self.tolerance = (MODE_SHARE * self.step) ** 2
+        self.tolerance = (MODE_ERROR * self.step) ** 2
 
     def evaluate(self, x: Floats, near: Point | None = None, tolerance: float = 0.0) -> Point:
         return self._with_gradient(super().evaluate(x, near, self.tolerance))
@@ -55,9 +52,9 @@ class DifferencedObjective(Objective):
         return replace(point, ofv=ofv, scores=scores, gradient=scores.sum(axis=0))
 
     def information(self, point: Point) -> Floats:
-        """From the spread of the subjects' gradients, with a ridge for when they are few."""
-        spread = point.scores - point.gradient / (len(point.scores) + 1)
-        products = spread.T @ spread / 2
+        """From the scatter of the subjects' gradients, with a ridge for when they are few."""
+        deviations = point.scores - point.gradient / (len(point.scores) + 1)
+        products = deviations.T @ deviations / 2
         return products + 0.05 * np.diag(products.diagonal())
 
     def solver(

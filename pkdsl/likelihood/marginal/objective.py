@@ -1,10 +1,13 @@
-"""The objective function of each method, with its exact gradient and expected Hessian."""
+"""The OFV of FO, FOCE, FOCEI and pooled fits, with its exact gradient and expected Hessian.
+
+Every marginal likelihood starts from the subjects' conditional modes, so the others are subclasses
+that replace `integrate`. docs/methods.md has the formulas.
+"""
 
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from enum import Enum
+from dataclasses import dataclass
 from functools import cache
 from time import perf_counter
 from typing import NamedTuple, TypeVar
@@ -14,25 +17,29 @@ from numpy.typing import NDArray
 
 from pkdsl.engines.contract import NO_DIRECTIONS, Engine, Floats, Integers
 from pkdsl.likelihood.families.normal import MEASURED
-from pkdsl.likelihood.marginal.contributions import explain, predict_modes, take_shares
-from pkdsl.likelihood.marginal.laplace import use_full_hessian
+from pkdsl.likelihood.marginal.contributions import (
+    absorbed_by_etas,
+    fill_contributions,
+    predict_modes,
+)
 from pkdsl.likelihood.modes.search import (
     ConditionalModes,
     ModeSearch,
     Solver,
-    population_solver,
     scratch_for,
+    without_interaction,
 )
 from pkdsl.likelihood.transform import Position, Transform
+from pkdsl.model.methods import FOCE, Method
 
 TIGHT = 1e-9
-"""The decrease that a converged search for a mode may still promise."""
+"""The predicted decrease at which the search for a mode ends."""
 
 ROUGH = 1e-4
-"""With modes no better than this, as far from the minimum, a coarse solver is enough too."""
+"""The same, far from the optimum. With modes no better than this, a coarse solver is enough too."""
 
 BATCH_DOUBLES = 250_000
-"""About the size of a batch's jets, so that they stay in the processor's cache."""
+"""About the size of a batch's derivatives, so that they stay in the processor's cache."""
 
 WORTH_THREADS = 1e-3
 """Seconds. For less work than this, waking another thread costs more than it saves."""
@@ -40,28 +47,26 @@ WORTH_THREADS = 1e-3
 Result = TypeVar("Result")
 
 
-class Method(Enum):
-    FO = "FO"
-    FOCE = "FOCE"
-    FOCEI = "FOCEI"
-    LAPLACE = "LAPLACE"
-    POOLED = "POOLED"
-
-
 class Contributions(NamedTuple):
-    """By subject."""
+    """What each subject adds to the OFV, its gradient and its expected Hessian."""
 
     ofvs: Floats
     by_directions: Floats
+    """The gradient by the parameters that the predictions or their variances depend on."""
     by_factor: Floats
-    spreads: Floats
-    """`spreads @ spreads.T` is the conditional covariance of the etas."""
-    remainders: Floats
-    """`G' C^-1 G` of the linearised model."""
+    """The gradient by the entries of L, where `Omega = L L'`."""
+    covariance_factors: Floats
+    """Times its own transpose, this is the conditional covariance of the etas."""
+    marginal_informations: Floats
+    """`G' C^-1 G` of the linearised model: what the data say of a shift in the etas' mean."""
+    softenings: Floats
+    """How far `ofvs` are above the method's own formula (see `laplace.SOFTEST`)."""
 
 
 @dataclass(frozen=True, eq=False)
 class Point:
+    """The objective function at one value of the parameters."""
+
     position: Position
     ofv: float
     """Infinite if a subject could not be solved; nothing else is then meaningful."""
@@ -70,14 +75,8 @@ class Point:
     gradient: Floats
     modes: ConditionalModes
     contributions: Contributions
-    softenings: Floats
-    """For each subject, how far its share is above Laplace's own (see `laplace.SOFTEST`)."""
     is_rough: bool
     """Whether a coarse solver gave it."""
-
-    def unsoftened(self) -> "Point":
-        shares = self.contributions._replace(ofvs=self.contributions.ofvs - self.softenings)
-        return replace(self, ofv=self.ofv - float(self.softenings.sum()), contributions=shares)
 
     @property
     def x(self) -> Floats:
@@ -94,6 +93,7 @@ class Objective:
     """No result depends on the batches or threads: sums over subjects are taken at the end."""
 
     order = 2
+    """Of the derivatives that the engine is asked for."""
 
     def __init__(
         self,
@@ -110,33 +110,31 @@ class Objective:
         self.directions = self.transform.directions
         self.etas, self.subjects = engine.job.etas.size, np.arange(len(engine.job.study.ids))
         self.seeks_best = engine.job.model.settings.modes == "BEST"
-        self._coarse = engine.coarse()
+        self.evaluations = 0
         counted = np.cumsum((rows["kind"] == MEASURED) & engine.job.model.settings.lntwopi)
         self._constants = np.log(2 * np.pi) * np.diff(np.append(0, counted)[engine.job.starts])
         """By subject, what `LNTWOPI` adds to the OFV."""
-        self.evaluations = 0
+        self._coarse = engine.coarse()
         self._seconds = 0.0
-        self._informed: tuple[Point | None, Floats] = None, np.zeros((0, 0))
+        self._last_information: tuple[Point | None, Floats] = None, np.zeros((0, 0))
 
     def evaluate(self, x: Floats, near: Point | None = None, tolerance: float = TIGHT) -> Point:
         """The modes are followed from those of `near`, or sought from zero."""
-        position = self.transform.at(x)
-        terms = self._empty_terms()
+        position, modes = self.transform.at(x), self._empty_modes()
         if near is not None and self.etas:
             if self.warm_start and len(self.directions):
                 change = near.position.slopes[self.directions] @ (x - near.x)
-                predict_modes(
-                    tuple(near.modes), change, position.factor, terms.z, scratch_for(self.etas)
-                )
+                scratch = scratch_for(self.etas)
+                predict_modes(tuple(near.modes), change, position.factor, modes.z, scratch)
             else:
-                terms.z[:] = np.linalg.lstsq(position.factor, near.modes.eta.T)[0].T
-        return self._point(position, terms, tolerance)
+                modes.z[:] = np.linalg.lstsq(position.factor, near.modes.eta.T)[0].T
+        return self._point(position, modes, tolerance)
 
     def evaluate_from(self, x: Floats, z: Floats) -> Point:
         """With the search for each mode started at `z`."""
-        terms = self._empty_terms()
-        terms.z[:] = z
-        return self._point(self.transform.at(x), terms, TIGHT)
+        modes = self._empty_modes()
+        modes.z[:] = z
+        return self._point(self.transform.at(x), modes, TIGHT)
 
     def with_chosen_modes(self, point: Point) -> Point:
         """For a point whose modes were sought from zero, those that `MODES` asks for."""
@@ -144,67 +142,89 @@ class Objective:
 
     def with_best_modes(self, point: Point) -> Point:
         """The same point if no subject has a better mode."""
-        if not self.etas or self.method is Method.FO:
+        if not self.etas or self.method.is_linearised:
             return point
-        position, terms, coarse = point.position, self._empty_terms(), self._coarse
-        terms.z[:], terms.values[:] = point.modes.z, point.modes.values
+        position, modes = point.position, self._empty_modes()
+        modes.z[:], modes.values[:] = point.modes.z, point.modes.values
 
         def search(batch: slice) -> int:
             subjects = self.subjects[batch]
-            fine, rough = (
-                self._search(e, position, subjects, 1, NO_DIRECTIONS) for e in (self.engine, coarse)
+            fine, coarse = (
+                self.mode_search(engine, position, subjects, 1, NO_DIRECTIONS)
+                for engine in (self.engine, self._coarse)
             )
-            return fine.better_starts(subjects, terms.part(batch), rough)
+            return fine.better_starts(subjects, modes.part(batch), coarse)
 
-        return self.evaluate_from(point.x, terms.z) if sum(self._in_batches(search)) else point
+        return self.evaluate_from(point.x, modes.z) if sum(self.in_batches(search)) else point
 
-    def _empty_terms(self) -> ConditionalModes:
-        lanes = self.etas + len(self.directions)
-        return ConditionalModes.empty(len(self.subjects), self.etas, lanes, len(self.rows))
+    def integrate(
+        self, search: ModeSearch, subjects: Integers, modes: ConditionalModes, out: Contributions
+    ) -> None:
+        """Fill the contributions of a batch of subjects whose modes have been found."""
+        fill_contributions(tuple(modes), out[:5], search.factor, scratch_for(self.etas))
 
-    def _point(self, position: Position, terms: ConditionalModes, tolerance: float) -> Point:
-        count, square = len(self.subjects), (self.etas, self.etas)
+    def reported(self, point: Point) -> Point:
+        """The point with the OFV that the user is given."""
+        return point
+
+    def warnings(self, point: Point) -> list[str]:
+        """Where the method's approximation is known to be poor."""
+        return []
+
+    def conditional_estimates(self, point: Point) -> tuple[Floats, Floats]:
+        """By subject, the etas and their covariance. FO has none of its own, and takes FOCE's."""
+        if self.method.is_linearised:
+            posthoc = Objective(self.engine, self.rows, FOCE, False, self.threads)
+            point = posthoc.with_chosen_modes(posthoc.evaluate(point.x))
+        factors = point.contributions.covariance_factors
+        return point.modes.eta, factors @ factors.mT
+
+    def ids(self, is_marked: NDArray[np.bool_]) -> str:
+        """The first few of the marked subjects, for a message."""
+        ids = self.engine.job.study.ids[is_marked]
+        return ", ".join([*ids[:5], "..."] if len(ids) > 5 else ids)
+
+    def _empty_modes(self) -> ConditionalModes:
+        variables = self.etas + len(self.directions)
+        return ConditionalModes.empty(len(self.subjects), self.etas, variables, len(self.rows))
+
+    def _point(self, position: Position, modes: ConditionalModes, tolerance: float) -> Point:
+        count, size = len(self.subjects), self.etas
+        by_factor, covariance_factors, informations = np.empty((3, count, size, size))
         by_directions = np.empty((count, len(self.directions)))
-        shares = Contributions(np.empty(count), by_directions, *np.empty((3, count, *square)))
-
-        softenings = np.zeros(count)
+        contributions = Contributions(
+            np.empty(count),
+            by_directions,
+            by_factor,
+            covariance_factors,
+            informations,
+            np.zeros(count),
+        )
         engine = self._coarse if tolerance >= ROUGH else self.engine
 
         def work(batch: slice) -> None:
-            subjects, part = self.subjects[batch], terms.part(batch)
-            search = self._search(engine, position, subjects, self.order, self.directions)
-            search.run(subjects, part, tolerance)
-            mine = Contributions(*(array[batch] for array in shares))
-            take_shares(tuple(part), tuple(mine), position.factor, scratch_for(self.etas))
-            if self.method is Method.LAPLACE and self.etas:
-                softenings[batch], by_factor = use_full_hessian(search, subjects, part)
-                # The expected Hessian keeps the spreads and remainders of the linearised model.
-                unused = np.empty((2, *by_factor.shape))
-                take_shares(
-                    tuple(part), (*mine[:3], *unused), position.factor, scratch_for(self.etas)
-                )
-                mine.by_factor[:] += by_factor
+            subjects, own = self.subjects[batch], modes.part(batch)
+            search = self.mode_search(engine, position, subjects, self.order, self.directions)
+            search.run(subjects, own, tolerance)
+            self.integrate(search, subjects, own, Contributions(*(a[batch] for a in contributions)))
 
-        self._in_batches(work)
+        self.in_batches(work)
         self.evaluations += 1
-        shares.ofvs[:] += self._constants
+        contributions.ofvs[:] += self._constants
         scores = by_directions @ position.slopes[self.directions]
-        factor_slopes = position.factor_slopes.reshape(-1 if self.etas else 0, self.etas**2)
-        scores[:, self.transform.of_omega] += (
-            shares.by_factor.reshape(count, self.etas**2) @ factor_slopes.T
-        )
-        ofv, gradient = float(shares.ofvs.sum()), scores.sum(axis=0)
+        factor_slopes = position.factor_slopes.reshape(-1 if size else 0, size**2)
+        scores[:, self.transform.of_omega] += by_factor.reshape(count, size**2) @ factor_slopes.T
+        ofv, gradient = float(contributions.ofvs.sum()), scores.sum(axis=0)
         ofv = ofv if np.isfinite(ofv + gradient.sum()) else np.inf
-        return Point(
-            position, ofv, scores, gradient, terms, shares, softenings, engine is not self.engine
-        )
+        is_rough = engine is not self.engine
+        return Point(position, ofv, scores, gradient, modes, contributions, is_rough)
 
     def solver(
         self, engine: Engine, parameters: Floats, order: int, directions: Integers
     ) -> Solver:
         return lambda subjects, etas: engine.solve(subjects, parameters, etas, order, directions)
 
-    def _search(
+    def mode_search(
         self,
         engine: Engine,
         position: Position,
@@ -214,10 +234,11 @@ class Objective:
     ) -> ModeSearch:
         solver = self.solver(engine, position.parameters, order if self.etas else 1, directions)
         if self.etas and not self.interaction:
-            solver = population_solver(engine, solver, subjects, self.method is Method.FO)
+            solver = without_interaction(engine, solver, subjects, self.method.is_linearised)
         return ModeSearch(engine, self.rows, solver, position.factor)
 
-    def _in_batches(self, work: Callable[[slice], Result]) -> list[Result]:
+    def in_batches(self, work: Callable[[slice], Result]) -> list[Result]:
+        """Over runs of consecutive subjects, on several threads if the last work was long."""
         count = len(self.subjects)
         doubles = 2 * len(self.rows) * (1 + self.etas) * (8 + self.etas + len(self.directions))
         threads = self.threads if self._seconds > WORTH_THREADS else 1
@@ -236,30 +257,28 @@ class Objective:
         It is positive semi-definite, and singular just where the data cannot tell parameters apart.
         Its terms between omega and the rest are left out.
         """
-        if self._informed[0] is not point:
-            self._informed = point, self._information(point)
-        return self._informed[1].copy()
+        if self._last_information[0] is not point:
+            self._last_information = point, self._information(point)
+        return self._last_information[1].copy()
 
     def _information(self, point: Point) -> Floats:
         position, size, design = point.position, self.etas, point.modes.design
         slopes = position.slopes[self.directions]
-        own = design.reshape(2 * len(design), design.shape[2])[:, size:] @ slopes
-        information = own.T @ own
+        given_etas = design.reshape(2 * len(design), design.shape[2])[:, size:] @ slopes
+        information = given_etas.T @ given_etas
         if size:
-            explained = np.zeros((len(self.subjects), size, len(self.directions)))
-            explain(
-                design,
-                self.engine.job.starts,
-                point.contributions.spreads,
-                explained,
-                scratch_for(size),
-            )
-            explained = explained.reshape(len(explained) * size, len(slopes)) @ slopes
-            information -= explained.T @ explained
+            absorbed = np.zeros((len(self.subjects), size, len(self.directions)))
+            factors, starts = point.contributions.covariance_factors, self.engine.job.starts
+            absorbed_by_etas(design, starts, factors, absorbed, scratch_for(size))
+            absorbed = absorbed.reshape(len(absorbed) * size, len(slopes)) @ slopes
+            information -= absorbed.T @ absorbed
         hessian = 2 * information
         if len(position.factor_slopes):
+            # For each subject, trace(M dOmega_k M dOmega_l), with M taken as the subjects' mean.
             half = position.factor_slopes @ position.factor.T
-            moved = point.contributions.remainders.mean(axis=0) @ (half + half.transpose(0, 2, 1))
+            products = point.contributions.marginal_informations.mean(axis=0) @ (half + half.mT)
             block = self.transform.of_omega
-            hessian[block, block] += len(self.subjects) * np.einsum("kab,lba->kl", moved, moved)
+            hessian[block, block] += len(self.subjects) * np.einsum(
+                "kab,lba->kl", products, products
+            )
         return hessian

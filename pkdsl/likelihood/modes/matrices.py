@@ -3,11 +3,11 @@
 import math
 
 from pkdsl.compiled import routine
-from pkdsl.engines.events import Table
+from pkdsl.engines.contract import Floats
 
 
 @routine
-def cholesky(matrix: Table) -> bool:
+def cholesky(matrix: Floats) -> bool:
     """In place, in the lower triangle. Returns whether the matrix is positive definite."""
     for i in range(len(matrix)):
         for j in range(i + 1):
@@ -21,7 +21,7 @@ def cholesky(matrix: Table) -> bool:
 
 
 @routine
-def forward(factor: Table, vector: Table) -> None:
+def forward(factor: Floats, vector: Floats) -> None:
     for i in range(len(factor)):
         for k in range(i):
             vector[i] -= factor[i, k] * vector[k]
@@ -29,7 +29,7 @@ def forward(factor: Table, vector: Table) -> None:
 
 
 @routine
-def solve(factor: Table, vector: Table) -> None:
+def solve(factor: Floats, vector: Floats) -> None:
     forward(factor, vector)
     for i in range(len(factor) - 1, -1, -1):
         for k in range(i + 1, len(factor)):
@@ -38,7 +38,7 @@ def solve(factor: Table, vector: Table) -> None:
 
 
 @routine
-def whitened(out: Table, factor: Table, matrix: Table, scale: float, spare: Table) -> bool:
+def whitened(out: Floats, factor: Floats, matrix: Floats, scale: float, spare: Floats) -> bool:
     """The Cholesky factor of `I + scale L' matrix L`, where the matrix may have more columns."""
     n = len(factor)
     for j in range(n):
@@ -55,7 +55,7 @@ def whitened(out: Table, factor: Table, matrix: Table, scale: float, spare: Tabl
 
 
 @routine
-def transposed_product(out: Table, factor: Table, vector: Table) -> None:
+def transposed_product(out: Floats, factor: Floats, vector: Floats) -> None:
     """`L' vector`. The output may be the vector."""
     for i in range(len(factor)):
         total = 0.0
@@ -65,7 +65,7 @@ def transposed_product(out: Table, factor: Table, vector: Table) -> None:
 
 
 @routine
-def product(out: Table, factor: Table, vector: Table) -> None:
+def product(out: Floats, factor: Floats, vector: Floats) -> None:
     """`L vector`. The output may be the vector."""
     for a in range(len(factor) - 1, -1, -1):
         total = 0.0
@@ -75,7 +75,7 @@ def product(out: Table, factor: Table, vector: Table) -> None:
 
 
 @routine
-def length(vector: Table) -> float:
+def length(vector: Floats) -> float:
     total = 0.0
     for k in range(len(vector)):
         total += vector[k] ** 2
@@ -83,7 +83,7 @@ def length(vector: Table) -> float:
 
 
 @routine
-def distance(a: Table, b: Table) -> float:
+def distance(a: Floats, b: Floats) -> float:
     total = 0.0
     for k in range(len(a)):
         total += (a[k] - b[k]) ** 2

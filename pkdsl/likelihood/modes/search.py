@@ -1,4 +1,4 @@
-"""The inner problem: each subject's most likely etas."""
+"""The search for the conditional modes: each subject's most likely etas."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,32 +18,35 @@ FAR_START = 2.0
 """Other modes are sought from this many standard deviations along each eta, both ways."""
 
 POOR_AT_ONCE = 64
+"""Poorly fitted subjects have many starts each, so only so many are searched at a time."""
 
 BETTER_BY = 1e-3
 """A mode replaces another if its joint objective is lower by this much."""
 
 
 class ConditionalModes(NamedTuple):
-    """For each task, the data's term at its mode, over lanes: the etas and then the directions."""
+    """For each search, the data's term at its mode, with derivatives by the *variables*: the etas
+    and then the directions."""
 
     values: Floats
-    """With the prior's `z'z`. Infinite where no mode was found."""
+    """The joint objective: with the prior's `z'z`. Infinite where no mode was found."""
     z: Floats
     eta: Floats
     gradients: Floats
-    crosses: Floats
-    """Second derivatives, by eta and lane."""
+    mixed_hessians: Floats
+    """Second derivatives, by an eta and a variable."""
     informations: Floats
-    """What stands for half the second derivatives by the etas in the determinant."""
-    pulls: Floats
+    """The matrix A of the determinant: the method's stand-in for half the Hessian by the etas."""
+    determinant_gradients: Floats
     design: Floats
-    """By the study's observed rows, not by task. It has no lanes where it is not wanted."""
+    """By the study's observed rows, not by search: the derivatives of the mean and the variance,
+    weighted so that their outer products add up to the information. Empty where not wanted."""
 
     @classmethod
-    def empty(cls, tasks: int, etas: int, lanes: int, rows: int = 0) -> "ConditionalModes":
-        shapes = ((etas,), (etas,), (lanes,), (etas, lanes), (etas, etas), (lanes,))
+    def empty(cls, tasks: int, etas: int, variables: int, rows: int = 0) -> "ConditionalModes":
+        shapes = ((etas,), (etas,), (variables,), (etas, variables), (etas, etas), (variables,))
         arrays = (np.zeros((tasks, *shape)) for shape in shapes)
-        design = np.empty((rows, 2, lanes if rows else 0))
+        design = np.empty((rows, 2, variables if rows else 0))
         return cls._make([np.full(tasks, np.inf), *arrays, design])
 
     def part(self, tasks: slice | Integers) -> "ConditionalModes":
@@ -67,50 +70,50 @@ class ModeSearch:
     def run(
         self,
         subjects: Integers,
-        terms: ConditionalModes,
+        modes: ConditionalModes,
         tolerance: float,
         known: Floats | None = None,
     ) -> None:
-        """Fill `terms`, from the starts in its `z`. With `known` modes, seek only other ones."""
-        count, size = terms.z.shape
-        np.matmul(terms.z, self.factor.T, out=terms.eta)
+        """Fill `modes`, from the starts in its `z`. With `known` modes, seek only other ones."""
+        count, size = modes.z.shape
+        np.matmul(modes.z, self.factor.T, out=modes.eta)
         state = np.zeros((count, 4))
         state[:, BEST], state[:, RADIUS] = np.inf, LONGEST_STEP
         best, slopes = np.zeros((2, count, size))
         known = np.zeros((0, size)) if known is None else known
-        hessians, rejected = np.empty((count, size, size)), np.full(terms.gradients.shape, np.nan)
+        hessians, rejected = np.empty((count, size, size)), np.full(modes.gradients.shape, np.nan)
         search = self.starts[subjects], state, best, slopes, hessians, rejected, known
         settings = self.rows, self.factor, tolerance, self.noise, scratch_for(size)
-        tasks, arrays = np.arange(count), tuple(terms)
+        tasks, arrays = np.arange(count), tuple(modes)
         while len(tasks):
-            solution = self.solver(subjects[tasks], terms.eta[tasks])
-            tasks = tasks[: take_round(tuple(solution), tasks, search, arrays, *settings)]
+            solution = self.solver(subjects[tasks], modes.eta[tasks])
+            tasks = tasks[: take_round(solution[:], tasks, search, arrays, *settings)]
 
     def better_starts(
-        self, subjects: Integers, terms: ConditionalModes, coarse: "ModeSearch"
+        self, subjects: Integers, modes: ConditionalModes, coarse: "ModeSearch"
     ) -> int:
-        """Search from fixed starts, and put any better mode in `terms.z`. Returns how many.
+        """Search from fixed starts, and put any better mode in `modes.z`. Returns how many.
 
         Every subject tries the ends of each eta's axis. One that its mode fits poorly, as a wrong
         mode often does, also tries points all over the prior.
         """
         names = np.array([name.partition("[")[0] for name in self.names])
         axes = FAR_START * (np.unique(names)[:, None] == names)
-        found = self._try(np.concatenate([axes, -axes]), subjects, terms, coarse)
-        poor = np.flatnonzero(self._fits_poorly(subjects, terms))
+        found = self._try(np.concatenate([axes, -axes]), subjects, modes, coarse)
+        poor = np.flatnonzero(self._fits_poorly(subjects, modes))
         for first in range(0, len(poor), POOR_AT_ONCE):
             chosen = poor[first : first + POOR_AT_ONCE]
-            part = terms.part(chosen)
+            part = modes.part(chosen)
             scattered = np.random.default_rng(0).standard_normal((4 * len(axes), len(names)))
             found += self._try(
                 FAR_START * np.concatenate([scattered, -scattered]), subjects[chosen], part, coarse
             )
-            terms.z[chosen] = part.z
+            modes.z[chosen] = part.z
         return found
 
-    def _fits_poorly(self, subjects: Integers, terms: ConditionalModes) -> NDArray[np.bool_]:
+    def _fits_poorly(self, subjects: Integers, modes: ConditionalModes) -> NDArray[np.bool_]:
         """By the sum of the squared residuals and etas, against its chi-squared distribution."""
-        jets, starts, _ = self.solver(subjects, terms.z @ self.factor.T)
+        jets, starts, _ = self.solver(subjects, modes.z @ self.factor.T)
         rows = self.rows[row_positions(self.starts, subjects)]
         errors, variances = rows["y"] - jets[:, 0, 0, 0], jets[:, 1, 0, 0]
         squares = np.divide(
@@ -118,19 +121,19 @@ class ModeSearch:
         )
         tasks, counts = np.repeat(np.arange(len(subjects)), np.diff(starts)), np.diff(starts)
         total = np.bincount(tasks, squares, len(subjects))
-        return ~(total + (terms.z**2).sum(axis=1) <= counts + 4 * np.sqrt(2 * counts))
+        return ~(total + (modes.z**2).sum(axis=1) <= counts + 4 * np.sqrt(2 * counts))
 
     def _try(
-        self, starts: Floats, subjects: Integers, terms: ConditionalModes, coarse: "ModeSearch"
+        self, starts: Floats, subjects: Integers, modes: ConditionalModes, coarse: "ModeSearch"
     ) -> int:
         """Nearly all searches head for the known mode, which a `coarse` solver is enough to see."""
-        count, size = terms.z.shape
+        count, size = modes.z.shape
         others = ConditionalModes.empty(count * len(starts), size, size)
         others.z[:] = np.tile(starts, (count, 1))
-        known = np.where(np.isfinite(terms.values)[:, None], terms.z, np.inf)
+        known = np.where(np.isfinite(modes.values)[:, None], modes.z, np.inf)
         tasks = np.repeat(subjects, len(starts))
         coarse.run(tasks, others, 0.05, np.repeat(known, len(starts), axis=0))
-        close = np.flatnonzero(others.values < np.repeat(terms.values, len(starts)) + 2)
+        close = np.flatnonzero(others.values < np.repeat(modes.values, len(starts)) + 2)
         if not len(close):
             return 0
         exact = ConditionalModes.empty(len(close), size, size)
@@ -139,12 +142,14 @@ class ModeSearch:
         others.values[:] = np.inf
         others.values[close], others.z[close] = exact.values, exact.z
         best = others.values.reshape(count, -1).argmin(axis=1) + len(starts) * np.arange(count)
-        better = others.values[best] < terms.values - BETTER_BY
-        terms.z[better], terms.values[better] = others.z[best[better]], others.values[best[better]]
+        better = others.values[best] < modes.values - BETTER_BY
+        modes.z[better], modes.values[better] = others.z[best[better]], others.values[best[better]]
         return int(better.sum())
 
 
-def population_solver(engine: Engine, solver: Solver, batch: Integers, linearised: bool) -> Solver:
+def without_interaction(
+    engine: Engine, solver: Solver, batch: Integers, linearised: bool
+) -> Solver:
     """For a run of consecutive subjects, the variances of eta = 0, as methods without interaction
     have them. If `linearised`, the means are linear in the etas too, which makes FOCE into FO."""
     size = engine.job.etas.size

@@ -17,7 +17,7 @@ from pkdsl.data.timeline import time_after_dose
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 from pkdsl.estimation import Options
-from pkdsl.likelihood.problem import row_kinds
+from pkdsl.likelihood.jobs import row_kinds
 from pkdsl.model.ir import Kind
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.results.diagnostics.censoring import with_censoring

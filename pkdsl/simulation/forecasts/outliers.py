@@ -9,9 +9,9 @@ from scipy.special import chdtrc, ndtri_exp
 
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.likelihood.families.normal import CENSORED, MEASURED
+from pkdsl.likelihood.jobs import open_job
 from pkdsl.likelihood.joint import JointDensity
 from pkdsl.likelihood.options import Options
-from pkdsl.likelihood.problem import open_job
 from pkdsl.simulation.simulator import error_factor
 
 FALSE_ALARMS = 5e-4

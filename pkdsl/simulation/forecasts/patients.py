@@ -10,10 +10,11 @@ import numpy as np
 from pkdsl.data import Study, read_study
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import DataError
-from pkdsl.estimation import Options, conditional_estimates
 from pkdsl.inputs.arguments import show_notes
+from pkdsl.likelihood.initial_values import conditional_modes
 from pkdsl.likelihood.joint import JointDensity
 from pkdsl.likelihood.modes.search import BETTER_BY
+from pkdsl.likelihood.options import Options
 from pkdsl.model.ir import Model
 from pkdsl.simulation.forecasts.outliers import Outliers
 from pkdsl.simulation.forecasts.posterior import Mode, draw_posterior, even_normals, find_modes
@@ -44,7 +45,7 @@ class Posteriors:
             # A fit's search gives up where the typical patient has no likelihood, as when the lag
             # passes a sample, and FOCE refuses a censored sample. `find_modes` does neither.
             with suppress(DataError):
-                self.etas = conditional_estimates(model, fitted, engine=engine).etas
+                self.etas = conditional_modes(model, fitted, engine)
                 self._has_fitted_etas = True
         outliers = Outliers(self.density, options)
         for subject in np.flatnonzero(sampled).tolist():

@@ -207,8 +207,8 @@ def _fit_from(
     return {
         "converged": bool(found.converged),
         "message": GIVEN_UP if patience.is_over else found.message,
-        "ofv": found.point.ofv,
-        "parameters": found.objective.transform.size,
+        "ofv": found.ofv,
+        "parameters": sum(not p.fixed for p in named_parameters(found.problem.model)),
         "values": {p.name: p.value for p in named_parameters(found.model)},
         "start": rewrite(model).text,
         "text": rewrite(found.model).text,

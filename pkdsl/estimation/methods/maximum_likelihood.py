@@ -1,0 +1,69 @@
+"""The estimator of every method that has an OFV with a gradient: a search for its minimum."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pkdsl.estimation.contract import Estimate, OtherOptimum, Problem, Reporter, StopReason
+from pkdsl.estimation.networks.training import Training
+from pkdsl.estimation.optimiser.iterations import Progress
+from pkdsl.estimation.optimiser.local import evaluate_only, search
+from pkdsl.estimation.optimum.choice import alternatives
+from pkdsl.estimation.optimum.exploration import Exploration
+from pkdsl.estimation.outcome import Stopwatch, outcome
+from pkdsl.likelihood.initial_values import first_point
+from pkdsl.likelihood.marginal.objective import ROUGH, TIGHT, Objective
+from pkdsl.likelihood.problem import open_objective
+
+
+def run(problem: Problem, report: Reporter | None) -> Estimate:
+    model, study, options, clock = problem.model, problem.study, problem.options, Stopwatch()
+    training = Training(model, study, options) if model.networks else None
+    objective = training.objective if training else open_objective(model, study, options)
+    clock.lap("compile")
+
+    others: list[OtherOptimum] = []
+    if problem.maxeval == 0:
+        progress = Progress(first_point(objective), report)
+        evaluate_only(objective, progress, training)
+    elif training or options.local:
+        tolerance = ROUGH if problem.maxeval is None and not training else TIGHT
+        progress = Progress(first_point(objective, None, tolerance), report)
+        _search(problem, objective, progress, training)
+    elif options.engine == "native" and options.gradient == "exact":
+        progress, others = _explore(problem, objective, report)
+    else:
+        # The optimum is always sought natively, with exact gradients. Another engine or gradient
+        # then makes its own search from the start that led there.
+        fast = replace(options, engine="native", device=None, gradient="exact")
+        found, others = _explore(problem, open_objective(model, study, fast), None)
+        if found.stop_reason is StopReason.INTERRUPTED:
+            raise KeyboardInterrupt
+        progress = Progress(first_point(objective, found.start), report, notes=found.notes)
+        _search(problem, objective, progress, None)
+    return replace(outcome(problem, objective, progress, training, clock), other_optima=others)
+
+
+def _search(
+    problem: Problem, objective: Objective, progress: Progress, training: Training | None
+) -> None:
+    try:
+        search(objective, progress, problem.options, problem.maxeval or np.inf, training)
+    except KeyboardInterrupt:
+        progress.stop(StopReason.INTERRUPTED)
+
+
+def _explore(
+    problem: Problem, objective: Objective, report: Reporter | None
+) -> tuple[Progress, list[OtherOptimum]]:
+    exploration = Exploration(objective, problem.maxeval or np.inf, report)
+    try:
+        best = exploration.run(problem.starts)
+    except KeyboardInterrupt:
+        if exploration.progress is None:
+            raise
+        exploration.progress.stop(StopReason.INTERRUPTED)
+        return exploration.progress, []
+    others, warnings = alternatives(best, exploration.optima)
+    best.progress.notes += warnings
+    return best.progress, others
