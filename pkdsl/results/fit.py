@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from pkdsl.data.study import Columns, Study, as_frame
 from pkdsl.model.ir import Model
 from pkdsl.output.files import PathLike
 from pkdsl.results.folder import save_fit
+from pkdsl.results.result import Result
 from pkdsl.results.summary import parameter_rows, summary_text
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Fit:
     model: Model
     """With the estimates in place of the initial values."""
     study: Study
-    result: dict[str, Any]
+    result: Result
     """What `result.json` holds."""
     sheets: dict[str, Columns]
     """By file, without `.csv`: `table`, `etas`, `trace` and, if they were computed, `covariance`
