@@ -20,11 +20,12 @@ def open_job(
     outputs: list[Expr],
     wanted: np.ndarray,
     derivatives: bool = False,
+    step_budget: bool = False,
 ) -> Engine:
     tolerance = model.settings.tol or (
         TOLERANCE if options.gradient == "exact" else TOLERANCE_FOR_DIFFERENCES
     )
-    job = Job(model, study, outputs, wanted, tolerance, options.device, derivatives)
+    job = Job(model, study, outputs, wanted, tolerance, options.device, derivatives, step_budget)
     return open_engine(options.engine, job)
 
 

@@ -83,7 +83,9 @@ def open_objective(model: Model, study: Study, options: Options) -> Objective:
             "help: declare one in $SIGMA and use it, as in Y = C * (1 + PROP), or ask for least"
             " squares with $ESTIMATION LOSS = MSE"
         )
-    engine = open_job(model, study, options, [MEAN, VARIANCE], study.observed, derivatives=True)
+    engine = open_job(
+        model, study, options, [MEAN, VARIANCE], study.observed, derivatives=True, step_budget=True
+    )
     not_normal = np.flatnonzero(study.observed)[rows["kind"] != MEASURED]
     has_etas = bool(engine.job.etas.size)
     method = chosen_method(model, options) or default_method(has_etas, not len(not_normal))

@@ -189,6 +189,12 @@ def _parameters(
 ) -> dict[str, dict[str, ParameterResult]]:
     groups: dict[str, dict[str, ParameterResult]] = {"theta": {}, "omega": {}, "sigma": {}}
     free = _estimated(estimate)
+    model, layout = estimate.model, EtaLayout(estimate.problem.model, estimate.problem.study)
+    entries = {
+        name: [n for n, eta in zip(layout.names, layout.declared, strict=True) if eta == k]
+        or [name]
+        for k, name in enumerate(model.etas)
+    }
     informed_only = estimate.model.settings.shrinkage == "INFORMED"
     for p in named_parameters(estimate.model):
         entry: ParameterResult = {
@@ -197,8 +203,10 @@ def _parameters(
             "fixed": p.name not in free,
         }
         if p.group == "omega" and "," not in p.name:
-            columns = [c for name, c in etas.items() if name.partition("[")[0] == p.name]
-            entry["shrinkage"] = _shrinkage(np.concatenate(columns), p.value, informed_only)
+            columns = [etas[name] for name in entries[p.name] if name in etas]
+            entry["shrinkage"] = _shrinkage(
+                np.concatenate([np.zeros(0), *columns]), p.value, informed_only
+            )
         groups[p.group][p.name] = entry
     return groups
 

@@ -76,7 +76,9 @@ def compared(fits: Mapping[str, Fit], nested: bool) -> Comparison:
     (base, first), *_ = fits.items()
     rows, notes = {}, []
     for name, fit in fits.items():
-        rows[name] = {key: math.nan if key in DIFFERENCES else fit.result[key] for key in _FIGURES}
+        rows[name] = {
+            key: math.nan if key in DIFFERENCES else fit.result.get(key) for key in _FIGURES
+        }
         if name == base:
             continue
         if reason := next(_disagreements(first, fit), None):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from pkdsl.output.swap import settle
 from pkdsl.results.checksums import FILES, RESULTS, SHEETS, changed_files
 from pkdsl.results.fit import Fit
 from pkdsl.results.folder import FORMAT
+from pkdsl.results.result import Result
 
 
 def load_fit(path: PathLike) -> Fit:
@@ -36,7 +37,7 @@ def load_fit(path: PathLike) -> Fit:
         sheets = {
             n: _read_sheet(folder / f"{n}.csv", texts) for n in SHEETS if f"{n}.csv" in stored
         }
-        fit = Fit(model, study, result, sheets)
+        fit = Fit(model, study, cast(Result, result), sheets)
         if RESULTS not in stored and not _agrees_with_its_tables(fit):
             raise _edited(folder, "result.json")
         repr(fit)

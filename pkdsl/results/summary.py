@@ -5,6 +5,7 @@ from typing import Any
 
 from pkdsl.model.ir import Model, Theta
 from pkdsl.model.parameters import named_parameters
+from pkdsl.results.result import Result
 
 Z_95 = 1.959963984540054
 
@@ -12,7 +13,7 @@ WIDEST_ETA = math.log(101)
 """The variance of a log-normal eta whose CV is 1,000%. Beyond it a CV means nothing."""
 
 
-def parameter_rows(model: Model, result: dict[str, Any]) -> list[dict[str, Any]]:
+def parameter_rows(model: Model, result: Result) -> list[dict[str, Any]]:
     """A row for each parameter, with NaN where a figure does not exist.
 
     The interval of a variance is taken on the log scale, so that it stays positive. So is that of
@@ -21,8 +22,8 @@ def parameter_rows(model: Model, result: dict[str, Any]) -> list[dict[str, Any]]
     rows, thetas = [], {theta.name: theta for theta in model.thetas}
     for parameter in named_parameters(model):
         group = result[parameter.group]
-        entry = {key: math.nan if v is None else v for key, v in group[parameter.name].items()}
-        value, se = entry["estimate"], entry["se"]
+        entry = group[parameter.name]
+        value, se = entry["estimate"], _or_nan(entry["se"])
         lower, upper, cv, correlation = value - Z_95 * se, value + Z_95 * se, math.nan, math.nan
         if "," in parameter.name:
             first, second = (group[name]["estimate"] for name in parameter.name.split(","))
@@ -47,12 +48,16 @@ def parameter_rows(model: Model, result: dict[str, Any]) -> list[dict[str, Any]]
                 "upper": upper,
                 "cv": cv,
                 "correlation": correlation,
-                "shrinkage": entry.get("shrinkage", math.nan),
+                "shrinkage": _or_nan(entry.get("shrinkage")),
                 "fixed": entry["fixed"],
                 "label": parameter.label,
             }
         )
     return rows
+
+
+def _or_nan(value: float | None) -> float:
+    return math.nan if value is None else value
 
 
 def _interval_within(theta: Theta, value: float, half_width: float) -> tuple[float, float]:
@@ -67,7 +72,7 @@ def _interval_within(theta: Theta, value: float, half_width: float) -> tuple[flo
     return max(lower, theta.lower), min(upper, theta.upper)
 
 
-def summary_text(model: Model, result: dict[str, Any]) -> str:
+def summary_text(model: Model, result: Result) -> str:
     figures = [f"OFV {result['ofv']:.3f}", f"AIC {result['aic']:.2f}", f"BIC {result['bic']:.2f}"]
     if result.get("loss") is not None:
         figures.insert(0, f"{model.settings.loss} {result['loss']:.4g}")
@@ -92,7 +97,7 @@ def summary_text(model: Model, result: dict[str, Any]) -> str:
     return "\n".join([*lines, *optimum_lines(result), *network_lines(result)]).rstrip()
 
 
-def optimum_lines(result: dict[str, Any]) -> list[str]:
+def optimum_lines(result: Result) -> list[str]:
     lines = []
     for other in result.get("other_optima", ()):
         values = ", ".join(f"{name} {value:.3g}" for name, value in other["thetas"].items())
@@ -101,7 +106,7 @@ def optimum_lines(result: dict[str, Any]) -> list[str]:
     return lines
 
 
-def network_lines(result: dict[str, Any]) -> list[str]:
+def network_lines(result: Result) -> list[str]:
     lines = []
     for name, network in result["networks"].items():
         ranges = ", ".join(f"{low:.4g} to {high:.4g}" for low, high in network["range"])

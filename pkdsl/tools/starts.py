@@ -14,6 +14,7 @@ from pkdsl.estimation import Estimate, Options, estimate
 from pkdsl.estimation.contract import Reporter
 from pkdsl.model.ir import Model, Theta
 from pkdsl.output.files import PathLike
+from pkdsl.results.result import StartsResult
 from pkdsl.tools.runner import Journal, Problem, Runner, attempt, digest
 from pkdsl.tools.sampling import check_count
 
@@ -52,11 +53,11 @@ class Starts:
             model, study, options, report, [np.array(end["parameters"]) for end in lowest_first]
         )
 
-    def summary(self, found: Estimate) -> tuple[dict[str, Any], list[str]]:
+    def summary(self, found: Estimate) -> tuple[StartsResult, list[str]]:
         """For `result.json`, with the warnings."""
         score, scored = _score(found), {k: e for k, e in self.ends.items() if "score" in e}
         reached = [k for k, end in scored.items() if abs(end["score"] - score) < SAME]
-        summary = {
+        summary: StartsResult = {
             "count": len(self.ends),
             "converged": sum(end["converged"] for end in self.ends.values()),
             "reached_best": len(reached),

@@ -27,12 +27,12 @@ def example(name):
 def test_laplace_ends_near_focei_where_the_data_are_rich(name):
     focei, laplace = (estimate(*example(name), Options(method)) for method in ("FOCEI", "LAPLACE"))
     assert (laplace.message, laplace.warnings) == ("converged", [])
-    assert laplace.point.ofv == pytest.approx(focei.point.ofv, abs=2)
+    assert laplace.ofv == pytest.approx(focei.ofv, abs=2)
 
 
 def test_from_a_poor_start_at_which_some_predictions_vanish():
     model, study = example("tmdd_full")
-    best = estimate(model, study, Options(cov=False)).point.ofv
+    best = estimate(model, study, Options(cov=False)).ofv
     start = {"TVCL": 0.308, "TVV": 10.762, "TVR0": 1.83, "KDEG": 4.02, "KINT": 0.132, "KD": 1.267}
     thetas = tuple(replace(t, value=start.get(t.name, t.value)) for t in model.thetas)
 

@@ -60,7 +60,7 @@ class NativeEngine(Engine):
         self._contexts = int(np.diff(contexts.starts).max())
         self._counts = np.diff(job.starts)
         self._room = 64 + 4 * int(np.diff(job.study.starts).max())
-        is_budgeted = (job.step_budget or job.derivatives) and job.tolerance >= FINEST_BUDGETED
+        is_budgeted = job.step_budget and job.tolerance >= FINEST_BUDGETED
         self._budgets = np.full(len(firsts), FIRST_BUDGET if is_budgeted else NO_BUDGET)
         self._local = threading.local()
 

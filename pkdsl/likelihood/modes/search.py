@@ -64,7 +64,7 @@ class ModeSearch:
         self, engine: Engine, rows: NDArray[np.void], solver: Solver, factor: Floats
     ) -> None:
         self.starts, self.noise = engine.job.starts, engine.tolerance
-        self.names = engine.job.etas.names
+        self.etas = engine.job.etas
         self.rows, self.solver, self.factor = rows, solver, factor
 
     def run(
@@ -97,14 +97,14 @@ class ModeSearch:
         Every subject tries the ends of each eta's axis. One that its mode fits poorly, as a wrong
         mode often does, also tries points all over the prior.
         """
-        names = np.array([name.partition("[")[0] for name in self.names])
-        axes = FAR_START * (np.unique(names)[:, None] == names)
+        declared = np.array(self.etas.declared)  # all of an eta's occasions move together
+        axes = FAR_START * (np.unique(declared)[:, None] == declared)
         found = self._try(np.concatenate([axes, -axes]), subjects, modes, coarse)
         poor = np.flatnonzero(self._fits_poorly(subjects, modes))
         for first in range(0, len(poor), POOR_AT_ONCE):
             chosen = poor[first : first + POOR_AT_ONCE]
             part = modes.part(chosen)
-            scattered = np.random.default_rng(0).standard_normal((4 * len(axes), len(names)))
+            scattered = np.random.default_rng(0).standard_normal((4 * len(axes), len(declared)))
             found += self._try(
                 FAR_START * np.concatenate([scattered, -scattered]), subjects[chosen], part, coarse
             )
