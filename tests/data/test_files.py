@@ -67,6 +67,7 @@ def test_a_variant_gives_the_clean_result(read, assert_same, model, name):
         ("ID,TIME,DV / 1,0,1 / 1,1,2,5", "d.csv:3: error: cell 4"),
         ('ID,TIME,DV / 1,0,1 / 1,1,"2 / 1,2,3', "d.csv:3: error: the row cannot be read"),
         ("ID TIME AMT DV / 1 0 5", "d.csv:2: error: the row is too short"),
+        ("ID TIME AMT DV\n1 0 5 .\n1 1 2 \n1 2 . 1", "d.csv:3: error: the row is too short"),
         ("ID,TIME,DV / 1,0,1 / ,1,2", "d.csv:3: error: ID is missing"),
         ("ID,TIME,DV / 1,0,1 / Total,0,1", "d.csv:3: error: ID Total: this is a summary row"),
         ("SUBJ,TIME,DV / 1,0,1", "there is no column ID"),
@@ -87,6 +88,14 @@ def test_lines_are_those_of_the_file(read):
 def test_text_far_down_a_column_keeps_the_cells_above_as_written(read):
     rows = "".join(f"1,{k},1,007\n" for k in range(delimited.CHUNK + 1))
     assert read(f"ID,TIME,DV,SITE\n{rows}1,9999,1,x").columns["SITE"][0] == "007"
+
+
+@pytest.mark.parametrize("count", [delimited.CHUNK - 1, delimited.CHUNK, 2 * delimited.CHUNK + 1])
+def test_rows_and_lines_hold_across_chunks(read, count):
+    rows = "".join(f"S-1,{k},{k + 1}\n\n" for k in range(count))
+    study = read(f"ID,TIME,DV\n,h,mg/L\n{rows}")
+    assert study.dv.tolist() == list(range(1, count + 1))
+    assert study.lines.tolist() == list(range(3, 2 * count + 3, 2))
 
 
 def test_files_that_are_not_text(tmp_path, model):

@@ -1,16 +1,22 @@
-"""Delimited text to a table: the header, the delimiter, and the rows that hold no data."""
+"""Delimited text to a table: the header, the delimiter, and the rows that hold no data.
+
+The `csv` module splits the cells. The delimiter is the one under which a line names the most known
+columns: `csv.Sniffer` counts characters instead, which titles and decimal commas mislead.
+"""
 
 import csv
 import io
 import re
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from pkdsl.data.reading import cells
+from pkdsl.data.reading.separators import has_separators, with_decimal_points
 from pkdsl.data.reading.table import Table, Wanted, check_distinct
 from pkdsl.errors import DataError
 
@@ -19,11 +25,11 @@ HEADER_WITHIN = 100
 """The header is looked for in this many lines."""
 MOST_CELLS = 100_000_000
 CHUNK = 500
-"""Rows converted at a time: few enough to be freed before the garbage collector looks at them."""
+"""Rows converted at a time, so that a large file's cells are never all in memory as strings."""
 
 _COMMENT = re.compile(rf"\s*({cells.COMMENT})")
-_SUSPECT = re.compile(rf"\n[^\S\n]*({cells.COMMENT}|\n)")
 _VALUE = re.compile(r"\s*[-+<>]?[.,]?\d[-\d.,:eE+ ]*$|.*\d:\d\d")
+"""A cell that looks like a number, a date or a clock time, and so not like a name or a unit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +41,7 @@ class Header:
     @property
     def names(self) -> list[str]:
         first, *rest = self.cells
-        return [_name(cell) for cell in (first.lstrip("#@ "), *rest)]
+        return [cells.clean(cell) or cell.strip() for cell in (first.lstrip("#@ "), *rest)]
 
 
 def read_delimited(text: str, source: str, wanted: Wanted) -> Table:
@@ -49,14 +55,14 @@ def read_delimited(text: str, source: str, wanted: Wanted) -> Table:
     check_distinct(list(filter(None, names)), f"{source}:{header.line}")
     if len(names) * text.count("\n") > MOST_CELLS:
         raise DataError(f"{source}: error: more than {MOST_CELLS:,} cells; drop unused columns")
-    body = _Body(_spaced(text, header.delimiter), source, header)
+    body = _Body(text, source, header)
     texts = {k for k, name in enumerate(names) if wanted.is_text(name)}
     columns, lines = body.columns(texts)
-    free = [k for k in range(len(names)) if k not in texts]
-    if any(columns[k].dtype == object and cells.has_grouped_digits(columns[k]) for k in free):
+    numeric = [k for k in range(len(names)) if k not in texts]
+    if any(columns[k].dtype == object and has_separators(columns[k]) for k in numeric):
         columns, lines = body.columns(set(range(len(names))))
-        plain = cells.with_decimal_points([columns[k] for k in free], header.delimiter)
-        for k, column in zip(free, plain, strict=True):
+        plain = with_decimal_points([columns[k] for k in numeric], header.delimiter)
+        for k, column in zip(numeric, plain, strict=True):
             columns[k] = cells.settled(column)
     named = {name: column for name, column in zip(names, columns, strict=True) if name}
     return Table(source, named, lines, tuple(body.notes.values()))
@@ -69,7 +75,7 @@ def find_header(text: str, wanted: Wanted) -> Header | None:
         found = [d for d in DELIMITERS[:-1] if d in line]
         for delimiter in found if found not in ([], ["\t"]) else [*found, " "]:
             try:
-                row = next(_reader([_spaced(line, delimiter)], delimiter, strict=False))
+                row = next(_reader([line], delimiter, strict=False))
             except csv.Error:
                 continue
             if not row:
@@ -83,29 +89,14 @@ def find_header(text: str, wanted: Wanted) -> Header | None:
     return best
 
 
-def _spaced(text: str, delimiter: str) -> str:
-    """Where spaces delimit, a tab is one more space."""
-    return text.replace("\t", " ") if delimiter == " " else text
-
-
-def _name(cell: str) -> str:
-    return cells.clean(cell) or cell.strip()
-
-
 def _lines(text: str) -> Iterator[str]:
-    """The lines with their ends, without ever holding a second copy of the text."""
-
-    def blocks() -> Iterator[io.StringIO]:
-        start = 0
-        while start < len(text):
-            end = text.find("\n", start + 2**16) + 1 or len(text)
-            yield io.StringIO(text[start:end])
-            start = end
-
-    return chain.from_iterable(blocks())
+    """One at a time, from bytes: `io.StringIO` would hold four bytes for each character."""
+    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="\n")
 
 
-def _reader(lines: Iterator[str] | list[str], delimiter: str, strict: bool) -> Any:
+def _reader(lines: Iterable[str], delimiter: str, *, strict: bool) -> Any:
+    if delimiter == " ":
+        lines = (line.replace("\t", " ") for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
@@ -120,60 +111,55 @@ class _Body:
 
     def columns(self, texts: set[int]) -> tuple[list[np.ndarray], np.ndarray]:
         """The columns and each row's line. Those in `texts` are not tried as numbers."""
-        width = len(self.header.cells)
-        texts, reread = set(texts), False
+        width, texts = len(self.header.cells), set(texts)
         parts: list[list[np.ndarray]] = [[] for _ in range(width)]
-        lines = []
-        for rows, numbers in self._chunks():
-            flat = list(chain.from_iterable(rows))
+        lines = array("q")
+        for flat in self._chunks(lines):
+            if not parts[0] and len(lines) > 1 and _holds_units(flat[:width], flat[width:]):
+                self._note(
+                    "units", lines.pop(0), "this row has no numbers, and was skipped as units"
+                )
+                del flat[:width]
             for k, part in enumerate(parts):
                 column = None if k in texts else cells.number_column(flat[k::width])
                 if column is None:
-                    reread |= k not in texts and bool(part)
                     texts.add(k)
                     column = cells.text_column(flat[k::width])
                 part.append(column)
-            lines.append(numbers)
         if not lines:
             raise DataError(f"{self.source}: error: there are no rows below the header")
-        if reread:
+        if any(part[0].dtype != part[-1].dtype for part in parts):
+            # Text came late in a column. Read again, so that 007 above it stays as written.
             return self.columns(texts)
-        return [np.concatenate(part) for part in parts], np.concatenate(lines)
+        return [np.concatenate(part) for part in parts], np.array(lines)
 
-    def _chunks(self) -> Iterator[tuple[list[list[str]], np.ndarray]]:
-        above = self.header.line
-        reader = _reader(islice(_lines(self.text), above, None), self.header.delimiter, True)
-        at_top = True
-        while True:
-            before = reader.line_num
-            rows: list[list[str]] = []
-            try:
-                rows.extend(islice(reader, CHUNK))
-            except csv.Error as error:
-                line = above + before + 1 + sum(map(_height, rows))
-                raise self._error(
-                    line, f"the row cannot be read ({error}); check its quotes"
-                ) from None
-            if not rows:
-                return
-            lines = np.arange(len(rows)) + (above + before + 1)
-            if reader.line_num - before != len(rows):
-                lines[1:] = lines[0] + np.cumsum([_height(row) for row in rows[:-1]])
-            if not self._is_regular(rows):
-                kept = [k for k, row in enumerate(rows) if self._holds_data(row, lines[k])]
-                rows, lines = [self._squared(rows[k], lines[k]) for k in kept], lines[kept]
-            if at_top and len(rows) > 1 and _holds_units(rows[0], rows[1]):
-                self._note("units", lines[0], "this row has no numbers, and was skipped as units")
-                rows, lines = rows[1:], lines[1:]
-            if rows:
-                at_top = False
-                yield rows, lines
-
-    def _is_regular(self, rows: list[list[str]]) -> bool:
-        if set(map(len, rows)) != {len(self.header.cells)} or not all(self.header.cells[1:]):
-            return False
-        first = "\n{}\n".format("\n".join([row[0] for row in rows]))
-        return not _SUSPECT.search(first) and f"\n{self.header.cells[0]}\n" not in first
+    def _chunks(self, lines: array) -> Iterator[list[str]]:
+        """The cells of `CHUNK` rows at a time. Each row's line number is added to `lines`."""
+        names, delimiter = self.header.cells, self.header.delimiter
+        reader = _reader(islice(_lines(self.text), self.header.line, None), delimiter, strict=True)
+        line = first_line = self.header.line + 1
+        width, is_spaced = len(names) if all(names[1:]) else -1, delimiter == " "
+        flat: list[str] = []
+        previous_id, chunk_cells = None, CHUNK * len(names)
+        try:
+            for row in reader:
+                # A full row that begins with a number, or with the ID above, is certainly data.
+                is_full = len(row) == width and (not is_spaced or row[-1] != "")
+                if is_full and (row[0].isdigit() or row[0] == previous_id):
+                    flat += row
+                    lines.append(line)
+                elif self._holds_data(row, line):
+                    flat += row if is_full else self._to_header_width(row, line)
+                    lines.append(line)
+                    previous_id = row[0] if row[0].strip() and row[0] != names[0] else None
+                line = first_line + reader.line_num
+                if len(flat) == chunk_cells:
+                    yield flat
+                    flat = []
+        except csv.Error as error:
+            raise self._error(line, f"the row cannot be read ({error}); check its quotes") from None
+        if flat:
+            yield flat
 
     def _holds_data(self, row: list[str], line: int) -> bool:
         if not "".join(row).strip() or row == self.header.cells:
@@ -183,8 +169,7 @@ class _Body:
             self._note("comment", line, "rows such as this start like comments, and were skipped")
         return not is_comment
 
-    def _squared(self, row: list[str], line: int) -> list[str]:
-        """The row with as many cells as the header."""
+    def _to_header_width(self, row: list[str], line: int) -> list[str]:
         names = self.header.cells
         for k, cell in enumerate(row[1:], 1):
             if (k >= len(names) or not names[k]) and cell.strip():
@@ -206,12 +191,8 @@ class _Body:
         return DataError(f"{self.source}:{line}: error: {cause}")
 
 
-def _height(row: list[str]) -> int:
-    return 1 + "".join(row).count("\n")
-
-
 def _holds_units(row: list[str], below: list[str]) -> bool:
     """Whether a row has no number, and has text where the next row has one."""
     if any(map(_VALUE.match, row)):
         return False
-    return any(cells.clean(a) and _VALUE.match(b) for a, b in zip(row, below, strict=True))
+    return any(cells.clean(a) and _VALUE.match(b) for a, b in zip(row, below, strict=False))

@@ -1,7 +1,7 @@
 """When a study's times are clock times, and which dates go with them.
 
-A fit folder's `data.csv` has plain hours in `TIME` and no spent date column. So that it always
-opens, nothing here may refuse or convert plain numbers because of any other column.
+A fit folder's `data.csv` has plain hours in `TIME`, and lacks the date column that went into them.
+So that it always opens, no other column may cause plain numbers to be refused or converted.
 """
 
 from contextlib import suppress
@@ -12,13 +12,15 @@ from pkdsl.data.reading.cells import number_text
 from pkdsl.data.records.clock import (
     DATE_ORDERS,
     DAY,
+    Cells,
     clock_hours,
     elapsed_hours,
     is_clock,
+    since_first,
     split_times,
     unclear_clock_cells,
 )
-from pkdsl.data.records.dates import Cells, certain_order, day_columns, possible_days, ways_to_state
+from pkdsl.data.records.dates import certain_order, day_columns, possible_readings, ways_to_state
 from pkdsl.data.records.dosing import RecordError
 from pkdsl.data.records.sheet import Sheet
 from pkdsl.errors import DataError
@@ -28,7 +30,7 @@ UNITS_IN_DAYS = (1 / 24, 1, 7, 365.25 / 12, 365.25)
 
 
 def convert_times(sheet: Sheet, starts: np.ndarray, read_by_model: frozenset[str]) -> str | None:
-    """Turn clock times into hours, in place. Returns the header of a date column that was spent."""
+    """Turn clock times into hours, in place. Returns a date column's header if it is now unused."""
     for name in "II", "DUR":
         if _has_clock_times(sheet, name):
             sheet[name] = clock_hours(_clock_cells(sheet, name), sheet.label(name))
@@ -75,12 +77,12 @@ def _hours(sheet: Sheet, times: Cells, starts: np.ndarray, date: str | None) -> 
     if any(own_dates):
         return elapsed_hours(times, starts, None, certain_order(sheet, own_dates, starts, None))
     if date is None:
-        if max(seconds) <= DAY:
+        if seconds.max() <= DAY:
             _refuse_unused_days(sheet, starts)
         return elapsed_hours(times, starts)
     dates = sheet[date].tolist()
     sheet.refuse(
-        _new_days(dates, _period_starts(sheet, starts)) & (np.array(seconds) > DAY),
+        _new_days(dates, _period_starts(sheet, starts)) & (seconds > DAY),
         f"{sheet.label(date)} changes and TIME is beyond 24:00, so the days may be counted twice; "
         "write the time of day, or remove the dates",
     )
@@ -97,9 +99,9 @@ def _new_days(dates: Cells, starts: np.ndarray) -> np.ndarray:
     """The rows whose date differs from the last that their subject or period gave."""
     column = np.array(dates, object)
     rows = np.flatnonzero(column.astype(bool))
-    owners = np.searchsorted(starts, rows, side="right")
+    periods = np.searchsorted(starts, rows, side="right")
     changed = np.zeros(len(column), bool)
-    changed[rows[1:]] = (column[rows[1:]] != column[rows[:-1]]) & (np.diff(owners) == 0)
+    changed[rows[1:]] = (column[rows[1:]] != column[rows[:-1]]) & (np.diff(periods) == 0)
     return changed
 
 
@@ -121,10 +123,13 @@ def _note_unused_days(sheet: Sheet, starts: np.ndarray) -> None:
     if time.dtype == object or not ((time >= 0) & (time <= 24)).all():
         return
     starts = _period_starts(sheet, starts)
-    elapsed = time - np.repeat(time[starts[:-1]], np.diff(starts))
+    elapsed = since_first(time, starts)
     for header, dates in day_columns(sheet):
         with suppress(RecordError):
-            readings = possible_days(dates, starts, None).values()
+            readings = [
+                since_first(days, starts)
+                for days in possible_readings(dates, starts, None).values()
+            ]
             if all(days.any() for days in readings) and not any(
                 (np.abs(elapsed * unit - days) < max(1, unit / 2)).all()
                 for days in readings
