@@ -1,5 +1,6 @@
 """The joint density of a subject's observations and etas, for many points at once."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,9 @@ from numpy.typing import NDArray
 
 from pkdsl.compiled import entry_point
 from pkdsl.data.study import Study, row_positions
-from pkdsl.engines.contract import Floats, Integers
+from pkdsl.engines.contract import Engine, Floats, Integers
 from pkdsl.likelihood.families import normal
-from pkdsl.likelihood.families.normal import observation_rows, row_term
+from pkdsl.likelihood.families.normal import Rows, observation_rows, row_term
 from pkdsl.likelihood.jobs import open_job, row_kinds
 from pkdsl.likelihood.options import Options
 from pkdsl.model.ir import Model
@@ -18,6 +19,55 @@ from pkdsl.model.stages.program import MEAN, VARIANCE
 
 BATCH_ROWS = 65_536
 """About how many observations are solved at a time, which bounds the memory."""
+
+
+def data_terms(
+    engine: Engine,
+    rows: Rows,
+    subjects: Integers,
+    parameters: Floats,
+    etas: Floats,
+    directions: Integers | None = None,
+) -> tuple[Floats, Floats]:
+    """-2 log p(y | etas) of `subjects[k]` at `etas[k]`, less the terms in 2 pi, as in the OFV.
+
+    With `directions`, its gradient by the etas and then by those parameters comes too. Where the
+    model cannot be solved, or gives the rows no likelihood, the value is infinite and the gradient
+    is zero. A subject may come many times, and no point depends on another or on earlier calls.
+    """
+    if directions is None:
+        solution, variables = engine.solve(subjects, parameters, etas), 0
+    else:
+        solution = engine.solve(subjects, parameters, etas, 1, directions)
+        variables = etas.shape[1] + len(directions)
+    values, gradients = np.empty(len(subjects)), np.zeros((len(subjects), variables))
+    _add_terms(*solution, engine.job.starts[subjects], rows, values, gradients)
+    return values, gradients
+
+
+@entry_point(Path(normal.__file__))
+def _add_terms(
+    jets: Floats,
+    starts: Integers,
+    status: Integers,
+    first_rows: Integers,
+    rows: Rows,
+    values: Floats,
+    gradients: Floats,
+) -> None:
+    for k in range(len(values)):
+        value, gradient, check = 0.0, gradients[k], 0.0
+        for j in range(starts[k + 1] - starts[k] if status[k] == 0 else 0):
+            mean, variance = jets[starts[k] + j, 0, 0], jets[starts[k] + j, 1, 0]
+            term = row_term(rows[first_rows[k] + j], mean[0], variance[0])
+            value += term[0]
+            for b in range(len(gradient)):
+                gradient[b] += term[1] * mean[1 + b] + term[2] * variance[1 + b]
+        for b in range(len(gradient)):
+            check += gradient[b]
+        values[k] = value if status[k] == 0 and math.isfinite(value + check) else math.inf
+        for b in range(len(gradient) if values[k] == math.inf else 0):
+            gradient[b] = 0.0
 
 
 class JointDensity:
@@ -37,14 +87,15 @@ class JointDensity:
 
         It is infinite where the model cannot be solved, or gives the observations no likelihood.
         """
-        values, counts = (z**2).sum(axis=1), np.diff(self.engine.job.starts)[subjects]
-        size = max(1, BATCH_ROWS // counts.max(initial=1))
+        values = (z**2).sum(axis=1)
+        size = max(1, BATCH_ROWS // np.diff(self.engine.job.starts)[subjects].max(initial=1))
         for first in range(0, len(subjects), size):
             part = slice(first, first + size)
-            terms = self.by_row(subjects[part], z[part])[2]
-            tasks = np.arange(len(counts[part]))
-            values[part] += np.bincount(tasks.repeat(counts[part]), terms, len(tasks))
-        return np.where(np.isfinite(values), values, np.inf)
+            etas = z[part] @ self.factor.T
+            values[part] += data_terms(
+                self.engine, self.rows, subjects[part], self.parameters, etas
+            )[0]
+        return values
 
     def by_row(self, subjects: Integers, z: Floats) -> tuple[Floats, Floats, Floats]:
         """For each point's observations in turn: the mean, the variance, and -2 log likelihood."""
