@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from pkdsl.data.records.sheet import STANDARD
+from pkdsl.data.records.dataset import STANDARD
 from pkdsl.data.records.usage import usage_of
 from pkdsl.data.study import Study
 from pkdsl.model.functions import Comparison, symbol
 from pkdsl.model.ir import Model
 
 MOST_ENDPOINTS = 10
-"""A column of `$ERROR` with more values than this is a covariate, and no endpoint's flag.
-One that no condition reads can be a flag only as a weight of 0 or 1."""
+"""A column of `$ERROR` with more values than this is a covariate, and does not mark endpoints.
+A column that no condition reads can mark them only as a multiplier of 0 or 1."""
 
 
 def endpoint_columns(model: Model, study: Study) -> list[str]:

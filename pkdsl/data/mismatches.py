@@ -11,36 +11,36 @@ from pkdsl.data.logarithms import log_unit
 from pkdsl.data.probe import Inputs, probe, typical_inputs
 from pkdsl.data.reading.sources import cell_text
 from pkdsl.data.reading.table import bare_key
-from pkdsl.data.records.sheet import STANDARD
+from pkdsl.data.records.dataset import STANDARD
 from pkdsl.data.study import Study
-from pkdsl.data.timeline import ROUNDING, period_openings, sudden_doses
+from pkdsl.data.timeline import ROUNDING, observed_boluses, opens_period
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import CLOCK, Kind, Model
 
 CLEAR_LEVEL = 0.3
-"""The share of the lowest dosed subjects' peaks above which a value is no noise or carry-over."""
+"""Above this fraction of the lowest peaks after a dose, a value is not noise or carry-over."""
 FEWEST_PAIRS = 12
-"""Replicate samples all differ in one direction with a chance of 1 in 2,000 at this many."""
+"""This many pairs of replicate samples all differ in one direction by a chance of 1 in 2,000."""
 _ENDPOINT_HEADER = re.compile(
     r"(DV|OBS|Y)[ _]?(ID|TYPE|NAME)|CMT|COMPARTMENT|ANALYTE|END ?POINT|OUTEQ|PARAMCD|..TEST(CD)?"
 )
 
-Remarks = Iterator[tuple[np.ndarray, str]]
+Notes = Iterator[tuple[np.ndarray, str]]
 
 
-def mismatches(model: Model, study: Study) -> Remarks:
-    """Each remark, with a mark on the rows that it concerns."""
+def mismatches(model: Model, study: Study) -> Notes:
+    """Each note, after a mask of the rows that it concerns."""
     measured = np.flatnonzero(study.observed & ~np.isnan(study.dv))
-    remarks = list(_pooled_endpoints(model, study, measured))
+    notes = list(_pooled_endpoints(model, study, measured))
     if model.compartments:
-        remarks += _late_starts(model, study)
-        remarks += _lost_doses(model, study, measured)
-        remarks += _samples_at_boluses(model, study, measured)
-    for rows, text in remarks:
+        notes += _late_starts(model, study)
+        notes += _lost_doses(model, study, measured)
+        notes += _samples_at_boluses(model, study, measured)
+    for rows, text in notes:
         yield np.isin(np.arange(len(study.records)), rows), text
 
 
-def _late_starts(model: Model, study: Study) -> Remarks:
+def _late_starts(model: Model, study: Study) -> Notes:
     """The clock starts at a subject's first row, which matters if amounts move without doses."""
     firsts = study.starts[:-1]
     rows = firsts[study.observed[firsts] & (study.records["time"][firsts] > 0)]
@@ -62,22 +62,22 @@ def _amounts(model: Model, values: np.ndarray) -> Inputs:
     return dict(zip(map(symbol, model.compartments), values, strict=True))
 
 
-def _lost_doses(model: Model, study: Study, measured: np.ndarray) -> Remarks:
+def _lost_doses(model: Model, study: Study, measured: np.ndarray) -> Notes:
     """Levels like those after a dose, where none was given and only a dose could explain them."""
     records = study.records
     rows = measured[study.censored[measured] == 0]
-    period = period_openings(study).cumsum()
+    period = opens_period(study).cumsum()
     dosed = _latest_in_period(study, (records["amount"] > 0) | (records["steady"] > 0)) >= 0
     if dosed[rows].all() or np.ptp(study.dv[rows]) == 0:
         return
-    floors, kinds = _without_doses(model, study, rows)
+    baselines, kinds = _without_doses(model, study, rows)
     endpoints = np.zeros(len(rows), np.int64)
     for name in {"DVID", "CMT"} & study.headers.keys():
         endpoints = endpoints * len(rows) + _codes(study.column(name)[rows])
     lost = []
     for endpoint in np.unique(endpoints):
-        chosen = (endpoints == endpoint) & ~np.isnan(floors)
-        own, floor = rows[chosen], floors[chosen]
+        chosen = (endpoints == endpoint) & ~np.isnan(baselines)
+        own, baseline = rows[chosen], baselines[chosen]
         dv, after = study.dv[own], dosed[own]
         if not after.any():
             continue
@@ -88,9 +88,11 @@ def _lost_doses(model: Model, study: Study, measured: np.ndarray) -> Remarks:
         elif unit := log_unit(model, study, own):
             level = peak + unit * np.log(CLEAR_LEVEL)
         else:
-            # How far values fall below the floor shows how far noise may take them above it.
-            level = floor + np.maximum(CLEAR_LEVEL * (peak - floor), 2 * (floor - dv).max())
-        lost += list(own[~after & (dv > level) & (dv != floor)])
+            # Noise may reach as far above the baseline as values are seen to fall below it.
+            level = baseline + np.maximum(
+                CLEAR_LEVEL * (peak - baseline), 2 * (baseline - dv).max()
+            )
+        lost += list(own[~after & (dv > level) & (dv != baseline)])
     yield (
         np.array(lost),
         "DV is as high as after a dose, but no dose comes before it, so the model predicts no "
@@ -101,7 +103,7 @@ def _lost_doses(model: Model, study: Study, measured: np.ndarray) -> Remarks:
 def _latest_in_period(study: Study, marked: np.ndarray) -> np.ndarray:
     """For each row, the latest marked row since the subject's start or reset, or -1."""
     rows = np.arange(len(marked))
-    latest = np.maximum.accumulate(np.where(marked | period_openings(study), rows, 0))
+    latest = np.maximum.accumulate(np.where(marked | opens_period(study), rows, 0))
     return np.where(marked[latest], latest, -1)
 
 
@@ -120,9 +122,9 @@ def _without_doses(model: Model, study: Study, rows: np.ndarray) -> tuple[np.nda
     return np.where((first == second) & (kind != Kind.LOGLIKELIHOOD), first, np.nan), kind
 
 
-def _samples_at_boluses(model: Model, study: Study, measured: np.ndarray) -> Remarks:
+def _samples_at_boluses(model: Model, study: Study, measured: np.ndarray) -> Notes:
     records = study.records
-    repeated = (records["addl"] > 0) & sudden_doses(model, records)
+    repeated = (records["addl"] > 0) & observed_boluses(model, records)
     if not repeated.any():
         return
     doses = _latest_in_period(study, repeated)[measured]
@@ -136,16 +138,16 @@ def _samples_at_boluses(model: Model, study: Study, measured: np.ndarray) -> Rem
     )
 
 
-def _pooled_endpoints(model: Model, study: Study, rows: np.ndarray) -> Remarks:
+def _pooled_endpoints(model: Model, study: Study, rows: np.ndarray) -> Notes:
     """Two values of a column that names the endpoint, for which `$ERROR` gives the same Y."""
-    signatures = None
+    fingerprints = None
     for header, cells in _endpoint_columns(study, rows):
-        signatures = _signatures(model, study, rows) if signatures is None else signatures
+        fingerprints = _fingerprints(model, study, rows) if fingerprints is None else fingerprints
         codes = _codes(cells)
         names = {k: cell_text(cells[codes == k][0]) for k in np.unique(codes)}
         known = [k for k, name in names.items() if name is not None]
         for a, b in combinations(known[:MOST_ENDPOINTS], 2):
-            if np.intersect1d(signatures[codes == a], signatures[codes == b]).size:
+            if np.intersect1d(fingerprints[codes == a], fingerprints[codes == b]).size:
                 yield (
                     rows[codes == b],
                     f"observations differ in {header}, but $ERROR gives {names[a]} and {names[b]} "
@@ -155,7 +157,7 @@ def _pooled_endpoints(model: Model, study: Study, rows: np.ndarray) -> Remarks:
 
 
 def _endpoint_columns(study: Study, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """By their names, or because they part samples of one time that always differ one way."""
+    """Known by their header, or because samples at one time differ in them and, in step, in DV."""
     subjects = np.searchsorted(study.starts, rows, side="right")
     paired = (np.diff(study.records["time"][rows]) == 0) & (np.diff(subjects) == 0)
     paired = np.flatnonzero(paired & (np.diff(rows) == 1))
@@ -174,7 +176,7 @@ def _endpoint_columns(study: Study, rows: np.ndarray) -> Iterator[tuple[str, np.
                 yield header, cells
 
 
-def _signatures(model: Model, study: Study, rows: np.ndarray) -> np.ndarray:
+def _fingerprints(model: Model, study: Study, rows: np.ndarray) -> np.ndarray:
     """Y in one made-up state, so that only flags can make it differ between the rows."""
     inputs = typical_inputs(model, study, rows) | {CLOCK: np.ones(len(rows))}
     inputs |= {symbol(name): 0.1 / (k + np.e) for k, name in enumerate(model.errors)}

@@ -25,7 +25,7 @@ def data_inputs(model: Model, study: Study, rows: np.ndarray) -> Inputs:
 
 
 def typical_inputs(model: Model, study: Study, rows: np.ndarray) -> Inputs:
-    """With the model's own parameters, no eta or error, and unlike positive amounts."""
+    """The model's parameters, with etas and errors at 0, and distinct positive amounts."""
     inputs = data_inputs(model, study, rows)
     inputs |= {parameter.symbol: parameter.value for parameter in named_parameters(model)}
     inputs |= {symbol(name): 0.0 for name in (*model.etas, *model.errors)}
@@ -35,7 +35,7 @@ def typical_inputs(model: Model, study: Study, rows: np.ndarray) -> Inputs:
 
 
 def probe(model: Model, outputs: Sequence[Expr], inputs: Mapping[Symbol, ArrayLike]) -> Floats:
-    """By output and row. What rests on a network is NaN."""
+    """By output and row. An output that depends on a network is NaN."""
     known = evaluate_code(model.code, outputs, inputs)
     shape = np.shape(inputs[CLOCK])
     return np.array([np.broadcast_to(evaluate(output, known), shape) for output in outputs])

@@ -8,8 +8,9 @@ import numpy as np
 
 from pkdsl.data.mismatches import mismatches
 from pkdsl.data.reading.sources import read_table
-from pkdsl.data.records import remarks
+from pkdsl.data.records import notes
 from pkdsl.data.records.clock import DATE_ORDERS
+from pkdsl.data.records.dataset import Dataset, wanted_by
 from pkdsl.data.records.dosing import (
     AS_DECLARED,
     EVENT_COLUMNS,
@@ -20,7 +21,6 @@ from pkdsl.data.records.dosing import (
 )
 from pkdsl.data.records.ignore import DEFAULTED, drop_commented, drop_ignored
 from pkdsl.data.records.observations import read_observations
-from pkdsl.data.records.sheet import Sheet, wanted_by
 from pkdsl.data.records.times import convert_times
 from pkdsl.data.records.usage import default_compartment, usage_of
 from pkdsl.data.records.values import check_changes, check_missing, read_values
@@ -29,7 +29,7 @@ from pkdsl.errors import DataError
 from pkdsl.model.ir import Model
 
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average", "median")
-"""IDs that a spreadsheet's last row has when it is no subject."""
+"""IDs that mark a spreadsheet's last row as a summary, and not as a subject."""
 
 
 def read_study(data: Any, model: Model, *, design: bool = False) -> Study:
@@ -39,57 +39,57 @@ def read_study(data: Any, model: Model, *, design: bool = False) -> Study:
     and its rows with EVID 0 and MDV 0 count as observed whether or not they have a value.
     """
     usage = usage_of(model)
-    sheet = Sheet(read_table(data, wanted_by(model)), model)
-    sheet.require(_required(model, design))
-    drop_commented(sheet, model)
-    remarks.note_unmatched_text(sheet, usage.by_ignore - usage.by_code - {"DV"}, design)
-    ignored = drop_ignored(sheet, model)
-    ids, starts = _subjects(sheet)
+    dataset = Dataset(read_table(data, wanted_by(model)), model)
+    dataset.require(_required(model, design))
+    drop_commented(dataset, model)
+    notes.note_unmatched_text(dataset, usage.by_ignore - usage.by_code - {"DV"}, design)
+    ignored = drop_ignored(dataset, model)
+    ids, starts = _subjects(dataset)
     try:
-        date_header = convert_times(sheet, starts, usage.by_code | usage.by_ignore)
-        dosing = _dosing(sheet, model, starts)
+        date_header = convert_times(dataset, starts, usage.by_code | usage.by_ignore)
+        dosing = _dosing(dataset, model, starts)
     except RecordError as error:
-        raise sheet.table.error(error.problems, sheet.ids) from None
-    values, occasions = read_values(sheet, model, dosing)
-    sheet.stop_if_wrong()
+        raise dataset.table.error(error.problems, dataset.ids) from None
+    values, occasions = read_values(dataset, model, dosing)
+    dataset.stop_if_wrong()
 
-    remarks.note_subjects(sheet, ids, starts)
-    rows = read_observations(sheet, model, dosing, values, design)
-    _check_infusions(sheet, model, dosing)
-    _check_sampled(sheet, model, dosing)
-    check_changes(sheet, model, dosing, values, occasions)
-    check_missing(sheet, model, dosing, values, rows.observed)
-    sheet.stop_if_wrong()
-    remarks.note_doses(sheet, model, dosing, rows.dv)
-    remarks.note_unmatched_text(sheet, usage.by_code, design)
+    notes.note_subjects(dataset, ids, starts)
+    rows = read_observations(dataset, model, dosing, values, design)
+    _check_infusions(dataset, model, dosing)
+    _check_sampled(dataset, model, dosing)
+    check_changes(dataset, model, dosing, values, occasions)
+    check_missing(dataset, model, dosing, values, rows.observed)
+    dataset.stop_if_wrong()
+    notes.note_doses(dataset, model, dosing, rows.dv)
+    notes.note_unmatched_text(dataset, usage.by_code, design)
     if not design:
         if not rows.observed.any():
             raise DataError(
-                f"{sheet.table.source}: error: there are no observations; "
+                f"{dataset.table.source}: error: there are no observations; "
                 "each needs a row with a DV, no dose, and EVID and MDV of 0"
             )
-        remarks.note_unobserved(sheet, starts, rows.observed)
+        notes.note_unobserved(dataset, starts, rows.observed)
     study = Study(
-        source=sheet.table.source,
+        source=dataset.table.source,
         ids=ids,
         starts=starts,
-        lines=sheet.table.lines,
+        lines=dataset.table.lines,
         records=dosing.records,
-        values=_matrix(list(values.values()), len(sheet), np.float64),
-        occasions=_matrix([occasions[n] for n in model.occasion_columns], len(sheet), np.int64),
+        values=_matrix(list(values.values()), len(dataset), np.float64),
+        occasions=_matrix([occasions[n] for n in model.occasion_columns], len(dataset), np.int64),
         dv=rows.dv,
         observed=rows.observed,
         censored=rows.censored,
         limit=rows.limit,
-        table=partial(as_frame, sheet.table.columns),
+        table=partial(as_frame, dataset.table.columns),
         ignored=ignored,
-        columns=sheet.table.columns,
-        headers=sheet.headers,
+        columns=dataset.table.columns,
+        headers=dataset.headers,
         date_header=date_header,
     )
     for concerned, text in mismatches(model, study):
-        sheet.note(concerned, text)
-    return replace(study, notes=tuple(sheet.notes))
+        dataset.note(concerned, text)
+    return replace(study, notes=tuple(dataset.notes))
 
 
 def _required(model: Model, design: bool) -> list[str]:
@@ -110,27 +110,27 @@ def _required(model: Model, design: bool) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _subjects(sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
-    if sheet.ids is None:
-        return np.array(["1"], object), np.array([0, len(sheet)])
-    starts = subject_starts(sheet.ids)
-    ids = sheet.ids[starts[:-1]]
+def _subjects(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    if dataset.ids is None:
+        return np.array(["1"], object), np.array([0, len(dataset)])
+    starts = subject_starts(dataset.ids)
+    ids = dataset.ids[starts[:-1]]
     if not ids.all():
-        sheet.refuse(~sheet.ids.astype(bool), f"{sheet.label('ID')} is missing; give one")
-    elif len(ids) > 1 and starts[-2] == len(sheet) - 1 and ids[-1].lower() in SUMMARIES:
-        sheet.refuse(np.arange(len(sheet)) == starts[-2], "this is a summary row; remove it")
-    sheet.stop_if_wrong()
+        dataset.refuse(~dataset.ids.astype(bool), f"{dataset.label('ID')} is missing; give one")
+    elif len(ids) > 1 and starts[-2] == len(dataset) - 1 and ids[-1].lower() in SUMMARIES:
+        dataset.refuse(np.arange(len(dataset)) == starts[-2], "this is a summary row; remove it")
+    dataset.stop_if_wrong()
     return ids, starts
 
 
-def _dosing(sheet: Sheet, model: Model, starts: np.ndarray) -> Dosing:
+def _dosing(dataset: Dataset, model: Model, starts: np.ndarray) -> Dosing:
     columns = {"ID": np.repeat(np.arange(len(starts) - 1), np.diff(starts))}
-    columns |= {name: sheet.numbers(name) for name in EVENT_COLUMNS if name in sheet}
-    if sheet.problems:
-        sheet.numbers("DV")
-        sheet.stop_if_wrong()
-    if "CMT" in sheet:
-        columns["CMT"] = sheet["CMT"] if model.compartments else sheet.loose_numbers("CMT")
+    columns |= {name: dataset.numbers(name) for name in EVENT_COLUMNS if name in dataset}
+    if dataset.problems:
+        dataset.numbers("DV")
+        dataset.stop_if_wrong()
+    if "CMT" in dataset:
+        columns["CMT"] = dataset["CMT"] if model.compartments else dataset.loose_numbers("CMT")
     return dosing_records(
         columns,
         model.compartments,
@@ -140,10 +140,10 @@ def _dosing(sheet: Sheet, model: Model, starts: np.ndarray) -> Dosing:
     )
 
 
-def _check_sampled(sheet: Sheet, model: Model, dosing: Dosing) -> None:
+def _check_sampled(dataset: Dataset, model: Model, dosing: Dosing) -> None:
     if sampled := model.settings.sampled:
         named = np.nan_to_num(np.abs(dosing.columns["CMT"]))
-        sheet.refuse(
+        dataset.refuse(
             (dosing.records["evid"] == 0)
             & (dosing.columns["MDV"] == 0)
             & ~np.isin(named, (0, *sampled)),
@@ -152,16 +152,16 @@ def _check_sampled(sheet: Sheet, model: Model, dosing: Dosing) -> None:
         )
 
 
-def _check_infusions(sheet: Sheet, model: Model, dosing: Dosing) -> None:
+def _check_infusions(dataset: Dataset, model: Model, dosing: Dosing) -> None:
     records = dosing.records
-    if "DUR" in sheet and "DUR" not in usage_of(model).by_doses:
-        sheet.refuse(
+    if "DUR" in dataset and "DUR" not in usage_of(model).by_doses:
+        dataset.refuse(
             (records["rate"] < 0) & (dosing.columns["DUR"] > 0),
             "RATE leaves the infusion to the model, but DUR gives its length; remove one of them",
         )
     for route in model.routes:
         if route.rate is not None and route.duration is not None:
-            sheet.refuse(
+            dataset.refuse(
                 (records["rate"] == AS_DECLARED) & (records["compartment"] == route.source),
                 "$DOSE gives this dose both a RATE and a DURATION; choose with a RATE column, "
                 "-1 for the rate or -2 for the duration",

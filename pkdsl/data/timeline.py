@@ -11,10 +11,10 @@ from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model, Route
 
 ROUNDING = 1e-9
-"""The share by which a sum of dosing intervals may miss the time that it stands for."""
+"""The relative rounding error that is allowed in a sum of dosing intervals."""
 
 
-def period_openings(study: Study) -> NDArray[np.bool_]:
+def opens_period(study: Study) -> NDArray[np.bool_]:
     """Each subject's first row, and the resets."""
     opens = study.records["evid"] >= 3
     opens[study.starts[:-1]] = True
@@ -23,7 +23,7 @@ def period_openings(study: Study) -> NDArray[np.bool_]:
 
 def periods(study: Study) -> list[slice]:
     """The rows from each subject's start, or a reset, to the next."""
-    opens = period_openings(study)
+    opens = opens_period(study)
     return [slice(*bounds) for bounds in pairwise([*np.flatnonzero(opens), len(opens)])]
 
 
@@ -56,19 +56,19 @@ def time_after_dose(model: Model, study: Study) -> NDArray[np.float64]:
     prediction has already jumped. Before a first dose at steady state, the series counts; before
     any other first dose the time is negative. Without doses it is the row's time.
     """
-    sudden = sudden_doses(model, study.records)
-    return np.concatenate([_after_dose(study.records[p], sudden[p]) for p in periods(study)])
+    is_bolus = observed_boluses(model, study.records)
+    return np.concatenate([_after_dose(study.records[p], is_bolus[p]) for p in periods(study)])
 
 
-def _after_dose(records: NDArray[np.void], sudden: NDArray[np.bool_]) -> NDArray[np.float64]:
+def _after_dose(records: NDArray[np.void], is_bolus: NDArray[np.bool_]) -> NDArray[np.float64]:
     times, dosed = records["time"], np.isin(records["evid"], (1, 4))
     if not dosed.any():
         return times
-    slack = ROUNDING * np.abs(times).max()
+    tolerance = ROUNDING * np.abs(times).max()
     latest = np.maximum.accumulate(np.where(dosed, times, -np.inf))
-    for chosen, reach in (dosed & sudden, slack), (dosed & ~sudden, -slack):
+    for chosen, offset in (dosed & is_bolus, tolerance), (dosed & ~is_bolus, -tolerance):
         due = np.append(-np.inf, _additional_times(records, np.flatnonzero(chosen)))
-        latest = np.maximum(latest, due[np.searchsorted(due, times + reach) - 1])
+        latest = np.maximum(latest, due[np.searchsorted(due, times + offset) - 1])
     first = records[dosed.argmax()]
     ahead = first["time"] - times
     if first["steady"] and first["interval"]:
@@ -76,15 +76,15 @@ def _after_dose(records: NDArray[np.void], sudden: NDArray[np.bool_]) -> NDArray
     return np.where(np.isfinite(latest), times - latest, -ahead)
 
 
-def sudden_doses(model: Model, records: NDArray[np.void]) -> NDArray[np.bool_]:
+def observed_boluses(model: Model, records: NDArray[np.void]) -> NDArray[np.bool_]:
     """The doses at which the prediction jumps: boluses without a lag, into what Y reads."""
     observed = model.reads([model.observation])
     own = {route.target for route in model.routes if route.source == route.target}
     plain = [Route(k, k) for k in range(len(model.compartments)) if k not in own]
-    sudden = np.zeros(len(records), bool)
+    is_bolus = np.zeros(len(records), bool)
     for route in *model.routes, *plain:
         if route.bolus and route.lag == 0 and symbol(model.compartments[route.target]) in observed:
             is_infused = route.rate is not None or route.duration is not None
             bolus = (records["rate"] == 0) | ((records["rate"] == AS_DECLARED) & (not is_infused))
-            sudden |= bolus & (records["compartment"] == route.source)
-    return sudden & (records["duration"] == 0) & (records["amount"] > 0)
+            is_bolus |= bolus & (records["compartment"] == route.source)
+    return is_bolus & (records["duration"] == 0) & (records["amount"] > 0)

@@ -13,7 +13,7 @@ from pkdsl.drawing import style
 from pkdsl.engines.contract import Floats, Integers
 
 SPAN = 0.5
-"""The share of the points that a trend takes in at each place."""
+"""The loess span: the fraction of the points that each local fit uses."""
 FEWEST_FOR_TREND = 8
 MANY_POINTS = 2000
 """More than these are drawn as an image in SVG and PDF files."""
@@ -30,7 +30,7 @@ def points(
     label: str = "",
     zorder: float = 2,
 ) -> None:
-    """Smaller and fainter as they get more. A censored value is an open triangle."""
+    """The more points, the smaller and fainter. A censored value is an open triangle."""
     crowding = float(np.clip(np.log10(max(len(x), 1) / 30) / 2.5, 0, 1))
     look: dict[str, Any] = {"markersize": 4.2 - 2.6 * crowding, "alpha": 0.8 - 0.6 * crowding}
     look |= {"linestyle": "", "zorder": zorder, "rasterized": len(x) > MANY_POINTS}
@@ -38,10 +38,10 @@ def points(
     measured = sides == 0
     axes.plot(x[measured], y[measured], marker="o", color=color, mew=0, label=label, **look)
     for side, (marker, name) in CENSORED.items():
-        if (held := sides == side).any():
+        if (on_side := sides == side).any():
             axes.plot(
-                x[held],
-                y[held],
+                x[on_side],
+                y[on_side],
                 marker=marker,
                 mfc="none",
                 mec=style.INK,
@@ -67,8 +67,8 @@ def smoothed(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     nearest = min(len(x), max(FEWEST_FOR_TREND, int(SPAN * len(x)))) - 1
     fitted = []
     for place in places:
-        reach = np.partition(abs(x - place), nearest)[nearest] or 1e-9 * np.ptp(x)
-        u = (x - place) / reach
+        bandwidth = np.partition(abs(x - place), nearest)[nearest] or 1e-9 * np.ptp(x)
+        u = (x - place) / bandwidth
         weights = np.clip(1 - abs(u) ** 3, 0, None) ** 3
         centre, level = (np.average(v, weights=weights) for v in (u, y))
         slope = weights @ ((u - centre) * y) / (weights @ (u - centre) ** 2 + 1e-9)
@@ -81,7 +81,7 @@ def reference(axes: Axes, level: float = 0.0, linestyle: str = "-") -> None:
 
 
 def few_ticks(panels: Iterable[Axes]) -> None:
-    """For small panels."""
+    """At most five ticks on each axis, for small panels."""
     for axes in panels:
         for axis in axes.xaxis, axes.yaxis:
             axis.set_major_locator(MaxNLocator(4, steps=(1, 2, 5, 10)))

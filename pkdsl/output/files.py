@@ -149,7 +149,7 @@ def new_folder(
         draft = scratch / "draft"
         draft.mkdir()
         yield draft
-        if _became(draft, target):
+        if _renamed_if_free(draft, target):
             return
         with exclusive(target):
             old = _to_replace(shown, names, files_in(draft), force, inputs, earlier)
@@ -182,7 +182,7 @@ def _to_replace(
     inputs: Sequence[object],
     earlier: Finder | None,
 ) -> Earlier:
-    """What has to go, for the `written` files or, until they are known, any like `patterns`."""
+    """The files to remove to make room for `written` or, if that is None, for `patterns`."""
     found = earlier(folder) if earlier else Earlier(matches(folder, patterns))
     wanted = matches(folder, patterns) if written is None else {folder / name for name in written}
     in_the_way = {path for path in wanted if os.path.lexists(path)}
@@ -215,7 +215,7 @@ def _keep(file: Path, folder: Path, draft: Path) -> Path:
     return copy
 
 
-def _became(draft: Path, target: Path) -> bool:
+def _renamed_if_free(draft: Path, target: Path) -> bool:
     """Rename the draft to a target that does not exist. Another command may get there first."""
     if target.exists():
         return False

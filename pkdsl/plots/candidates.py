@@ -19,7 +19,7 @@ class Line(NamedTuple):
     label: str
     outputs: np.ndarray
     is_exact: bool
-    """False for a structure, whose line is only the term that it roughly amounts to."""
+    """False for a candidate that changes the model's structure: its line is an approximation."""
 
 
 class Panel(NamedTuple):

@@ -41,11 +41,11 @@ def etas(fit: Fit) -> Figure:
     figure, panels = _panels(len(found))
     for axes, effect in zip(panels, found, strict=True):
         values, sd = effect.values[np.isfinite(effect.values)], np.sqrt(effect.variance)
-        reach = max(3.2 * sd, abs(values).max())
+        extent = max(3.2 * sd, abs(values).max())
         count = int(np.clip(2 * np.sqrt(len(values)), 9, 41)) | 1
-        heights, edges = np.histogram(values, count, (-reach, reach), density=True)
+        heights, edges = np.histogram(values, count, (-extent, extent), density=True)
         axes.stairs(heights, edges, fill=True, color=style.SKY, label="Estimated etas")
-        x = np.linspace(-reach, reach, 121)
+        x = np.linspace(-extent, extent, 121)
         density = np.exp(-0.5 * (x / sd) ** 2) / (sd * np.sqrt(2 * np.pi))
         axes.plot(x, density, color=style.INK, linewidth=1.2, label="The model's distribution")
         title = "" if effect.shrinkage is None else f"shrinkage {effect.shrinkage:z.0%}"
@@ -98,7 +98,7 @@ def _relations(pairs: list[tuple[Covariate, str, Floats]]) -> Figure:
 
 
 def _scatter(axes: Axes, x: Floats, eta: Floats) -> None:
-    """With the least-squares line."""
+    """The points and their least-squares line."""
     known = np.isfinite(x + eta)
     x, eta, r = x[known], eta[known], correlation(x, eta)
     marks.points(axes, x, eta)

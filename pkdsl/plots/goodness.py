@@ -104,8 +104,8 @@ def _guides(axes: Axes, residuals: Floats) -> None:
     marks.reference(axes)
     for level in -Z_95, Z_95:
         marks.reference(axes, level, "--")
-    reach = 1.08 * max(3.0, abs(residuals[np.isfinite(residuals)]).max(initial=0))
-    axes.set_ylim(-reach, reach)
+    extent = 1.08 * max(3.0, abs(residuals[np.isfinite(residuals)]).max(initial=0))
+    axes.set_ylim(-extent, extent)
 
 
 @style.styled()

@@ -23,7 +23,7 @@ _OUTER = "5th, 95th percentile", style.BLUE, "--"
 _LOOKS = {"p5": _OUTER, "p95": _OUTER, "p50": ("median", style.ORANGE, "-")}
 _FRACTION_COLORS = {1: style.GREEN, -1: style.PURPLE}
 FRACTION_HEIGHT = 0.4
-"""Of the censored fraction's panel, as a share of the one above it."""
+"""The height of the censored fraction's panel, relative to the panel above it."""
 
 
 def vpc(fit: Fit, endpoint: object = None, *, log: bool | None = None, **options: Any) -> Figure:
@@ -112,7 +112,7 @@ def _percentiles(axes: Axes, stratum: Stratum, log: bool, corrected: bool) -> No
 def _fractions(axes: Axes, stratum: Stratum) -> None:
     for side in stratum.limits:
         table = stratum.table[stratum.table["statistic"] == SIDES[side]]
-        label = f"Simulated share {SIDES[side]} (95% CI)"
+        label = f"Simulated fraction {SIDES[side]} (95% CI)"
         _band(axes, table, _FRACTION_COLORS[side], label)
         _observed(axes, table, "-", "", False)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -145,7 +145,7 @@ def _band(axes: Axes, table: pd.DataFrame, color: str, label: str) -> None:
 
 
 def _observed(axes: Axes, table: pd.DataFrame, linestyle: str, label: str, log: bool) -> None:
-    """A figure that is outside its interval gets a ring."""
+    """A statistic that is outside its interval gets a ring."""
     x, y = table["middle"].to_numpy(), marks.on_scale(table["observed"].to_numpy(), log)
     axes.plot(
         x, y, linestyle, marker=".", markersize=5, color=style.INK, linewidth=1.2, label=label

@@ -17,7 +17,7 @@ RESULTS = "results"
 
 
 def checksums(folder: Path, result: Mapping[str, Any]) -> dict[str, str]:
-    """Of a result and the files beside it. Line ends and the model's comments do not count."""
+    """Checksums of a result and its files. Line ends and the model's comments do not count."""
     found = {}
     for name in FILES:
         if name != "result.json" and (folder / name).is_file():
@@ -29,14 +29,14 @@ def checksums(folder: Path, result: Mapping[str, Any]) -> dict[str, str]:
 
 
 def changed_files(folder: Path, result: Mapping[str, Any]) -> list[str]:
-    """Those that are not as the stored `result` says."""
+    """The files whose checksums differ from those stored in `result`."""
     present = checksums(folder, result)
     changed = [key for key, stored in result["checksums"].items() if present.get(key) != stored]
     return ["result.json" if key == RESULTS else key for key in changed]
 
 
 def checksum(value: Any) -> str:
-    """Of a JSON value, whatever the order of its keys and the spelling of its numbers."""
+    """A JSON value's checksum, whatever the order of its keys or spelling of its numbers."""
     return _digest(
         json.dumps(json.loads(json.dumps(value), parse_int=float), sort_keys=True).encode()
     )

@@ -93,7 +93,7 @@ class Fit:
 
     @cached_property
     def covariance(self) -> "pd.DataFrame | None":
-        """Of the estimates that have a standard error, by name."""
+        """The covariance matrix of the estimates that have a standard error, by name."""
         if "covariance" not in self.sheets:
             return None
         frame = as_frame(self.sheets["covariance"])

@@ -84,7 +84,7 @@ def _undamaged(place: Path) -> Iterator[None]:
 
 
 def _agrees_with_its_tables(fit: Fit) -> bool:
-    """For a `result.json` without a checksum of its own: the other files hold its figures too."""
+    """For a `result.json` without a checksum of its own: its numbers must match the CSV files."""
     result, covariance = fit.result, fit.sheets.get("covariance", {"": np.array([])})
     variances = {name: float(covariance[name][k]) for k, name in enumerate(covariance[""])}
     size, count = result["parameters"], result["observations"]

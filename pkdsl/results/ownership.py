@@ -1,4 +1,4 @@
-"""Which of a folder's files pkdsl wrote. A name proves nothing, so each is known by its content.
+"""Which of a folder's files pkdsl wrote. Users may pick the same names, so the content decides.
 
 No search goes through a link to a folder: what lies there may belong to another fit.
 """
@@ -44,7 +44,7 @@ def is_own(path: Path, kind: str | None = None) -> bool:
 
 
 def run_files(folder: Path) -> Earlier:
-    """Of a bootstrap, SIR or distillation."""
+    """The files of a bootstrap, SIR or distillation."""
     sheets = "samples.csv", "intervals.csv", "bands.csv", "candidates.csv"
     names = [n for n in (JOURNAL, NEXT_JOURNAL, "summary.json", *sheets) if is_own(folder / n)]
     names += ["bands.png"] * ("bands.csv" in names)
@@ -64,7 +64,7 @@ DERIVED = ("report.html", "bootstrap/", "sir/", "distill/")
 
 
 def fit_files(folder: Path) -> Earlier:
-    """Of a fit, and of what was made from it. Nothing, in a folder that never held one."""
+    """The files of a fit and of what was made from it; none if the folder never held a fit."""
     try:
         result = json.loads((folder / "result.json").read_bytes())
         names = [name for name in FILES if name in result["checksums"]]
@@ -93,7 +93,7 @@ def network_files(model: Model) -> list[str]:
 
 
 def imported_files(folder: Path) -> Earlier:
-    """Of an imported control stream. A fit of it has the same names and comment, and is not one."""
+    """The files of an imported control stream, but not the like-named files of its fit."""
     model = folder / "model.pkm"
     is_import = model.is_file() and b"\n; Translated from " in model.read_bytes()
     return _among(folder, [model.name, "data.csv"] * (is_import and not fit_files(folder).files))

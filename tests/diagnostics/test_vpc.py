@@ -33,11 +33,11 @@ def rows_of(table, statistic):
 def test_the_figures_are_those_of_the_normal_distribution(line_data, at_truth):
     data = line_data(subjects=400)
     table = table_of(at_truth(data))
-    for name, share in ("p5", 0.05), ("p50", 0.5), ("p95", 0.95):
-        rows, z = rows_of(table, name), ndtri(share)
-        assert_allclose(rows.observed, data.groupby("TIME").DV.quantile(share))
+    for name, fraction in ("p5", 0.05), ("p50", 0.5), ("p95", 0.95):
+        rows, z = rows_of(table, name), ndtri(fraction)
+        assert_allclose(rows.observed, data.groupby("TIME").DV.quantile(fraction))
         assert_allclose(rows["median"], 10 - rows.middle + np.sqrt(5) * z, atol=0.06)
-        error = np.sqrt(5 * share * (1 - share) / 400 * 2 * np.pi * np.exp(z * z))
+        error = np.sqrt(5 * fraction * (1 - fraction) / 400 * 2 * np.pi * np.exp(z * z))
         assert_allclose(rows.upper - rows.lower, 2 * 1.96 * error, rtol=0.12)
 
 
@@ -149,7 +149,7 @@ def test_automatic_bins_find_the_planned_times(planned, subjects):
     ),
     st.none() | st.integers(1, 12),
 )
-def test_bins_share_out_all_values_and_never_part_equal_ones(values, bins):
+def test_bins_hold_all_values_and_never_part_equal_ones(values, bins):
     x = np.array(values)
     found = binned(x, bins)
     assert sorted(np.concatenate([b.members for b in found])) == list(range(len(x)))

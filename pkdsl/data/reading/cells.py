@@ -15,14 +15,14 @@ COMMENT = r"#(?!N/A)|//|;|TABLE NO\."
 """How a row that is a comment begins."""
 
 _AS_NAN = dict.fromkeys(MISSING, "nan")
-_ACTIVE = re.compile(rf"'*([-+=@\t\r]|{COMMENT})")
+_FORMULA_OR_COMMENT = re.compile(rf"'*([-+=@\t\r]|{COMMENT})")
 _SPELLINGS = str.maketrans({"\N{MINUS SIGN}": "-", "d": "e", "D": "e"})
 _TRUTHS = {"TRUE": 1.0, "FALSE": 0.0}
 
 
 def protect(text: str) -> str:
     """Put an apostrophe before text that would be read as a formula or a comment."""
-    return f"'{text}" if _ACTIVE.match(text) and not NUMBER.fullmatch(text) else text
+    return f"'{text}" if _FORMULA_OR_COMMENT.match(text) and not NUMBER.fullmatch(text) else text
 
 
 def clean(cell: str) -> str | None:
@@ -54,7 +54,7 @@ def text_column(cells: Sequence[str]) -> np.ndarray:
 
 def number_column(cells: Sequence[str]) -> np.ndarray | None:
     """The cells as floats, if each is a plain number or missing."""
-    if "_" in "".join(cells):  # Python alone reads 1_2 as twelve
+    if "_" in "".join(cells):  # float() would read 1_2 as twelve
         return None
     try:
         return np.fromiter(map(float, map(_AS_NAN.get, cells, cells)), float, len(cells))
@@ -63,7 +63,7 @@ def number_column(cells: Sequence[str]) -> np.ndarray | None:
         return number_column(stripped) if stripped != list(cells) else None
 
 
-def settled(column: np.ndarray) -> np.ndarray:
+def as_numbers_if_plain(column: np.ndarray) -> np.ndarray:
     """A text column as floats if it holds nothing but plain numbers; any other as it is."""
     if column.dtype != object:
         return column

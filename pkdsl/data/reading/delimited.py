@@ -63,7 +63,7 @@ def read_delimited(text: str, source: str, wanted: Wanted) -> Table:
         columns, lines = body.columns(set(range(len(names))))
         plain = with_decimal_points([columns[k] for k in numeric], header.delimiter)
         for k, column in zip(numeric, plain, strict=True):
-            columns[k] = cells.settled(column)
+            columns[k] = cells.as_numbers_if_plain(column)
     named = {name: column for name, column in zip(names, columns, strict=True) if name}
     return Table(source, named, lines, tuple(body.notes.values()))
 

@@ -35,7 +35,7 @@ def with_decimal_points(columns: Sequence[np.ndarray], delimiter: str) -> list[n
 
 
 def _chosen(text: str, readings: dict[str, str], marks: set[str], delimiter: str) -> str:
-    """A point is taken to group digits only where it can do nothing else, as in `1.234,5`."""
+    """The reading that the decimal `marks` in use allow. `1.234` is never read as 1234."""
     if len(readings) == 2 and "," in text:
         if marks == {","} or (marks == {"."} and delimiter != ";"):
             return readings[min(marks)]

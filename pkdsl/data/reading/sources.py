@@ -96,7 +96,7 @@ def _column(array: np.ndarray, is_text: bool) -> np.ndarray:
         column = np.fromiter(map(cache(cell_text), array.tolist()), object, len(array))
     except TypeError:
         raise DataError(f"{IN_MEMORY}: error: each cell must be a number or a text") from None
-    return column if is_text else cells.settled(column)
+    return column if is_text else cells.as_numbers_if_plain(column)
 
 
 def cell_text(cell: Any) -> str | None:

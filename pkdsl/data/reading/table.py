@@ -1,4 +1,4 @@
-"""A user's table as plain columns, before the model has any say."""
+"""A user's table as plain columns, before any model interprets them."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -18,7 +18,7 @@ _UNIT = re.compile(r"\s?(\([^()]*\)|\[[^\[\]]*\])$")
 
 @lru_cache(maxsize=1024)
 def header_key(header: str) -> str:
-    """What two headers share if they name the same column."""
+    """The header without regard to letter case or spacing."""
     return " ".join(header.upper().split())
 
 

@@ -57,7 +57,7 @@ def _is_formula(cell: Any) -> bool:
 
 
 def _computed(path: Path, written: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """The formulas' results; or the formulas, which are no numbers, if none was ever computed."""
+    """The formulas' saved results. If there are none, the formulas stay, to be refused as text."""
     sheets = _sheets(path, computed=True)
     for title, rows in written.items():
         for row, results in zip(rows, sheets[title], strict=True):

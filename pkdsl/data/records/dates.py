@@ -21,8 +21,8 @@ from pkdsl.data.records.clock import (
     day_numbers,
     since_first,
 )
+from pkdsl.data.records.dataset import STANDARD, Dataset
 from pkdsl.data.records.dosing import RecordError
-from pkdsl.data.records.sheet import STANDARD, Sheet
 
 _DAY_HEADER = re.compile(
     r"(?<!PER)(?<!PER )(?<!/)(DAY|WEEK|MONTH)|DATE|DATUM|JOUR|FECHA|GIORNO|\b(TAG|D[IÍ]A|DAG)\b"
@@ -38,10 +38,10 @@ _DAY_CELL = re.compile(
 _FIRST_OF_MARCH = date(ASSUMED_YEAR, 3, 1).toordinal()
 
 
-def day_columns(sheet: Sheet) -> Iterator[tuple[str, Cells]]:
+def day_columns(dataset: Dataset) -> Iterator[tuple[str, Cells]]:
     """The columns that hold a day or a date, to judge by their header or by their first cell."""
-    standard = {sheet.headers.get(name) for name in STANDARD}
-    for header, column in sheet.table.columns.items():
+    standard = {dataset.headers.get(name) for name in STANDARD}
+    for header, column in dataset.table.columns.items():
         is_text = column.dtype == object
         given = column[column.astype(bool) if is_text else ~np.isnan(column)]
         if header in standard or not given.size:
@@ -66,19 +66,19 @@ def possible_readings(dates: Cells, starts: np.ndarray, stated: str | None) -> R
     return dict(sorted(found.items()))
 
 
-def certain_order(sheet: Sheet, dates: Cells, starts: np.ndarray, name: str | None) -> str:
+def certain_order(dataset: Dataset, dates: Cells, starts: np.ndarray, name: str | None) -> str:
     """The order in which to read the date column `name`, or the dates within `TIME` for None."""
-    stated = _stated_order(sheet, name)
+    stated = _stated_order(dataset, name)
     readings = possible_readings(dates, starts, stated)
     remedy = (
-        f", or state the order in the model: {ways_to_state(sheet.headers[name])}" if name else ""
+        f", or state the order in the model: {ways_to_state(dataset.headers[name])}" if name else ""
     )
     order = agreed_order(dates, starts, readings, remedy)
     _refuse_unclear_spans(dates, readings[order], starts)
     if stated == order == "mdy":
         rivals = possible_readings(dates, starts, None).values()
         if any(since_first(rival - readings[order], starts).any() for rival in rivals):
-            sheet.note_file("the model's DATE has the month first; for the day first, write DAT1")
+            dataset.note_file("the model's DATE has the month first; for the day first, write DAT1")
     return order
 
 
@@ -90,9 +90,9 @@ def ways_to_state(header: str) -> str:
     )
 
 
-def _stated_order(sheet: Sheet, name: str | None) -> str | None:
+def _stated_order(dataset: Dataset, name: str | None) -> str | None:
     """A header DATE need not mean NONMEM's month-first order, unless `$INPUT` lists it."""
-    if name is None or (name == "DATE" and name not in sheet.declared):
+    if name is None or (name == "DATE" and name not in dataset.declared):
         return None
     return DATE_ORDERS[name.upper()]
 

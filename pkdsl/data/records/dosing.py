@@ -259,7 +259,7 @@ def _route_faults(
 
 
 def _is_constant_infusion(dose: Arrays) -> np.ndarray:
-    """At a rate of 0, it asks for the steady state of the equations' own input."""
+    """With a rate of 0, this asks for the steady state of the equations' own input alone."""
     flowing = (dose["RATE"] >= 0) | (dose["RATE"] == MODELLED_RATE)
     return flowing & (dose["SS"] > 0) & (dose["AMT"] == 0) & (dose["II"] == 0)
 

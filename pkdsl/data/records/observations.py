@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pkdsl.data.records.dataset import Dataset
 from pkdsl.data.records.dosing import Dosing
-from pkdsl.data.records.sheet import Sheet
 from pkdsl.data.records.usage import usage_of
 from pkdsl.model.evaluate import evaluate, evaluate_code
 from pkdsl.model.functions import symbol
@@ -20,24 +20,24 @@ class Observations(NamedTuple):
 
 
 def read_observations(
-    sheet: Sheet, model: Model, dosing: Dosing, values: dict[str, np.ndarray], design: bool
+    dataset: Dataset, model: Model, dosing: Dosing, values: dict[str, np.ndarray], design: bool
 ) -> Observations:
-    dv = sheet.numbers("DV")
+    dv = dataset.numbers("DV")
     sampled = (dosing.columns["EVID"] == 0) & (dosing.columns["MDV"] == 0)
     measured = sampled & ~np.isnan(dv)
     observed = sampled if design else measured
     kind = _kinds(model, dosing, values)
-    sheet.refuse(
+    dataset.refuse(
         observed & (kind == Kind.NONE),
         "the observation reaches no Y in $ERROR; add a branch, or drop it with $IGNORE or MDV=1",
     )
-    censored, limit = _censoring(sheet, model, dv, sampled, kind, design)
+    censored, limit = _censoring(dataset, model, dv, sampled, kind, design)
     if not design:
-        sheet.note(sampled & ~measured, "an observation without a value is not fitted")
+        dataset.note(sampled & ~measured, "an observation without a value is not fitted")
         if model.settings.loss == "WMSE":
             cause = "DV is not positive, and LOSS = WMSE divides by it"
-            sheet.refuse(observed & (dv <= 0), f"{cause}; drop the row with $IGNORE, or use MSE")
-        sheet.refuse(
+            dataset.refuse(observed & (dv <= 0), f"{cause}; drop the row with $IGNORE, or use MSE")
+        dataset.refuse(
             observed & (dv <= 0) & (kind == Kind.LOGNORMAL),
             "DV is not positive, so LOG(Y) cannot describe it; drop the row with $IGNORE, or "
             "censor it: the limit of quantification in DV, and CENS=1",
@@ -46,7 +46,7 @@ def read_observations(
 
 
 def _kinds(model: Model, dosing: Dosing, values: dict[str, np.ndarray]) -> np.ndarray:
-    """Each row's `Kind`, or NaN where the data alone do not decide it."""
+    """Each row's `Kind` of observation, or NaN where the data alone do not decide it."""
     if model.kind.is_Number:
         return np.array(float(model.kind))
     known = {symbol(name): column for name, column in values.items()}
@@ -55,28 +55,33 @@ def _kinds(model: Model, dosing: Dosing, values: dict[str, np.ndarray]) -> np.nd
 
 
 def _censoring(
-    sheet: Sheet, model: Model, dv: np.ndarray, sampled: np.ndarray, kind: np.ndarray, design: bool
+    dataset: Dataset,
+    model: Model,
+    dv: np.ndarray,
+    sampled: np.ndarray,
+    kind: np.ndarray,
+    design: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    if "CENS" not in sheet and "LIMIT" not in sheet:
-        return np.zeros(len(sheet), np.int64), np.full(len(sheet), np.nan)
-    side = np.where(sampled, np.nan_to_num(sheet.numbers("CENS")), 0.0)
+    if "CENS" not in dataset and "LIMIT" not in dataset:
+        return np.zeros(len(dataset), np.int64), np.full(len(dataset), np.nan)
+    side = np.where(sampled, np.nan_to_num(dataset.numbers("CENS")), 0.0)
     if "CENS" in usage_of(model).by_observation:
         side[np.broadcast_to(kind == Kind.LOGLIKELIHOOD, side.shape)] = 0.0
-    sheet.refuse(
+    dataset.refuse(
         (side != 0) & (kind == Kind.LOGLIKELIHOOD),
         "CENS is set on a row that has a LIKELIHOOD; write the censoring into the likelihood",
     )
     unknown = (side != 0) & (np.abs(side) != 1)
-    sheet.refuse(unknown, "CENS must be 0, 1 (the value is below DV) or -1 (above)")
+    dataset.refuse(unknown, "CENS must be 0, 1 (the value is below DV) or -1 (above)")
     if not design:
-        sheet.refuse((side != 0) & np.isnan(dv), "CENS is set, so DV must hold the limit")
+        dataset.refuse((side != 0) & np.isnan(dv), "CENS is set, so DV must hold the limit")
     side[unknown | np.isnan(dv)] = 0.0
 
-    limit = sheet.numbers("LIMIT", infinite=True)
-    sheet.refuse((side == 1) & (limit >= dv), "with CENS=1, LIMIT must be below DV")
-    sheet.refuse((side == -1) & (limit <= dv), "with CENS=-1, LIMIT must be above DV")
+    limit = dataset.numbers("LIMIT", infinite=True)
+    dataset.refuse((side == 1) & (limit >= dv), "with CENS=1, LIMIT must be below DV")
+    dataset.refuse((side == -1) & (limit <= dv), "with CENS=-1, LIMIT must be above DV")
     if "LIMIT" not in usage_of(model).by_code:
         unused = sampled & (side == 0) & ~np.isnan(dv) & np.isfinite(limit)
-        sheet.note(unused, "LIMIT has no effect on a row that is not censored")
+        dataset.note(unused, "LIMIT has no effect on a row that is not censored")
     bounds = (side != 0) & np.isfinite(limit) & ~((kind == Kind.LOGNORMAL) & (limit <= 0))
     return side.astype(np.int64), np.where(bounds, limit, np.nan)

@@ -14,7 +14,7 @@ from pkdsl.model.ir import CLOCK, Model
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Names of columns. One that holds occasions counts as read wherever its etas are."""
+    """The columns that each part reads. Reading an eta of `$OMEGA PER` reads its column."""
 
     by_ignore: frozenset[str]
     by_equations: frozenset[str]

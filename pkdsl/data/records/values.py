@@ -7,31 +7,31 @@ from sympy import Expr
 
 from pkdsl.data.records import dosing as rules
 from pkdsl.data.records.covariates import fill_missing, number_occasions
+from pkdsl.data.records.dataset import Dataset
 from pkdsl.data.records.dosing import Dosing
-from pkdsl.data.records.sheet import Sheet
 from pkdsl.data.records.usage import rows_read, usage_of
 from pkdsl.model.ir import Model
 
 NEVER_FILLED = ("DV", "LIMIT")
-"""A missing cell in these is a fact about its row, and not a gap in a covariate."""
+"""These belong to their own row, so a missing cell never takes a value from another row."""
 
 
 def read_values(
-    sheet: Sheet, model: Model, dosing: Dosing
+    dataset: Dataset, model: Model, dosing: Dosing
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Each column of the model by name, and the occasions of those that a `PER` names."""
     usage = usage_of(model)
     values, occasions = {}, {}
     for column in model.columns:
         name, labels = column.name, None
-        if name in model.occasion_columns and name in sheet and sheet[name].dtype == object:
-            labels = fill_missing(_codes(sheet[name]), dosing.starts, column.carry)
+        if name in model.occasion_columns and name in dataset and dataset[name].dtype == object:
+            labels = fill_missing(_codes(dataset[name]), dosing.starts, column.carry)
         if name not in usage.by_code:
-            values[name] = dosing.columns.get(name, sheet.loose_numbers(name))
+            values[name] = dosing.columns.get(name, dataset.loose_numbers(name))
         elif labels is not None and name not in usage.as_values:
             values[name] = labels
         else:
-            values[name] = _read(sheet, name, dosing)
+            values[name] = _read(dataset, name, dosing)
         if name in model.occasion_columns:
             occasions[name] = number_occasions(
                 values[name] if labels is None else labels, dosing.starts
@@ -44,21 +44,21 @@ def _codes(texts: np.ndarray) -> np.ndarray:
     return np.fromiter(map(codes.__getitem__, texts.tolist()), float, len(texts))
 
 
-def _read(sheet: Sheet, name: str, dosing: Dosing) -> np.ndarray:
-    column = sheet.declared[name]
-    if column.levels and name in sheet and name != "DV":
-        numbers = sheet.levels(name)
+def _read(dataset: Dataset, name: str, dosing: Dosing) -> np.ndarray:
+    column = dataset.declared[name]
+    if column.levels and name in dataset and name != "DV":
+        numbers = dataset.levels(name)
     elif name in dosing.columns:
         return dosing.columns[name]
     else:
-        numbers = sheet.numbers(name, infinite=name == "LIMIT")
+        numbers = dataset.numbers(name, infinite=name == "LIMIT")
     if name == "CENS":
         return np.nan_to_num(numbers)
     return numbers if name in NEVER_FILLED else fill_missing(numbers, dosing.starts, column.carry)
 
 
 def check_changes(
-    sheet: Sheet,
+    dataset: Dataset,
     model: Model,
     dosing: Dosing,
     values: dict[str, np.ndarray],
@@ -66,15 +66,15 @@ def check_changes(
 ) -> None:
     """A column that changes needs `LOCF` or `NOCB` wherever its value between rows matters."""
     usage = usage_of(model)
-    ruled = [c.name for c in model.columns if c.carry and c.name in usage.by_doses]
-    reaching = usage.by_equations | (usage.by_doses if ruled else frozenset())
-    unruled = [c.name for c in model.columns if c.name in reaching and not c.carry]
-    if not unruled:
+    with_rule = [c.name for c in model.columns if c.carry and c.name in usage.by_doses]
+    read_between_rows = usage.by_equations | (usage.by_doses if with_rule else frozenset())
+    without_rule = [c.name for c in model.columns if c.name in read_between_rows and not c.carry]
+    if not without_rule:
         return
     time = dosing.columns["TIME"]
     advanced = np.concatenate(([False], time[1:] > time[:-1])) & (dosing.columns["EVID"] < 3)
     advanced[dosing.starts[:-1]] = False
-    for name in unruled:
+    for name in without_rule:
         column = values[name]
         changed = np.concatenate(([False], (column[1:] < column[:-1]) | (column[1:] > column[:-1])))
         if name in occasions:
@@ -83,10 +83,10 @@ def check_changes(
         if name in usage.by_equations:
             reason = "$DES depends on it"
         else:
-            reason = f"$DOSE reads it together with {ruled[0]}, which has a rule"
-        sheet.refuse(
+            reason = f"$DOSE reads it together with {with_rule[0]}, which has a rule"
+        dataset.refuse(
             changed & advanced,
-            f"{sheet.label(name)} changes within the subject and {reason}, so say what holds "
+            f"{dataset.label(name)} changes within the subject and {reason}, so say what holds "
             f"between two rows: `$INPUT {name} LOCF` keeps the earlier value until the next row, "
             f"and `$INPUT {name} NOCB` uses the later one, as NONMEM does"
             + "; for a clock that runs continuously, write T"
@@ -95,7 +95,11 @@ def check_changes(
 
 
 def check_missing(
-    sheet: Sheet, model: Model, dosing: Dosing, values: dict[str, np.ndarray], observed: np.ndarray
+    dataset: Dataset,
+    model: Model,
+    dosing: Dosing,
+    values: dict[str, np.ndarray],
+    observed: np.ndarray,
 ) -> None:
     """A value may stay missing only on rows where nothing can read it."""
     gaps = {name: np.isnan(values[name]) for name in values if name in usage_of(model).by_code}
@@ -108,11 +112,13 @@ def check_missing(
     demands = [(term, needed[rows]) for term, needed in _demands(model, dosing, observed)]
     read = rows_read(model, demands, {name: column[rows] for name, column in values.items()})
     for name, missing in gaps.items():
-        wrong = np.zeros(len(sheet), bool)
+        wrong = np.zeros(len(dataset), bool)
         wrong[rows] = missing[rows] & read.get(name, False)
         if wrong.any():
-            remedy = _remedy(sheet, name, values[name], dosing.starts, int(wrong.argmax()))
-            sheet.refuse(wrong, f"{sheet.label(name)} is missing, and the model reads it; {remedy}")
+            remedy = _remedy(dataset, name, values[name], dosing.starts, int(wrong.argmax()))
+            dataset.refuse(
+                wrong, f"{dataset.label(name)} is missing, and the model reads it; {remedy}"
+            )
 
 
 def _demands(
@@ -141,10 +147,10 @@ def _demands(
                 yield term, doses & (asked | follows_rows | (route.source != route.target))
 
 
-def _remedy(sheet: Sheet, name: str, column: np.ndarray, starts: np.ndarray, row: int) -> str:
+def _remedy(dataset: Dataset, name: str, column: np.ndarray, starts: np.ndarray, row: int) -> str:
     subject = np.searchsorted(starts, row, side="right") - 1
-    carry = sheet.declared[name].carry
-    if name not in sheet:
+    carry = dataset.declared[name].carry
+    if name not in dataset:
         return "add the column"
     if name in (*NEVER_FILLED, "CMT"):
         return "fill the cell"

@@ -12,12 +12,12 @@ from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 
 FEWEST = 8
-"""Samples in an automatic bin."""
+"""The fewest samples in a bin that is found automatically."""
 USUAL_BINS = 14
 MOST_PLANNED = 30
-"""Up to this many distinct values, a bin need not hold a fair share of all the samples."""
+"""Fewer distinct values than this are planned times, each of which may have its own bin."""
 CLEAR_GAP = 0.7
-"""The share of its neighbourhood above which a gap parts even a tight group of samples."""
+"""A gap is clear if it spans more than this fraction of the range of the samples around it."""
 
 WIDE_GAP = 10
 """A clear gap that is this many times the usual one between values lies between two visits."""
@@ -68,46 +68,46 @@ def _edges(bins: object) -> Floats:
 
 
 def _equal(ordered: Floats, count: int) -> Integers:
-    """The places between distinct values that are nearest to equal shares."""
+    """The places between distinct values that are nearest to giving bins of equal size."""
     if count < 1:
         raise UsageError(f"there must be at least one bin, not {count}")
     places = np.flatnonzero(np.diff(ordered)) + 1
     if count > len(places):
         return places
-    shares = np.arange(1, count) * len(ordered) / count
-    return np.unique(places[np.searchsorted((places[1:] + places[:-1]) / 2, shares)])
+    targets = np.arange(1, count) * len(ordered) / count
+    return np.unique(places[np.searchsorted((places[1:] + places[:-1]) / 2, targets)])
 
 
 def _at_gaps(ordered: Floats) -> list[int]:
     """Cut at the gaps that are widest for their neighbourhood, while the bins stay full enough.
 
-    Visits come first, and need only `FEWEST` samples however large the study is.
+    Gaps between visits are cut first, and a visit needs only `FEWEST` samples in any study.
     """
     size, gaps = len(ordered), np.diff(ordered, prepend=ordered[0], append=ordered[-1])
     places = np.flatnonzero(gaps)
     is_planned = len(places) < MOST_PLANNED
     usual = 0 if is_planned else np.median(gaps[places])
-    # Where most values are one step apart, that step is how they were rounded, and no gap.
+    # Where most values are one step apart, that step comes from rounding and is not a gap.
     rounding = 1.5 * usual if usual < 1.5 * gaps[places].min(initial=np.inf) else 0
     cuts = [0, size]
 
     def candidates(fewest: int) -> Iterator[tuple[float, int, int, int]]:
-        """The gap's share of its neighbourhood, its place, and the bin that it would part."""
+        """Widest first: a gap's relative width, its place, and the bin that it would split."""
         inner = places[(places >= fewest) & (places <= size - fewest)]
-        shares = gaps[inner] / (ordered[inner + fewest // 2] - ordered[inner - fewest // 2 - 1])
-        for share, place in sorted(zip(shares, inner.tolist(), strict=True), reverse=True):
+        widths = gaps[inner] / (ordered[inner + fewest // 2] - ordered[inner - fewest // 2 - 1])
+        for width, place in sorted(zip(widths, inner.tolist(), strict=True), reverse=True):
             k = bisect(cuts, place)
             if min(place - cuts[k - 1], cuts[k] - place) >= fewest:
-                yield share * (gaps[place] > rounding), place, cuts[k - 1], cuts[k]
+                yield width * (gaps[place] > rounding), place, cuts[k - 1], cuts[k]
 
     is_exact = np.median(np.diff([0, *places, size])) >= FEWEST
-    for share, place, _, _ in candidates(FEWEST):
-        if share > CLEAR_GAP and (is_exact or gaps[place] > WIDE_GAP * usual):
+    for width, place, _, _ in candidates(FEWEST):
+        if width > CLEAR_GAP and (is_exact or gaps[place] > WIDE_GAP * usual):
             insort(cuts, place)
     fewest = FEWEST if is_planned else max(FEWEST, size // USUAL_BINS)
-    for share, place, first, last in candidates(fewest):
+    for width, place, first, last in candidates(fewest):
         apart = min((gaps[end] for end in (first, last) if gaps[end] > 0), default=0)
         is_one_visit = ordered[last - 1] - ordered[first] < apart and last - first <= 4 * fewest
-        if share > CLEAR_GAP or not is_one_visit:
+        if width > CLEAR_GAP or not is_one_visit:
             insort(cuts, place)
     return cuts[1:-1]

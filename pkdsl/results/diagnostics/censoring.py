@@ -19,15 +19,16 @@ from pkdsl.model.functions import Phi, symbol
 from pkdsl.model.ir import Kind, Model, variance_symbol
 
 SAME_SD = 0.01
-"""A row of another `DVID` or `CMT` is censored only if its `PHI` has, to this share, Y's SD."""
-MOST_DONORS = 12
+"""A row of another `DVID` or `CMT` is censored only if `PHI` has Y's SD to this relative error."""
+MOST_TEMPLATES = 12
+"""How many measured rows are tried as the source of the flags that select `Y`."""
 _PROBABILITY = symbol("#probability")
 
 
 def with_censoring(model: Model, study: Study) -> Study:
     """The study in which those rows have a `Y`, their limit in `dv` and their side in `censored`.
 
-    They get the flags of a measured row, which leads the code to `Y`.
+    Their flags are copied from a measured row, so that the code takes the branch with `Y`.
     """
     expressions = model.observation, *(assignment.value for assignment in model.code)
     terms = sorted(set().union(*(expression.atoms(Phi) for expression in expressions)), key=str)
@@ -41,22 +42,25 @@ def with_censoring(model: Model, study: Study) -> Study:
         columns={header: column.copy() for header, column in study.columns.items()},
         **{name: getattr(study, name).copy() for name in ("values", "dv", "censored")},
     )
-    for places, donor in _donors(model, study, measured):
+    for places, template in _templates(model, study, measured):
         if not rows.size:
             break
         names = [model.columns[k].name for k in places]
-        flags = {symbol(n): study.values[donor, k] for n, k in zip(names, places, strict=True)}
-        inputs, is_apart = typical_inputs(model, study, rows), bool({"DVID", "CMT"} & {*names})
-        limits, sides = _limits(model, inputs, flags, terms, is_apart)
+        flags = {symbol(n): study.values[template, k] for n, k in zip(names, places, strict=True)}
+        inputs, is_other_endpoint = (
+            typical_inputs(model, study, rows),
+            bool({"DVID", "CMT"} & {*names}),
+        )
+        limits, sides = _limits(model, inputs, flags, terms, is_other_endpoint)
         found, rows = rows[sides != 0], rows[sides == 0]
         result.dv[found], result.censored[found] = limits[sides != 0], sides[sides != 0]
-        result.values[np.ix_(found, places)] = study.values[donor, places]
+        result.values[np.ix_(found, places)] = study.values[template, places]
         for header in (study.headers[name] for name in names if name in study.headers):
-            result.columns[header][found] = study.columns[header][donor]
+            result.columns[header][found] = study.columns[header][template]
     return result
 
 
-def _donors(model: Model, study: Study, measured: Integers) -> Iterator[tuple[list[int], int]]:
+def _templates(model: Model, study: Study, measured: Integers) -> Iterator[tuple[list[int], int]]:
     """Columns that decide between `Y` and the likelihood, and a measured row to take them from.
 
     Single columns come first, and the endpoint's last, so that a row changes as little as it can.
@@ -71,12 +75,14 @@ def _donors(model: Model, study: Study, measured: Integers) -> Iterator[tuple[li
         if places and measured.size:
             values = np.nan_to_num(study.values[np.ix_(measured, np.array(places))])
             distinct = measured[np.unique(values, axis=0, return_index=True)[1]]
-            picked = np.unique(np.linspace(0, len(distinct) - 1, MOST_DONORS).round().astype(int))
-            yield from ((list(places), donor) for donor in distinct[picked[::-1]])
+            picked = np.unique(
+                np.linspace(0, len(distinct) - 1, MOST_TEMPLATES).round().astype(int)
+            )
+            yield from ((list(places), template) for template in distinct[picked[::-1]])
 
 
 def _limits(
-    model: Model, inputs: Inputs, flags: Inputs, terms: list[Expr], is_apart: bool
+    model: Model, inputs: Inputs, flags: Inputs, terms: list[Expr], is_other_endpoint: bool
 ) -> tuple[Floats, Integers]:
     """Each row's limit on the data's scale, and its `CENS`, which is 0 if it is not censored."""
     states = [inputs | _displaced(model, inputs, step) for step in range(3)]
@@ -85,15 +91,15 @@ def _limits(
     sd = _error_sd(model, inputs | flags)
     limits, sides = np.zeros(len(kind)), np.zeros(len(kind), np.int64)
     slopes = {term: _slope(model, inputs, term) for term in terms}
-    is_open = (kind < Kind.LOGLIKELIHOOD) & ~_is_categorical(model, inputs, slopes)
+    may_be_censored = (kind < Kind.LOGLIKELIHOOD) & ~_is_categorical(model, inputs, slopes)
     # Under M4 a second PHI is subtracted, and it is the added one that holds the limit.
     for sign, term in product((1, -1), terms):
         z = probe(model, term.args, inputs)[0]
         limit = _root(model, term.args[0], states, means)
         with np.errstate(all="ignore"):
             ratio = z * sd / (limit - means[0])
-        agrees = np.abs(np.abs(ratio) - 1) < (SAME_SD if is_apart else np.inf)
-        new = (sides == 0) & is_open & (slopes[term] == sign) & agrees
+        agrees = np.abs(np.abs(ratio) - 1) < (SAME_SD if is_other_endpoint else np.inf)
+        new = (sides == 0) & may_be_censored & (slopes[term] == sign) & agrees
         limits[new], sides[new] = limit[new], sign * np.sign(ratio[new])
     np.exp(limits, out=limits, where=kind == Kind.LOGNORMAL)
     return np.array([float(f"{limit:.8g}") for limit in limits]), sides
@@ -110,7 +116,7 @@ def _is_categorical(model: Model, inputs: Inputs, slopes: dict[Expr, Floats]) ->
 
 
 def _displaced(model: Model, inputs: Inputs, step: int) -> Inputs:
-    """Another state, with another prediction but the same limit."""
+    """Other parameters and amounts, which change the prediction but not the limit."""
     changes: Inputs = {symbol(name): 0.1 * step for name in model.etas}
     changes |= {symbol(t.name): t.value * 1.01**step for t in model.thetas if not t.fixed}
     return changes | {s: np.multiply(inputs[s], 10**step) for s in map(symbol, model.compartments)}
@@ -130,18 +136,18 @@ def _error_sd(model: Model, inputs: Inputs) -> Floats:
 def _slope(model: Model, inputs: Inputs, term: Expr) -> Floats:
     """Whether each row's likelihood rises (1) or falls (-1) with the term, or lacks it (0)."""
     swap = {term: _PROBABILITY}
-    opened = replace(
+    substituted = replace(
         model, code=tuple(replace(a, value=a.value.xreplace(swap)) for a in model.code)
     )
     low, high = (
-        probe(opened, [model.observation.xreplace(swap)], inputs | {_PROBABILITY: p})[0]
+        probe(substituted, [model.observation.xreplace(swap)], inputs | {_PROBABILITY: p})[0]
         for p in (0.8, 0.9)
     )
     return (high > low).astype(float) - (high < low)
 
 
 def _root(model: Model, z: Expr, states: list[Inputs], means: Floats) -> Floats:
-    """The prediction at which z is 0, from its outermost part that is a straight line in it."""
+    """The prediction at which z is 0, from the outermost part of z that is linear in it."""
     code = {assignment.target: assignment.value for assignment in model.code}
     root, parts = np.full(means.shape[1], np.nan), [z]
     for part in parts:

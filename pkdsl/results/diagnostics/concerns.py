@@ -13,7 +13,7 @@ HIGH_CONDITION = 1000.0
 
 
 def concerns(fit: Fit) -> Iterator[str]:
-    """From the estimation alone, gravest first."""
+    """Those that need no simulation, with the most serious first."""
     result, rows = fit.result, parameter_rows(fit.model, fit.result)
     if not result["estimated"]:
         yield "Nothing was estimated: the model was only evaluated at its initial values."
@@ -26,8 +26,8 @@ def concerns(fit: Fit) -> Iterator[str]:
             f"The condition number is {result['condition_number']:,.0f}: some parameters can hardly"
             " be told apart, so the model may have more of them than the data support."
         )
-    if vague := [r for r in rows if r["rse"] > HIGH_RSE and r["kind"] == "theta"]:
-        yield f"The data say little about {_listed(vague, 'RSE {rse:.0f}%')}."
+    if imprecise := [r for r in rows if r["rse"] > HIGH_RSE and r["kind"] == "theta"]:
+        yield f"The data say little about {_listed(imprecise, 'RSE {rse:.0f}%')}."
     if shrunk := [row for row in rows if row["shrinkage"] > HIGH_SHRINKAGE]:
         yield (
             f"Shrinkage is high for {_listed(shrunk, '{shrinkage:.0%}')}. The subjects' own data"
@@ -52,7 +52,7 @@ def trend_text(trend: Trend, residual: str) -> str:
 
 
 def _warnings(fit: Fit) -> Iterator[str]:
-    """One that opens with a file's or a parameter's name must keep its spelling."""
+    """Each can start a sentence: one that opens with a name must not get a capital letter."""
     for warning in fit.warnings:
         yield warning if warning.startswith(("the ", "no ")) else f"note that {warning}"
 

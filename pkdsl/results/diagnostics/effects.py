@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pkdsl.data.records.sheet import STANDARD
+from pkdsl.data.records.dataset import STANDARD
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 from pkdsl.results.diagnostics.measurements import levels, measurements_of
@@ -14,13 +14,13 @@ from pkdsl.results.fit import Fit
 
 MOST_NUMBERS = 4
 MOST_TEXTS = 8
-"""A covariate with at most this many values is a category. Text with more is passed over."""
+"""A covariate with at most this many values is a category. Text with more is left out."""
 
 
 class Effect(NamedTuple):
     name: str
     values: Floats
-    """Subjects by occasions. NaN where a subject's data do not touch the eta."""
+    """Subjects by occasions. NaN where a subject's data do not depend on the eta."""
     variance: float
     shrinkage: float | None
 
@@ -28,7 +28,7 @@ class Effect(NamedTuple):
 class Covariate(NamedTuple):
     name: str
     values: np.ndarray
-    """Each subject's first."""
+    """Each subject's first value."""
     groups: list[tuple[str, Integers]]
     """The subjects in each category. Empty for a number."""
 

@@ -12,13 +12,13 @@ from pkdsl.engines.contract import Floats, Integers
 from pkdsl.results.diagnostics.measurements import Endpoint, Measurements
 
 POINTS = 600
-"""About how many a curve has."""
+"""About how many points a curve has."""
 BETWEEN = (8, 60)
-"""The fewest and the most between two records or doses."""
+"""The fewest and the most points between two records or doses."""
 
 
 class Curve(NamedTuple):
-    """NaN parts the periods between resets."""
+    """NaN separates the periods between resets."""
 
     time: Floats
     pred: Floats

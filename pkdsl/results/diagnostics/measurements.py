@@ -19,6 +19,7 @@ from pkdsl.errors import UsageError
 from pkdsl.estimation import Options
 from pkdsl.likelihood.jobs import row_kinds
 from pkdsl.model.ir import Kind
+from pkdsl.model.methods import METHODS
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.results.diagnostics.censoring import with_censoring
 from pkdsl.results.fit import Fit
@@ -32,7 +33,7 @@ class Endpoint(NamedTuple):
     name: str
     """Such as `DVID 2`. Empty if the fit has only one."""
     members: Integers
-    """Its places among the samples."""
+    """The indices of its samples."""
 
 
 class Axis(NamedTuple):
@@ -48,10 +49,10 @@ class Measurements:
     def __init__(self, fit: Fit) -> None:
         self.fit, table = fit, fit.sheets["table"]
         self.study = study = with_censoring(fit.model, fit.study)
-        """The fit's, but a row whose likelihood is that of a censored `Y` has become one."""
+        """The fit's study, with M3 and M4 rows of a `LIKELIHOOD` rewritten as censored rows."""
         kinds = row_kinds(fit.model, study, Options(), study.observed)
         self.has_y: NDArray[np.bool_] = kinds != Kind.LOGLIKELIHOOD
-        """By the study's observed rows."""
+        """An entry for each observed row of the study."""
         self.rows = rows = np.flatnonzero(study.observed)[self.has_y]
         self.logged = kinds[self.has_y] == Kind.LOGNORMAL
         self.subjects = np.searchsorted(study.starts, rows, side="right") - 1
@@ -62,7 +63,7 @@ class Measurements:
         self.label = self._label("DV", "Observation (DV)")
         self.flag = next(iter(endpoint_columns(fit.model, study)), None)
         """The column that tells the endpoints apart."""
-        self.has_etas = bool(fit.model.etas) and fit.method != "POOLED"
+        self.has_etas = bool(fit.model.etas) and METHODS[fit.method].has_etas
         rewritten = study.censored != fit.study.censored
         if rewritten.any():
             found = self.predictions(study, rewritten, np.arange(len(study.ids)))
@@ -78,7 +79,7 @@ class Measurements:
         return np.array([simulator.solve(everyone, parameters, e).ipred for e in (0 * etas, etas)])
 
     def _label(self, column: str, plain: str) -> str:
-        """The data's own header says more, as `Time (h)` does."""
+        """The data's own header if it says more, as `Time (h)` does."""
         header = self.fit.study.headers.get(column, column)
         return plain if header.upper() == column else header
 
@@ -167,7 +168,7 @@ def measurements_of(fit: Fit) -> Measurements:
 
 
 def levels(values: np.ndarray) -> Iterator[tuple[str, Integers]]:
-    """Each distinct value in order, as text, with the places that hold it."""
+    """Each distinct value in order, as text, with the indices at which it stands."""
     codes, distinct = pd.factorize(values, sort=True, use_na_sentinel=False)
     return ((level_text(value), np.flatnonzero(codes == k)) for k, value in enumerate(distinct))
 

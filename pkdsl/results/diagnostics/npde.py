@@ -16,7 +16,7 @@ from pkdsl.results.diagnostics.measurements import Measurements, measurements_of
 from pkdsl.results.diagnostics.replicates import chosen_seed, replicated
 from pkdsl.results.fit import Fit
 
-REPLICATES_A_ROW = 5
+REPLICATES_PER_ROW = 5
 """Rows are decorrelated together only as far as there are this many replicates for each."""
 VALUES_AT_ONCE = 500_000
 RIDGE = 1e-10
@@ -25,7 +25,7 @@ RIDGE = 1e-10
 
 @lru_cache(maxsize=1)
 def sample_npde(fit: Fit, replicates: int | None, seed: int | None) -> Floats:
-    """By `Measurements`. A censored value is replaced by a draw from beyond its limit."""
+    """One for each sample. A censored value is replaced by a draw from beyond its limit."""
     samples, simulated = measurements_of(fit), replicated(fit, replicates, seed)
     random = np.random.default_rng(chosen_seed(fit, seed))
     limits = {side: _limits(samples, side) for side in (1, -1) if (samples.censored == side).any()}
@@ -37,14 +37,14 @@ def sample_npde(fit: Fit, replicates: int | None, seed: int | None) -> Floats:
             _impute(values, side, limit[flat], samples.censored[flat] == side, random)
         logged = samples.logged[flat]
         values[logged] = np.log(np.maximum(values[logged], np.finfo(float).tiny))
-        result[rows] = _scores(_decorrelated(values.reshape(*rows.shape, -1)))
+        result[rows] = _normal_scores(_decorrelated(values.reshape(*rows.shape, -1)))
     return result
 
 
 def _runs(subjects: Integers, replicates: int) -> Iterator[Integers]:
     """Batches of equally long runs, each of one subject's consecutive samples."""
     within = np.arange(len(subjects)) - np.searchsorted(subjects, subjects)
-    starts = np.flatnonzero(within % (replicates // REPLICATES_A_ROW) == 0)
+    starts = np.flatnonzero(within % (replicates // REPLICATES_PER_ROW) == 0)
     sizes = np.diff(starts, append=len(subjects))
     for size in np.unique(sizes):
         rows = starts[sizes == size, None] + np.arange(size)
@@ -53,7 +53,7 @@ def _runs(subjects: Integers, replicates: int) -> Iterator[Integers]:
 
 
 def _limits(samples: Measurements, side: int) -> Floats:
-    """Each sample's limit on one side: the nearest of its endpoint's that its value is within."""
+    """For each sample, the nearest of its endpoint's limits that its value is not beyond."""
     limits = np.empty(len(samples.rows))
     for _, members in samples.endpoints:
         values = side * samples.dv[members]
@@ -77,7 +77,7 @@ def _impute(
 
 
 def _decorrelated(values: Floats) -> Floats:
-    """Runs by rows by replicates, through the Cholesky factor of each run's correlations."""
+    """By the Cholesky factor of each run's correlations. The axes are run, row and replicate."""
     centred = values - values.mean(axis=2, keepdims=True)
     lengths = np.linalg.norm(centred, axis=2, keepdims=True)
     unit = centred / np.where(lengths > 0, lengths, 1)
@@ -85,8 +85,8 @@ def _decorrelated(values: Floats) -> Floats:
     return np.linalg.inv(factors) @ unit
 
 
-def _scores(values: Floats) -> Floats:
-    """Of the first along the last axis, by its middle rank among ties."""
+def _normal_scores(values: Floats) -> Floats:
+    """The normal score of the first value along the last axis. Ties get their middle rank."""
     first = values[..., :1]
     ranks = ((values < first).sum(axis=-1) + (values <= first).sum(axis=-1)) / 2
     return ndtri(ranks / values.shape[-1])

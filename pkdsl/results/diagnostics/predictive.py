@@ -1,7 +1,7 @@
 """The numbers of a visual predictive check.
 
-Observations and replicates go through the same steps, so under the model an observed figure lies
-within the replicates' interval as often as the interval says.
+Observations and replicates go through the same steps, so under the model an observed statistic lies
+within the replicates' 95% interval 95% of the time.
 """
 
 import logging
@@ -22,7 +22,7 @@ from pkdsl.results.diagnostics.measurements import (
     levels,
     measurements_of,
 )
-from pkdsl.results.diagnostics.replicates import SMALLEST, replicated
+from pkdsl.results.diagnostics.replicates import FEWEST_REPLICATES, replicated
 from pkdsl.results.fit import Fit
 
 log = logging.getLogger("pkdsl")
@@ -36,7 +36,7 @@ THIRDS = 3
 """A numeric column with more than `MOST_STRATA` values is cut into this many groups."""
 
 MOST_INFLATION = 10
-"""How many times the bin's usual spread a sample's error may reach by scaling."""
+"""Prediction correction shifts a sample whose scaled error would be this many times the median."""
 
 
 class Stratum(NamedTuple):
@@ -144,21 +144,21 @@ def _stratum(
     for start, end, members in bins:
         values = np.vstack([samples.dv[members], simulated[:, members]])
         beyond = {side: side * values < side * limit for side, limit in limits.items()}
-        for side, hidden in beyond.items():
-            hidden[0] |= samples.censored[members] == side
+        for side, is_beyond in beyond.items():
+            is_beyond[0] |= samples.censored[members] == side
             if corrected:
-                values[hidden] = np.nan
+                values[is_beyond] = np.nan
             else:
-                values[0, hidden[0]] = -side * np.inf
+                values[0, is_beyond[0]] = -side * np.inf
         if corrected:
             values = _corrected(values, samples.pred[members], simulated[:, members], shifts)
         statistics = dict(zip(PERCENTILES, _percentiles(values), strict=True))
-        statistics |= {SIDES[side]: hidden.mean(axis=1) for side, hidden in beyond.items()}
+        statistics |= {SIDES[side]: is_beyond.mean(axis=1) for side, is_beyond in beyond.items()}
         place = {"endpoint": endpoint.name, "stratum": name, "start": start, "end": end}
         place |= {"middle": np.median(axis.values[members]), "samples": len(members)}
-        for statistic, figures in statistics.items():
-            row = place | {"statistic": statistic, "observed": figures[0]}
-            rows.append(row | _interval(figures[1:]))
+        for statistic, estimates in statistics.items():
+            row = place | {"statistic": statistic, "observed": estimates[0]}
+            rows.append(row | _interval(estimates[1:]))
         measured = np.isfinite(values[0]) & (samples.censored[members] == 0)
         xs.append(axis.values[members][measured])
         ys.append(values[0, measured])
@@ -184,8 +184,8 @@ def _limits(samples: Measurements, members: Integers) -> dict[int, float]:
 def _corrected(values: Floats, pred: Floats, simulated: Floats, shifts: bool) -> Floats:
     """Bergstrand and others (2011): scaled to the bin's median PRED, or shifted to it.
 
-    A sample whose PRED is zero, as before any dose, stays as it is. One whose PRED is lost in an
-    additive error is shifted, since scaling would blow that error up.
+    A sample whose PRED is zero, as before any dose, stays as it is. One whose PRED is small beside
+    an additive error is shifted, since scaling would inflate that error.
     """
     if shifts:
         return values + (np.median(pred) - pred)
@@ -202,17 +202,17 @@ def _corrected(values: Floats, pred: Floats, simulated: Floats, shifts: bool) ->
     return values
 
 
-def _interval(figures: Floats) -> dict[str, float]:
-    """Weibull's positions give one more replicate the stated chance of falling within."""
-    known = figures[~np.isnan(figures)]
-    if len(known) < SMALLEST:
+def _interval(estimates: Floats) -> dict[str, float]:
+    """With Weibull's plotting positions, a new replicate falls within it 95% of the time."""
+    known = estimates[~np.isnan(estimates)]
+    if len(known) < FEWEST_REPLICATES:
         return dict.fromkeys(INTERVAL, np.nan)
     bounds = np.quantile(known, list(INTERVAL.values()), method="weibull")
     return dict(zip(INTERVAL, bounds, strict=True))
 
 
 def _percentiles(values: Floats) -> Floats:
-    """Of each row's values that are not NaN. NaN where one rests on an infinite value."""
+    """Of each row's values that are not NaN. NaN where a percentile needs an infinite value."""
     ordered, counts = np.sort(values, axis=1), (~np.isnan(values)).sum(axis=1)
     places = np.outer(np.maximum(counts - 1, 0), list(PERCENTILES.values()))
     low, high = (np.take_along_axis(ordered, f(places).astype(int), 1) for f in (np.floor, np.ceil))

@@ -13,11 +13,11 @@ from pkdsl.results.fit import Fit
 from pkdsl.simulation.simulator import simulate_observations
 
 REPLICATES = 1000
-FEWEST = 200
+LOWEST_DEFAULT = 200
 """The default falls as far as this, to keep a large study within `USUAL_VALUES`."""
 USUAL_VALUES = 10_000_000
 MOST_VALUES = 200_000_000
-SMALLEST = 40
+FEWEST_REPLICATES = 40
 """Fewer replicates cannot give a 95% interval."""
 
 
@@ -33,9 +33,11 @@ def replicated(fit: Fit, count: int | None = None, seed: int | None = None) -> F
 def replicate_count(fit: Fit, count: int | None) -> int:
     size = fit.result["observations"]
     if count is None:
-        count = max(FEWEST, min(REPLICATES, USUAL_VALUES // size // 100 * 100))
-    if not (isinstance(count, int | np.integer) and count >= SMALLEST):
-        raise UsageError(f"replicates must be a whole number of at least {SMALLEST}, not {count!r}")
+        count = max(LOWEST_DEFAULT, min(REPLICATES, USUAL_VALUES // size // 100 * 100))
+    if not (isinstance(count, int | np.integer) and count >= FEWEST_REPLICATES):
+        raise UsageError(
+            f"replicates must be a whole number of at least {FEWEST_REPLICATES}, not {count!r}"
+        )
     if count * size > MOST_VALUES:
         raise UsageError(
             f"{count:,} replicates of {size:,} observations are more than {MOST_VALUES:,} values:"
@@ -45,7 +47,7 @@ def replicate_count(fit: Fit, count: int | None) -> int:
 
 
 def chosen_seed(fit: Fit, seed: int | None) -> int:
-    """Without a seed of the caller's or the fit's, a fixed one: a fit always shows the same."""
+    """The caller's seed, or else the fit's, or else 0, so that a fit's plots never change."""
     if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
         raise UsageError(f"seed must be a whole number of at least 0, not {seed!r}")
     return (fit.result["seed"] or 0) if seed is None else seed

@@ -1,4 +1,4 @@
-"""Whether residuals drift with time or with the prediction by more than chance would have it."""
+"""Whether residuals drift with time or with the prediction by more than chance explains."""
 
 from typing import NamedTuple
 
@@ -26,9 +26,9 @@ class Trend(NamedTuple):
 
 
 def trends(samples: Measurements, residuals: Floats) -> list[Trend]:
-    """For each endpoint, the bin whose mean residual is surest to differ from 0, if any does.
+    """For each endpoint, the bin whose mean residual is most significantly off 0, if any is.
 
-    `residuals` have mean 0 and variance 1 under the model. The tests share `LEVEL` (Bonferroni).
+    `residuals` have mean 0 and variance 1 under the model. P-values get Bonferroni's correction.
     """
     tested = []
     for endpoint in samples.endpoints:
@@ -38,15 +38,15 @@ def trends(samples: Measurements, residuals: Floats) -> list[Trend]:
                 rows = known[found.members]
                 shift = _shift(residuals[rows], samples.subjects[rows])
                 tested.append(Trend(endpoint.name, label, x[rows].min(), x[rows].max(), *shift))
-    surest: dict[str, Trend] = {}
+    strongest: dict[str, Trend] = {}
     for trend in sorted(tested, key=lambda trend: trend.p):
         if trend.p * len(tested) < LEVEL and abs(trend.mean) > SMALLEST_SHIFT:
-            surest.setdefault(trend.endpoint, trend)
-    return list(surest.values())
+            strongest.setdefault(trend.endpoint, trend)
+    return list(strongest.values())
 
 
 def _shift(residuals: Floats, subjects: Integers) -> tuple[float, float]:
-    """The mean and its p-value, which allows for a subject's residuals going together."""
+    """The mean and its p-value, which allows for correlation within a subject."""
     mean = float(residuals.mean())
     variance = max(len(residuals), (np.bincount(subjects, residuals - mean) ** 2).sum())
     return mean, float(2 * ndtr(-abs(residuals.sum()) / np.sqrt(variance)))

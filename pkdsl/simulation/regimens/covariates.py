@@ -11,8 +11,8 @@ import pandas as pd
 from pkdsl.data.reading.sources import read_table
 from pkdsl.data.reading.table import bare_key
 from pkdsl.data.records.clock import DATE_ORDERS
+from pkdsl.data.records.dataset import STANDARD, Dataset, wanted_by
 from pkdsl.data.records.dosing import subject_starts
-from pkdsl.data.records.sheet import STANDARD, Sheet, wanted_by
 from pkdsl.data.records.usage import usage_of
 from pkdsl.errors import DataError
 from pkdsl.model.functions import symbol
@@ -29,33 +29,33 @@ def read_people(source: Any, model: Model, replaced: Collection[str]) -> dict[st
 
     The columns that are `replaced`, in upper case, have their values from elsewhere.
     """
-    sheet = Sheet(read_table(source, wanted_by(model)), model)
-    if "TIME" not in sheet:  # a list of subjects has no doses or samples for $IGNORE to test
-        present = set(map(symbol, sheet.headers))
+    dataset = Dataset(read_table(source, wanted_by(model)), model)
+    if "TIME" not in dataset:  # a list of subjects has no doses or samples for $IGNORE to test
+        present = set(map(symbol, dataset.headers))
         model = replace(model, ignore=tuple(c for c in model.ignore if c.free_symbols <= present))
-    sheet = kept_rows(sheet, model)
-    ids = np.arange(1, len(sheet) + 1) if sheet.ids is None else sheet.ids
-    sheet.refuse(pd.isna(ids), f"{sheet.label('ID')} is missing; give one")
-    sheet.stop_if_wrong()
+    dataset = kept_rows(dataset, model)
+    ids = np.arange(1, len(dataset) + 1) if dataset.ids is None else dataset.ids
+    dataset.refuse(pd.isna(ids), f"{dataset.label('ID')} is missing; give one")
+    dataset.stop_if_wrong()
     firsts, taken = subject_starts(ids)[:-1], {*_OF_ROWS, *replaced}
-    subjects = np.searchsorted(firsts, np.arange(len(sheet)), side="right")
+    subjects = np.searchsorted(firsts, np.arange(len(dataset)), side="right")
 
-    names = {header: name for name, header in sheet.headers.items()}
-    claimed, people = taken | {name.upper() for name in sheet.headers}, {"ID": ids[firsts]}
-    for header, column in sheet.table.columns.items():
+    names = {header: name for name, header in dataset.headers.items()}
+    claimed, people = taken | {name.upper() for name in dataset.headers}, {"ID": ids[firsts]}
+    for header, column in dataset.table.columns.items():
         name = names.get(header, header)
         if name.upper() in taken or (header not in names and bare_key(header) in claimed):
             continue
         # A missing cell of a column that is compared with "" or "." is a value like any other.
-        keeps_gaps = name in sheet.declared and {"", "."} & set(sheet.declared[name].levels)
+        keeps_gaps = name in dataset.declared and {"", "."} & set(dataset.declared[name].levels)
         rows = firsts if keeps_gaps else _first_values(column, firsts)
         people[name] = column[rows]
         if name in usage_of(model).by_code and not keeps_gaps:
-            for line in sheet.table.lines[rows][pd.isna(column[rows])][:1]:
+            for line in dataset.table.lines[rows][pd.isna(column[rows])][:1]:
                 cause = f"{name} is missing; fill the cell"
-                raise DataError(f"{sheet.table.source}:{line}: error: {cause}")
+                raise DataError(f"{dataset.table.source}:{line}: error: {cause}")
             changed = ~pd.isna(column) & (column != column[rows][subjects - 1])
-            _check_use(sheet, model, name, changed, column[rows], firsts)
+            _check_use(dataset, model, name, changed, column[rows], firsts)
     return people
 
 
@@ -68,7 +68,7 @@ def _first_values(column: np.ndarray, firsts: np.ndarray) -> np.ndarray:
 
 
 def _check_use(
-    sheet: Sheet,
+    dataset: Dataset,
     model: Model,
     name: str,
     changed: np.ndarray,
@@ -76,15 +76,17 @@ def _check_use(
     firsts: np.ndarray,
 ) -> None:
     """A column that describes the study's rows or its dosing says nothing of a new regimen."""
-    usage, source = usage_of(model), sheet.table.source
+    usage, source = usage_of(model), dataset.table.source
     remedy = f"give --set {name}=VALUE, or a design"
     if changed.any() and name not in model.occasion_columns:
         if name not in usage.by_equations | usage.by_doses and name in usage.by_observation:
-            sheet.refuse(changed, f"$ERROR reads {name}, which changes within a subject; {remedy}")
-            sheet.stop_if_wrong()
+            dataset.refuse(
+                changed, f"$ERROR reads {name}, which changes within a subject; {remedy}"
+            )
+            dataset.stop_if_wrong()
         log.warning(f"{source}: {name} changes over time, and each subject keeps its first value")
     for dosing in ("AMT", "II", "RATE", "DUR"):
-        given = np.nan_to_num(sheet.loose_numbers(dosing))
+        given = np.nan_to_num(dataset.loose_numbers(dosing))
         first = given[_first_values(np.where(given > 0, given, np.nan), firsts)]
         if first.all() and np.array_equal(first, values):
             log.warning(

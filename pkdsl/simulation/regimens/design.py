@@ -11,9 +11,9 @@ import numpy as np
 from pkdsl.data import Study, read_study
 from pkdsl.data.reading.cells import read_number
 from pkdsl.data.reading.sources import FileColumns, read_table
+from pkdsl.data.records.dataset import Dataset, wanted_by
 from pkdsl.data.records.ignore import drop_commented, drop_ignored
-from pkdsl.data.records.remarks import note_unmatched_text
-from pkdsl.data.records.sheet import Sheet, wanted_by
+from pkdsl.data.records.notes import note_unmatched_text
 from pkdsl.data.records.usage import usage_of
 from pkdsl.engines.contract import Integers
 from pkdsl.errors import UsageError
@@ -38,7 +38,7 @@ class Design:
 def read_design(data: Any, model: Model, covariates: Mapping[str, Any]) -> Design:
     """A data file or table, with each of `covariates` in place of its column."""
     if covariates:
-        table = kept_rows(Sheet(read_table(data, wanted_by(model)), model), model).table
+        table = kept_rows(Dataset(read_table(data, wanted_by(model)), model), model).table
         headers = (header_of(model, name) for name in covariates)
         changed = zip((table.find(h) or h for h in headers), covariates.values(), strict=True)
         data = FileColumns(table.columns | dict(changed), table.source, table.lines)
@@ -47,13 +47,13 @@ def read_design(data: Any, model: Model, covariates: Mapping[str, Any]) -> Desig
     return Design(study, np.arange(len(study.ids)))
 
 
-def kept_rows(sheet: Sheet, model: Model) -> Sheet:
+def kept_rows(dataset: Dataset, model: Model) -> Dataset:
     """Without the rows that a fit would drop. What a fit would say of that is logged."""
-    drop_commented(sheet, model)
-    note_unmatched_text(sheet, usage_of(model).by_ignore - {"DV"}, design=True)
-    drop_ignored(sheet, model)
-    show_notes(sheet.notes)
-    return sheet
+    drop_commented(dataset, model)
+    note_unmatched_text(dataset, usage_of(model).by_ignore - {"DV"}, design=True)
+    drop_ignored(dataset, model)
+    show_notes(dataset.notes)
+    return dataset
 
 
 def header_of(model: Model, name: str) -> str:

@@ -13,8 +13,8 @@ import numpy as np
 from pkdsl.data import read_study
 from pkdsl.data.reading.cells import read_number
 from pkdsl.data.reading.sources import FileColumns
+from pkdsl.data.records.dataset import STANDARD
 from pkdsl.data.records.dosing import EVENT_COLUMNS
-from pkdsl.data.records.sheet import STANDARD
 from pkdsl.data.records.usage import default_compartment, usage_of
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError

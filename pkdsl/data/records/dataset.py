@@ -1,4 +1,4 @@
-"""A table seen through a model: its columns by the model's names, and what is wrong with them."""
+"""A table's columns under the names that a model gives them, with the errors and notes found."""
 
 import difflib
 import re
@@ -30,7 +30,7 @@ def _keys(column: Column) -> tuple[str, str]:
     return header_key(column.header), header_key(column.name)
 
 
-class Sheet:
+class Dataset:
     """Problems are gathered until `stop_if_wrong`, so that one message reports several."""
 
     def __init__(self, table: Table, model: Model) -> None:
