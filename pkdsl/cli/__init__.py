@@ -1,36 +1,17 @@
-"""The command line: argument parsing and printing only.
-
-A command's module imports nothing heavy at its top, and calls `pkdsl.<command>` to do the work.
-"""
+"""The command line: it parses and prints. The commands themselves are declared in `pkdsl.api`."""
 
 import gc
 import io
 import sys
-from importlib import import_module
 from typing import Any
 
 import click
 
+from pkdsl.api import COMMANDS
+from pkdsl.cli.commands import make_command
 from pkdsl.cli.terminal import messages, show_error
 from pkdsl.errors import PkdslError
 from pkdsl.version import VERSION
-
-COMMANDS = {
-    "examples": "models:examples",
-    "check": "models:check",
-    "fit": "fitting:fit",
-    "report": "diagnostics:report",
-    "vpc": "diagnostics:vpc",
-    "compare": "diagnostics:compare",
-    "simulate": "simulation:simulate",
-    "predict": "simulation:predict",
-    "distill": "many:distill",
-    "bootstrap": "many:bootstrap",
-    "sir": "many:sir",
-    "export": "exchange:export",
-    "import": "exchange:import_nonmem",
-}
-"""In the order of `--help`: each command's module in this package, and its name there."""
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -42,8 +23,11 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        """As a process. Imports make a million lasting objects, and searching them for cycles again
-        and again, and once more at the end, would be a quarter of a short command's time."""
+        """Run as a process, with few garbage collections.
+
+        Imports make a million lasting objects. Searching them for cycles, as Python does
+        repeatedly and again at exit, would take a quarter of a short command's time.
+        """
         gc.set_threshold(GARBAGE_THRESHOLD)
         if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a label's letters
             sys.stdout.reconfigure(errors="replace")
@@ -70,14 +54,9 @@ class _Commands(click.Group):
         raise click.exceptions.Exit(BAD_INPUT)
 
 
-def _command(home: str) -> click.Command:
-    module, name = home.split(":")
-    return getattr(import_module(f"{__name__}.{module}"), name)
-
-
 @click.group(
     "pkdsl",
-    commands={name: _command(home) for name, home in COMMANDS.items()},
+    commands={name: make_command(name, f"pkdsl.api.{module}") for name, module in COMMANDS.items()},
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

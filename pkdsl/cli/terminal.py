@@ -1,40 +1,32 @@
-"""Standard error: the messages of the logger "pkdsl", and errors.
-
-A warning and a note (level INFO) each get a line. Progress is a note with
-`extra={"progress": True}`: each replaces the one before, and only a terminal shows them.
-"""
+"""What the command line prints: results, errors, and the messages of the logger "pkdsl"."""
 
 import logging
 import re
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
 
+from pkdsl.cli.progress import ProgressLine
+
 
 class _Printer(logging.Handler):
+    """A warning and a note (level INFO) each get a line. Only a terminal shows progress."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.progress = ""
+        self.progress = ProgressLine()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.clear_progress()
-        text = record.getMessage()
-        if getattr(record, "progress", False):
+        if progress := getattr(record, "progress", None):
             if sys.stderr.isatty():
-                self.progress = text[: shutil.get_terminal_size().columns - 1]
-                click.echo(self.progress, err=True, nl=False)
-        elif record.levelno >= logging.WARNING:
-            click.echo(click.style("warning: ", fg="yellow", bold=True) + text, err=True)
-        else:
-            click.echo(text, err=True)
-
-    def clear_progress(self) -> None:
-        if self.progress:
-            click.echo("\r" + " " * len(self.progress) + "\r", err=True, nl=False)
-            self.progress = ""
+                self.progress.update(progress)
+            return
+        self.progress.clear()
+        is_warning = record.levelno >= logging.WARNING
+        label = click.style("warning: ", fg="yellow", bold=True) if is_warning else ""
+        click.echo(label + record.getMessage(), err=True)
 
 
 _PRINTER = _Printer()
@@ -50,14 +42,14 @@ def messages() -> Iterator[None]:
     try:
         yield
     finally:
-        _PRINTER.clear_progress()
+        _PRINTER.progress.clear()
         logger.removeHandler(_PRINTER)
         logger.setLevel(level)
 
 
 def show(result: object) -> None:
     """Print a result on standard output, in place of any line of progress."""
-    _PRINTER.clear_progress()
+    _PRINTER.progress.clear()
     click.echo(result)
 
 

@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +10,10 @@ from pkdsl.data import Study, read_study
 from pkdsl.errors import ModelError, UsageError
 from pkdsl.language import load
 from pkdsl.model.ir import Model
+from pkdsl.model.methods import LAPLACE
 from pkdsl.nonmem import is_control_stream, named_data, translate
 from pkdsl.output.files import PathLike
+from pkdsl.output.messages import show_notes
 from pkdsl.output.swap import settle
 from pkdsl.results.checksums import FILES
 from pkdsl.results.fit import Fit
@@ -43,6 +44,21 @@ def read_fit(fit: FitLike) -> Fit:
     return fit if isinstance(fit, Fit) else load_fit(_path(fit, "a fit"))
 
 
+def read_named_fits(
+    fits: Iterable[FitLike | list[FitLike] | Mapping[str, FitLike]],
+) -> dict[str, Fit]:
+    """Each under its key in a dict, or else its path, or else its number."""
+    named: dict[str, Fit] = {}
+    for given in fits:
+        group = given if isinstance(given, list | tuple) else [given]
+        pairs = given.items() if isinstance(given, Mapping) else ((None, fit) for fit in group)
+        for name, fit in pairs:
+            number = len(named) + 1
+            name = str(name or (f"fit {number}" if isinstance(fit, Fit) else fit))
+            named[f"{name} ({number})" if name in named else name] = read_fit(fit)  # type: ignore[arg-type]
+    return named
+
+
 def read_pair(
     model: ModelLike, data: Any, method: str | None = None
 ) -> tuple[Model, Study, list[str]]:
@@ -71,18 +87,13 @@ def read_inputs(model: ModelLike, data: Any = None) -> Inputs:
     if _is_stream(model):
         return _stream_inputs(_path(model, "a model"), data)
     found = _stored_model(model)
-    return Inputs(found, data, _doubts(model, found) if is_fit(model) else ())
+    return Inputs(found, data, _convergence_notes(model, found) if is_fit(model) else ())
 
 
 def read_model(model: ModelLike) -> Model:
     inputs = read_inputs(model)
     show_notes(inputs.notes)
     return inputs.model
-
-
-def show_notes(*notes: Iterable[str]) -> None:
-    for note in dict.fromkeys(chain(*notes)):
-        log.warning(note)
 
 
 def is_fit(given: object) -> bool:
@@ -120,7 +131,7 @@ def _result_of(folder: Path) -> dict[str, Any]:
     return checked_result(folder, ("model.pkm", "result.json"))
 
 
-def _doubts(fit: ModelLike, model: Model) -> tuple[str, ...]:
+def _convergence_notes(fit: ModelLike, model: Model) -> tuple[str, ...]:
     result = fit.result if isinstance(fit, Fit) else _result_of(_path(fit, "a fit"))
     if result.get("estimated") and not result.get("converged"):
         return (f"{model.source}: these estimates are from a fit that had {result['message']}",)
@@ -137,8 +148,8 @@ def _stream_inputs(path: Path, data: Any) -> Inputs:
     by_position = None if named else streams.as_frame(data)
     try:
         translation = translate(path, by_position)
-    except ModelError:  # nothing is estimated here, so a method that pkdsl lacks is no matter
-        translation = translate(path, by_position, "LAPLACE")
+    except ModelError:  # nothing is estimated here, so a method that pkdsl lacks does not matter
+        translation = translate(path, by_position, LAPLACE.name)
     if named:
         log.info(f"{named.source} is not laid out as $INPUT says, so it is read by its header.")
         data = streams.filtered(stream, named)

@@ -1,11 +1,11 @@
-"""The choices of an estimation, from the caller and from `$ESTIMATION`."""
+"""The choices of an estimation, and the rules for counts, seeds and threads."""
 
 import os
 from dataclasses import dataclass
 from numbers import Integral
 
 from pkdsl.errors import UsageError
-from pkdsl.language.lowering.declarations.settings import METHODS
+from pkdsl.model.methods import METHODS
 
 GRADIENTS = ("exact", "inner", "fd-forward", "fd-central")
 
@@ -35,17 +35,31 @@ class Options:
             raise UsageError(
                 f"there is no gradient {self.gradient!r}; choose from {', '.join(GRADIENTS)}"
             )
-        for name, least in (("maxeval", 0), ("threads", 1), ("seed", 0)):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, Integral) and int(value) >= least):
-                raise UsageError(
-                    f"{name} must be a whole number of at least {least}, not {value!r}"
-                )
+        if self.maxeval is not None:
+            checked_count("maxeval", self.maxeval, 0)
+        thread_count(self.threads)
+        checked_seed(self.seed)
 
     @property
     def thread_count(self) -> int:
         """Only the native engine lets threads run at the same time."""
-        if self.engine != "native":
-            return 1
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self.threads or cores or 1
+        return thread_count(self.threads) if self.engine == "native" else 1
+
+
+def checked_count(name: str, value: object, least: int, most: int | None = None) -> int:
+    if isinstance(value, Integral) and least <= int(value) and (most is None or int(value) <= most):
+        return int(value)
+    allowed = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+    raise UsageError(f"{name} must be a whole number {allowed}, not {value!r}")
+
+
+def checked_seed(seed: object) -> int | None:
+    return None if seed is None else checked_count("the seed", seed, 0)
+
+
+def thread_count(threads: int | None) -> int:
+    """By default, one for each core that this process may use."""
+    if threads is not None:
+        return checked_count("threads", threads, 1)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1

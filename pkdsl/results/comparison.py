@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
+from pkdsl.model.methods import METHODS
 from pkdsl.model.parameters import Parameter, named_parameters
+from pkdsl.output.tables import table_lines
 from pkdsl.results.fit import Fit
-from pkdsl.results.summary import aligned
 
 DIFFERENCES = ("dofv", "daic", "dbic", "df", "p")
 SAME_OFV = 0.01
@@ -41,7 +42,7 @@ class Comparison:
             pairs = zip(estimates, self.rse.loc[name], strict=True)
             cells = (_cell(value, "{:.4g}") + _cell(rse, " ({:.0f}%)") for value, rse in pairs)
             lines.append((name, *cells))
-        text = aligned([("", *self.table.index, ""), *((*line, "") for line in lines)])
+        text = table_lines([("", *self.table.index), *lines], right=range(1, 1 + len(self.table)))
         return "\n".join(["\n".join(text).rstrip(), "", *self.notes]).rstrip()
 
     def _repr_html_(self) -> str:
@@ -116,8 +117,10 @@ def _disagreements(first: Fit, second: Fit) -> Iterator[str]:
 def _method(fit: Fit) -> str:
     if fit.model.settings.loss:
         return f"LOSS = {fit.model.settings.loss}"
-    plain = fit.method == "LAPLACE" and not fit.result["interaction"]
-    return fit.method + " without interaction" * plain
+    method = METHODS[fit.method]
+    if method.has_etas and method.interaction is None and not fit.result["interaction"]:
+        return f"{method.name} without interaction"
+    return method.name
 
 
 def _data(fit: Fit) -> dict[str, np.ndarray]:

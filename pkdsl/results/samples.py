@@ -14,9 +14,9 @@ from pkdsl.data import write_csv
 from pkdsl.data.study import Columns, as_frame
 from pkdsl.engines.learned import Learned
 from pkdsl.model.parameters import named_parameters, with_parameters
+from pkdsl.output.tables import table_lines
 from pkdsl.results.fit import Fit
 from pkdsl.results.networks import POINTS, as_sheet
-from pkdsl.results.summary import aligned
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,13 +66,13 @@ class Samples:
         (folder / "summary.json").write_text(text + "\n", encoding="utf-8")
 
     def __repr__(self) -> str:
-        rows: list[tuple[str, ...]] = [
-            ("Parameter", "Estimate", "Median", "95% interval", "SD", "")
-        ]
+        rows: list[tuple[str, ...]] = [("Parameter", "Estimate", "Median", "95% interval", "SD")]
         for name, *numbers in zip(*self.sheets["intervals"].values(), strict=True):
             estimate, median, lower, upper, sd = (f"{n:.4g}" if n == n else "" for n in numbers)
-            rows.append((name, estimate, median, lower and f"{lower} to {upper}", sd, ""))
-        return "\n".join([self.title, "", *aligned(rows)]).rstrip()
+            rows.append((name, estimate, median, lower and f"{lower} to {upper}", sd))
+        return "\n".join(
+            [self.title, "", *table_lines(rows, right=range(1, 5), has_header=True)]
+        ).rstrip()
 
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"

@@ -4,7 +4,9 @@ import math
 from typing import Any
 
 from pkdsl.model.ir import Model, Theta
+from pkdsl.model.methods import METHODS
 from pkdsl.model.parameters import named_parameters
+from pkdsl.output.tables import table_lines
 from pkdsl.results.result import Result
 
 Z_95 = 1.959963984540054
@@ -79,7 +81,7 @@ def summary_text(model: Model, result: Result) -> str:
     if result["condition_number"] is not None:
         figures.append(f"condition number {result['condition_number']:.3g}")
     iterations = f" after {result['iterations']} iterations" if result["converged"] else ""
-    unused = {"omega": result["method"] == "POOLED", "sigma": bool(model.settings.loss)}
+    unused = {"omega": not METHODS[result["method"]].has_etas, "sigma": bool(model.settings.loss)}
     rows = [row for row in parameter_rows(model, result) if not unused.get(row["kind"])]
     lines = [
         *([model.title] if model.title else []),
@@ -87,7 +89,7 @@ def summary_text(model: Model, result: Result) -> str:
         f" observations: {result['message']}{iterations}",
         "   ".join(figures),
         "",
-        *aligned([HEADER, *map(cells, rows)]),
+        *table_lines([HEADER, *map(cells, rows)], right=range(1, len(HEADER) - 1), has_header=True),
     ]
     if starts := result.get("starts"):
         lines.append(
@@ -135,13 +137,3 @@ def cells(row: dict[str, Any]) -> tuple[str, ...]:
         shown("shrinkage", "{:.1%}"),
         row["label"],
     )
-
-
-def aligned(rows: list[tuple[str, ...]]) -> list[str]:
-    """Names and labels to the left, numbers to the right, and no empty column."""
-    columns = []
-    for k, column in enumerate(zip(*rows, strict=True)):
-        if any(column[1:]):
-            justify = str.ljust if k in (0, len(rows[0]) - 1) else str.rjust
-            columns.append([justify(cell, max(map(len, column))) for cell in column])
-    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]

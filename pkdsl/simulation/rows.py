@@ -14,11 +14,13 @@ from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import ModelError
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import parameter_vector
+from pkdsl.output.messages import show_progress
 from pkdsl.simulation.columns import Layout
 from pkdsl.simulation.extrapolation import MARK, range_check
 from pkdsl.simulation.guards import guards
+from pkdsl.simulation.random_effects import Streams
 from pkdsl.simulation.regimens.design import Design, header_of
-from pkdsl.simulation.simulator import Batch, Simulator, Streams
+from pkdsl.simulation.simulator import Batch, Simulator
 
 log = logging.getLogger("pkdsl")
 
@@ -123,6 +125,7 @@ class Run:
         """The rows in order, some subjects at a time. `drawn` gives each replicate its model."""
         subjects, together = self.design.subjects, 1 if drawn else self.replicates
         model, population = self.simulator.job.model, self.population
+        total = self.replicates * len(subjects)
         for replicate in range(0, self.replicates, together):
             if drawn:
                 model = next(drawn)
@@ -130,8 +133,7 @@ class Run:
             tasks = range(replicate * len(subjects), (replicate + together) * len(subjects))
             source = None if self.typical else random
             for batch in self.simulator.run(model, subjects, tasks, source, threads):
-                share = (batch.tasks[-1] + 1) / (self.replicates * len(subjects))
-                log.info(f"Simulating: {share:.0%}", extra={"progress": True})
+                show_progress("Simulated subjects", int(batch.tasks[-1]) + 1, total)
                 extrapolated = batch.marks | population.extrapolated[batch.rows]
                 yield Part(batch, population.pred[batch.rows], extrapolated)
 

@@ -4,7 +4,6 @@ Draws are taken in the order of the subjects, from one stream for the etas and o
 so a seed fixes the result however the work is split.
 """
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,9 +16,11 @@ from sympy import Expr
 from pkdsl.data.study import Study, row_positions
 from pkdsl.engines.contract import TOLERANCE, Floats, Integers, Job, open_engine
 from pkdsl.errors import ModelError, UsageError
+from pkdsl.likelihood.options import thread_count
 from pkdsl.model.ir import Kind, Model
-from pkdsl.model.parameters import cholesky, covariance_matrix, parameter_vector
+from pkdsl.model.parameters import parameter_vector
 from pkdsl.model.stages.program import MEAN
+from pkdsl.simulation.random_effects import Streams, draw_normal, error_factor, streams
 
 BATCH_ROWS = 65_536
 """About how many rows are solved at a time: few enough to stay in the processor's cache."""
@@ -57,16 +58,6 @@ class Batch(NamedTuple):
     parameters: Floats
     etas: Floats
     """These three are what the engine was given."""
-
-
-class Streams(NamedTuple):
-    parameters: np.random.Generator
-    etas: np.random.Generator
-    errors: np.random.Generator
-
-
-def streams(seed: int | None) -> Streams:
-    return Streams(*np.random.default_rng(seed).spawn(len(Streams._fields)))
 
 
 class Simulator:
@@ -109,17 +100,17 @@ class Simulator:
                 "help: write that code into the model, and take SIMULATION = NO out of $ESTIMATION"
             )
         parameters = parameter_vector(model)
-        of_etas, of_errors = self.job.etas.factor(model), error_factor(model)
+        eta_factor, residual_factor = self.job.etas.factor(model), error_factor(model)
         size = max(1, BATCH_ROWS // max(1, self._sizes.max()))
 
         def work() -> Iterator[tuple]:
             for first in tasks[::size]:
                 numbers = np.arange(first, min(first + size, tasks.stop))
                 chosen = subjects[numbers % len(subjects)]
-                etas, errors = np.zeros((len(chosen), len(of_etas))), None
+                etas, errors = np.zeros((len(chosen), len(eta_factor))), None
                 if random is not None:
-                    etas = _normal(random.etas, len(chosen), of_etas)
-                    errors = _normal(random.errors, self._sizes[chosen].sum(), of_errors)
+                    etas = draw_normal(random.etas, len(chosen), eta_factor)
+                    errors = draw_normal(random.errors, self._sizes[chosen].sum(), residual_factor)
                 yield chosen, parameters, etas, errors, numbers
 
         return _in_order(self.solve, work(), 1 if len(tasks) <= size else threads)
@@ -160,17 +151,17 @@ class Simulator:
         if logged.any():
             with np.errstate(over="ignore"):
                 np.exp(result, out=result, where=logged)
-        undrawn, wrong = np.equal(kinds, Kind.LOGLIKELIHOOD), ~np.isfinite(result)
+        has_no_y, wrong = np.equal(kinds, Kind.LOGLIKELIHOOD), ~np.isfinite(result)
         if wrong.any():
-            for k in np.flatnonzero(wrong & ~undrawn & self.study.observed[rows])[:1]:
+            for k in np.flatnonzero(wrong & ~has_no_y & self.study.observed[rows])[:1]:
                 raise ModelError(
                     f"{self.job.model.source}: {name} is {result[k]} at {self.study.place(rows[k])}"
                     "\nhelp: look for a division by 0 or the LOG of a number that is not positive,"
                     " as before the first dose; a log-normal error is LOG(Y) = LOG(C) + ERR"
                 )
             result[wrong] = np.nan
-        if undrawn.any():
-            np.copyto(result, np.nan, where=undrawn)
+        if has_no_y.any():
+            np.copyto(result, np.nan, where=has_no_y)
         return result
 
 
@@ -194,31 +185,11 @@ def simulate_observations(
     return np.concatenate([batch.dv for batch in batches]).reshape(replicates, -1)
 
 
-def error_factor(model: Model) -> Floats:
-    """The lower Cholesky factor of the residual errors' covariance."""
-    factor, first = np.zeros((len(model.errors),) * 2), 0
-    for block in model.sigmas:
-        place = slice(first, first + len(block.names))
-        factor[place, place] = cholesky(covariance_matrix(block))
-        first = place.stop
-    return factor
-
-
-def _normal(stream: np.random.Generator, count: int, factor: Floats) -> Floats:
-    """Rows with covariance `factor @ factor.T`. A matrix product's last bit depends on `count`."""
-    draws = stream.standard_normal((count, len(factor)))
-    for i in reversed(range(len(factor))):
-        draws[:, i] *= factor[i, i]
-        for j in np.flatnonzero(factor[i, :i]):
-            draws[:, i] += factor[i, j] * draws[:, j]
-    return draws
-
-
 def _in_order(
     solve: Callable[..., Batch], work: Iterable[tuple], threads: int | None
 ) -> Iterator[Batch]:
     """The results in order, with only a few held at a time."""
-    threads = threads or min(8, os.cpu_count() or 1)
+    threads = thread_count(threads)
     if threads == 1:
         yield from (solve(*arguments) for arguments in work)
         return

@@ -16,6 +16,7 @@ from pkdsl.engines.contract import Integers
 from pkdsl.errors import DataError
 from pkdsl.estimation import estimate
 from pkdsl.inputs.arguments import FitLike, input_files, read_fit
+from pkdsl.likelihood.options import checked_count, checked_seed
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.output.files import PathLike, new_file
 from pkdsl.results import samples as tables
@@ -31,7 +32,7 @@ from pkdsl.tools.runner import (
     digest,
     refit_options,
 )
-from pkdsl.tools.sampling import check_count, check_seed, doubts_about, finish, folder_for
+from pkdsl.tools.sampling import MOST_SAMPLES, doubts_about, finish, folder_for
 
 log = logging.getLogger("pkdsl")
 
@@ -54,24 +55,18 @@ class _Resampling:
     seed: int
 
 
-def bootstrap(
+def run_bootstrap(
     fit: FitLike,
     *,
-    samples: int = 1000,
-    stratify: str | None = None,
-    seed: int | None = None,
-    scheduler: Any = None,
-    threads: int | None = None,
-    out: PathLike | None = None,
-    force: bool = False,
+    samples: int,
+    stratify: str | None,
+    seed: int | None,
+    scheduler: Any,
+    threads: int | None,
+    out: PathLike | None,
+    force: bool,
 ) -> Samples:
-    """Intervals for parameters, and bands for networks, from refits to resampled subjects.
-
-    With `stratify`, each value of that column keeps its number of subjects. The results go to
-    `out`, by default `bootstrap` in the fit's folder, and the same call resumes an interrupted run.
-    `scheduler` is the address of a Dask scheduler, or a `distributed.Client`.
-    """
-    samples, seed = check_count("samples", samples, 2), check_seed(seed)
+    samples, seed = checked_count("samples", samples, 2, MOST_SAMPLES), checked_seed(seed)
     given, fit = fit, read_fit(fit)
     folder, warnings = folder_for(given, out, "bootstrap"), doubts_about(fit, "bootstrap")
     strata = _strata(fit.study, stratify, warnings)

@@ -1,9 +1,7 @@
 """What `bootstrap` and `sir` share: their checks, their folder and their warnings."""
 
 import logging
-from numbers import Integral
 from pathlib import Path
-from typing import Any
 
 from pkdsl.errors import UsageError
 from pkdsl.inputs.arguments import FitLike
@@ -14,16 +12,6 @@ from pkdsl.results.samples import Samples
 log = logging.getLogger("pkdsl")
 
 MOST_SAMPLES = 100_000
-
-
-def check_count(name: str, value: Any, least: int, most: int = MOST_SAMPLES) -> int:
-    if not (isinstance(value, Integral) and least <= int(value) <= most):
-        raise UsageError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
-    return int(value)
-
-
-def check_seed(seed: Any) -> int | None:
-    return None if seed is None else check_count("the seed", seed, 0, 2**63 - 1)
 
 
 def folder_for(fit: FitLike, out: PathLike | None, command: str) -> Path | None:

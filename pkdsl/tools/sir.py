@@ -21,6 +21,7 @@ from pkdsl.estimation.optimiser import bounds
 from pkdsl.inputs.arguments import FitLike, input_files, read_fit
 from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.objective import Objective, Point
+from pkdsl.likelihood.options import checked_count, checked_seed
 from pkdsl.likelihood.problem import as_estimated, open_objective
 from pkdsl.likelihood.transform import Transform
 from pkdsl.model.parameters import cholesky
@@ -31,8 +32,6 @@ from pkdsl.results.samples import FILES, Samples, interval_sheet, sample_sheet
 from pkdsl.tools.runner import FolderJournal, Journal, Problem, Runner, digest, refit_options
 from pkdsl.tools.sampling import (
     MOST_SAMPLES,
-    check_count,
-    check_seed,
     doubts_about,
     finish,
     folder_for,
@@ -82,25 +81,20 @@ class _Proposal:
         return _Proposal(trust * mean + (1 - trust) * self.mean, cholesky(blend))
 
 
-def sir(
+def run_sir(
     fit: FitLike,
     *,
-    samples: int = 1000,
-    draws: int | None = None,
-    seed: int | None = None,
-    scheduler: Any = None,
-    threads: int | None = None,
-    out: PathLike | None = None,
-    force: bool = False,
+    samples: int,
+    draws: int | None,
+    seed: int | None,
+    scheduler: Any,
+    threads: int | None,
+    out: PathLike | None,
+    force: bool,
 ) -> Samples:
-    """Intervals for a fit's parameters, by sampling importance resampling.
-
-    The OFV is evaluated at `draws` parameter vectors (by default four for each sample, and at least
-    1,000), and `samples` of them are kept. The other options are those of `bootstrap`.
-    """
-    samples, seed = check_count("samples", samples, 2), check_seed(seed)
+    samples, seed = checked_count("samples", samples, 2, MOST_SAMPLES), checked_seed(seed)
     draws = max(DRAWS_PER_SAMPLE * samples, 1000) if draws is None else draws
-    draws = check_count("draws", draws, 100, DRAWS_PER_SAMPLE * MOST_SAMPLES)
+    draws = checked_count("draws", draws, 100, DRAWS_PER_SAMPLE * MOST_SAMPLES)
     given, fit = fit, read_fit(fit)
     folder, warnings = folder_for(given, out, "sir"), doubts_about(fit, "sir")
     _check_likelihood(fit)

@@ -12,11 +12,12 @@ from pkdsl.data import Study
 from pkdsl.errors import UsageError
 from pkdsl.estimation import Estimate, Options, estimate
 from pkdsl.estimation.contract import Reporter
+from pkdsl.likelihood.options import checked_count
 from pkdsl.model.ir import Model, Theta
 from pkdsl.output.files import PathLike
 from pkdsl.results.result import StartsResult
 from pkdsl.tools.runner import Journal, Problem, Runner, attempt, digest
-from pkdsl.tools.sampling import check_count
+from pkdsl.tools.sampling import MOST_SAMPLES
 
 SPREAD = 1.0
 """The standard deviation of a start's logarithm: two in three lie within a factor of 2.7."""
@@ -82,7 +83,7 @@ def run_starts(
     model: Model, study: Study, options: Options, count: int, scheduler: Any, out: PathLike | None
 ) -> Starts:
     """Results are kept beside `out` meanwhile. Ctrl-C keeps the starts that have finished."""
-    count = check_count("starts", count, 1)
+    count = checked_count("starts", count, 1, MOST_SAMPLES)
     if (model.settings.maxeval if options.maxeval is None else options.maxeval) == 0:
         raise UsageError("--starts needs a search, and a MAXEVAL of 0 only evaluates the OFV")
     problem = Problem.of(model, study, options)

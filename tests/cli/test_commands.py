@@ -1,4 +1,3 @@
-import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +8,28 @@ from click.testing import CliRunner
 
 import pkdsl
 from pkdsl.cli import main
+from pkdsl.cli.commands import make_command
+from pkdsl.engines.contract import ENGINES
+from pkdsl.engines.export.standalone import TARGETS
+from pkdsl.model.methods import METHODS
 
 REGIMEN = "simulate t/model.pkm --dose 300 --times 1:24:1 --set WT=70"
+
+NEW_COMMAND = """
+from typing import Annotated
+from pkdsl.api.declaration import Option, Reply
+
+def double(
+    fit,
+    *,
+    top_dose: Annotated[float | None, Option("The highest.", "AMT")] = 1.5,
+    cov: Annotated[bool, Option("With errors.")] = True,
+):
+    return fit, top_dose, cov
+
+def command(**given):
+    return Reply(repr(double(**given)))
+"""
 
 
 @pytest.fixture
@@ -35,12 +54,27 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "sympy", "pandas", "lark", "rich", "matplotlib", "numba"}
 
 
-@pytest.mark.parametrize("name", ["examples", "check", "simulate", "predict", "export", "import"])
-def test_each_option_is_a_keyword_of_the_function_of_the_same_name(name):
-    command = main.commands[name]
-    parameters = inspect.signature(getattr(pkdsl, command.callback.__name__)).parameters
-    keywords = {p.name for p in parameters.values() if p.kind is p.KEYWORD_ONLY}
-    assert {p.name for p in command.params if p.param_type_name == "option"} <= keywords
+def test_the_choices_are_those_that_the_functions_take():
+    def choices(command, option):
+        return next(set(p.type.choices) for p in main.commands[command].params if p.name == option)
+
+    assert choices("fit", "method") == set(METHODS)
+    assert choices("fit", "engine") == set(ENGINES)
+    assert choices("export", "to") == set(TARGETS)
+
+
+def test_a_module_becomes_a_command_by_its_signature(tmp_path, monkeypatch):
+    (tmp_path / "double.py").write_text(NEW_COMMAND)
+    monkeypatch.syspath_prepend(tmp_path)
+    command = make_command("double", "double")
+
+    def run(line):
+        return CliRunner().invoke(command, line)
+
+    assert run("run1").stdout == "('run1', 1.5, True)\n"
+    assert run("run1 --top-dose 2 --no-cov").stdout == "('run1', 2.0, False)\n"
+    assert run("run1 --top-dose much").exit_code == run("").exit_code == 2
+    assert "--top-dose AMT" in run("--help").stdout
 
 
 def test_examples_are_listed_and_copied(run):
@@ -108,7 +142,7 @@ def test_an_interruption_is_one_line_and_leaves_nothing(run, monkeypatch):
     def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("pkdsl.api.simulate.write_csv", interrupt)
+    monkeypatch.setattr("pkdsl.tools.simulate.write_csv", interrupt)
     assert run(f"{REGIMEN} --seed 1 --out s.csv", 130).stderr == "interrupted\n"
     assert [path.name for path in Path().iterdir()] == ["t"]
 

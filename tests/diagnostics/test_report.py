@@ -8,9 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 import pkdsl
-from pkdsl.api import report as reporting
 from pkdsl.cli import main
 from pkdsl.results.diagnostics.concerns import concerns
+from pkdsl.tools import report as reporting
 
 MIXED = """
 $THETA A = 10

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import pkdsl
 from pkdsl.model.parameters import covariance_matrix, named_parameters
-from pkdsl.simulation.uncertainty import drawn_models
+from pkdsl.tools.parameter_draws import drawn_models
 
 MODEL = """
 $THETA

@@ -50,13 +50,13 @@ def listening():
     return {c.laddr for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN}
 
 
-def test_threads_change_nothing_open_no_port_and_show_the_time_left(theophylline, local, tmp_path):
+def test_threads_change_nothing_open_no_port_and_report_progress(theophylline, local, tmp_path):
     before, seen = listening(), {}
     with on_progress(lambda line: seen.update({line: listening() if "60/" in line else before})):
         pkdsl.bootstrap(theophylline, samples=SAMPLES, seed=1, threads=3, out=tmp_path)
     assert_same_files(local, tmp_path)
     assert all(ports <= before for ports in seen.values())
-    assert f"Refits [{'#' * 24}] {SAMPLES}/{SAMPLES}, 0:00 left" in seen
+    assert f"Refits: {SAMPLES}/{SAMPLES}" in seen
 
 
 @pytest.fixture(scope="module")

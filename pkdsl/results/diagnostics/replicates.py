@@ -7,6 +7,7 @@ import numpy as np
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
 from pkdsl.estimation import Options
+from pkdsl.likelihood.options import checked_seed
 from pkdsl.likelihood.problem import as_estimated
 from pkdsl.results.diagnostics.measurements import measurements_of
 from pkdsl.results.fit import Fit
@@ -48,8 +49,7 @@ def replicate_count(fit: Fit, count: int | None) -> int:
 
 def chosen_seed(fit: Fit, seed: int | None) -> int:
     """The caller's seed, or else the fit's, or else 0, so that a fit's plots never change."""
-    if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
-        raise UsageError(f"seed must be a whole number of at least 0, not {seed!r}")
+    seed = checked_seed(seed)
     return (fit.result["seed"] or 0) if seed is None else seed
 
 

@@ -12,7 +12,7 @@ from pkdsl.likelihood.families.normal import CENSORED, MEASURED
 from pkdsl.likelihood.jobs import open_job
 from pkdsl.likelihood.joint import JointDensity
 from pkdsl.likelihood.options import Options
-from pkdsl.simulation.simulator import error_factor
+from pkdsl.simulation.random_effects import error_factor
 
 FALSE_ALARMS = 5e-4
 """The share of the model's own patients that may be named. Each test has half of it."""

@@ -1,23 +1,27 @@
 """Each patient's etas, given the patient's own samples."""
 
 import logging
-import re
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from pkdsl.data import Study, read_study
+from pkdsl.data.reading.sources import FileColumns, read_table
+from pkdsl.data.records.remarks import note_unmatched_text
+from pkdsl.data.records.sheet import Sheet, wanted_by
+from pkdsl.data.records.usage import usage_of
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import DataError
-from pkdsl.inputs.arguments import show_notes
 from pkdsl.likelihood.initial_values import conditional_modes
 from pkdsl.likelihood.joint import JointDensity
 from pkdsl.likelihood.modes.search import BETTER_BY
 from pkdsl.likelihood.options import Options
 from pkdsl.model.ir import Model
+from pkdsl.output.messages import show_notes
 from pkdsl.simulation.forecasts.outliers import Outliers
-from pkdsl.simulation.forecasts.posterior import Mode, draw_posterior, even_normals, find_modes
+from pkdsl.simulation.forecasts.posterior import Mode, draw_posterior, find_modes
+from pkdsl.simulation.random_effects import correlated, quasi_random_normals
 from pkdsl.simulation.simulator import Simulator
 
 log = logging.getLogger("pkdsl")
@@ -38,7 +42,7 @@ class Posteriors:
         if not sampled.any() or not (len(self.factor) or has_errors):
             return
         fitted, options = read_study(data, model), Options(engine=engine)
-        show_notes(note for note in fitted.notes if _is_news(note, study))
+        _note_absent_text(model, study)
         self.density = JointDensity(model, fitted, options)
         self._has_fitted_etas = False
         if len(self.factor):
@@ -76,13 +80,16 @@ class Posteriors:
         if subject in self.modes:
             z = draw_posterior(self.density, subject, self.modes[subject], count, seed)
         else:
-            z = even_normals(count, np.random.default_rng(seed).random(len(self.factor)))
-        return z @ self.factor.T
+            z = quasi_random_normals(count, np.random.default_rng(seed).random(len(self.factor)))
+        return correlated(z, self.factor)
 
 
-def _is_news(note: str, design: Study) -> bool:
-    """Of the notes that a fit would give, those on rows without a DV do not concern a forecast."""
-    return note not in design.notes and not re.search("without a value|has no observation", note)
+def _note_absent_text(model: Model, study: Study) -> None:
+    """Text that the model tests for and no patient has. Reading a design does not warn of it."""
+    table = read_table(FileColumns(study.columns, study.source, study.lines), wanted_by(model))
+    sheet = Sheet(table, model)
+    note_unmatched_text(sheet, usage_of(model).by_code, design=False)
+    show_notes(note for note in sheet.notes if note not in study.notes)
 
 
 def _report(model: Model, study: Study, sampled: np.ndarray) -> None:

@@ -10,13 +10,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
-from sympy import prime
 
 from pkdsl.engines.contract import Floats, Integers, Solution
 from pkdsl.likelihood.joint import JointDensity
 from pkdsl.likelihood.marginal.objective import TIGHT
 from pkdsl.likelihood.modes.search import ConditionalModes, ModeSearch
+from pkdsl.simulation.random_effects import quasi_random_normals
 
 LogDensity = Callable[[Floats], Floats]
 
@@ -48,7 +47,7 @@ def find_modes(density: JointDensity, subject: int, start: Floats) -> list[Mode]
     """The distinct modes. The first is the one that a search from `start` reaches."""
     size, engine, factor = len(start), density.engine, density.factor
     terms = ConditionalModes.empty(1 + STARTS, size, size)
-    terms.z[:] = np.vstack([start, 2 * even_normals(STARTS, np.full(size, 0.5))])
+    terms.z[:] = np.vstack([start, 2 * quasi_random_normals(STARTS, np.full(size, 0.5))])
 
     def solver(subjects: Integers, etas: Floats) -> Solution:
         return engine.solve(subjects, density.parameters, etas, 1)
@@ -68,16 +67,6 @@ def _within(mode: Mode, z: Floats) -> bool:
     """Whether `z` is less than a standard deviation from the mode."""
     step = z - mode.z
     return bool(step @ step + step @ mode.information @ step < 1)
-
-
-def even_normals(count: int, shifts: Floats) -> Floats:
-    """Standard normal rows that fill space more evenly than random ones: Richtmyer's sequence.
-
-    It has a column for each of `shifts`, which lie between 0 and 1. Rows come in mirrored pairs.
-    """
-    steps = np.sqrt([float(prime(axis + 1)) for axis in range(len(shifts))])
-    half = ndtri(((np.arange(1, count // 2 + 2)[:, None] * steps + shifts) % 1).clip(min=1e-12))
-    return np.stack([half, -half], axis=1).reshape(2 * len(half), len(shifts))[:count]
 
 
 class _Normal(NamedTuple):
@@ -134,7 +123,7 @@ def draw_posterior(
 ) -> Floats:
     """`count` draws of `z`, of equal weight. The same seed gives the same draws."""
     random = np.random.default_rng(seed)
-    normals = even_normals(max(count, FEWEST_DRAWS), random.random(len(modes[0].z)))
+    normals = quasi_random_normals(max(count, FEWEST_DRAWS), random.random(len(modes[0].z)))
     z, proposal = _propose(modes, normals)
     subjects = np.full(len(z), subject)
 

@@ -17,9 +17,9 @@ from pkdsl.data.records.notes import note_unmatched_text
 from pkdsl.data.records.usage import usage_of
 from pkdsl.engines.contract import Integers
 from pkdsl.errors import UsageError
-from pkdsl.inputs.arguments import show_notes
 from pkdsl.model.ir import Block, Model, Theta, entry_name
 from pkdsl.model.parameters import covariance_matrix, named_parameters
+from pkdsl.output.messages import show_notes
 
 ENDPOINTS = ("DVID", "CMT")
 

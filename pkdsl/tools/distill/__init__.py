@@ -2,9 +2,5 @@
 
 `sites` says what each network stands for, and `forms` what could stand there instead. `matching`
 starts each form from the learned curve, `writing` puts it in the user's text, and `search` refits
-those texts and ranks them.
+those texts and ranks them. `run` calls these in turn.
 """
-
-from pkdsl.tools.distill.command import distill
-
-__all__ = ["distill"]

@@ -11,9 +11,9 @@ import numpy as np
 
 from pkdsl.data import write_csv
 from pkdsl.data.study import Columns, as_frame
+from pkdsl.output.tables import table_lines
 from pkdsl.results.fit import Fit
 from pkdsl.results.folder import write_fit
-from pkdsl.results.summary import aligned
 from pkdsl.tools.distill.search import CLOSE, GIVEN_UP, Candidate
 
 if TYPE_CHECKING:
@@ -123,7 +123,8 @@ class Distillation:
             )
             table.append((sheet["form"][k] + doubt, *figures, sheet["formula"][k]))
         left = len(sheet["bic"]) + 1 - len(table)
-        lines = [f"Candidates for {sheet['network'][0]}, by BIC", "", *aligned(table)]
+        lines = [f"Candidates for {sheet['network'][0]}, by BIC", ""]
+        lines += table_lines(table, right=range(1, 5), has_header=True)
         lines += [f"and {left} more"] * bool(left)
         return "\n".join([*lines, "", f"The best formula: {self.ranking[0].name}", repr(self.best)])
 

@@ -9,12 +9,13 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from time import monotonic
+from itertools import count
 from typing import Any, Self
 from uuid import uuid4
 
 from pkdsl.errors import UsageError
-from pkdsl.estimation import Options
+from pkdsl.likelihood.options import thread_count
+from pkdsl.output.messages import show_progress
 from pkdsl.tools.runner.journal import Journal
 from pkdsl.version import VERSION
 
@@ -30,7 +31,7 @@ class Runner:
     """A context. `scheduler` is None for this machine, or an address, or a `distributed.Client`."""
 
     def __init__(self, scheduler: Any = None, threads: int | None = None) -> None:
-        self._scheduler, self._threads = scheduler, Options(threads=threads).thread_count
+        self._scheduler, self._threads = scheduler, thread_count(threads)
         self._client: Any = None
         self._exits = ExitStack()
         self._is_saved = False
@@ -61,12 +62,13 @@ class Runner:
         """
         self._is_saved = journal.path is not None
         left = {name: task for name, task in tasks.items() if name not in journal.results}
-        bar = _Bar(label, len(tasks), len(tasks) - len(left))
+        done = count(len(tasks) - len(left))
+        show_progress(label, next(done), len(tasks))
 
         def keep(name: str, result: Any) -> None:
             journal.add(name, result)
             on_result()
-            bar.advance()
+            show_progress(label, next(done), len(tasks))
 
         if left and self._client is None:
             _run_here(partial(work, shared), left, keep, self._threads)
@@ -86,7 +88,7 @@ def _run_here(
         keep(name, result)
 
     graph = {name: (partial(work, task),) for name, task in tasks.items()}
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="pkdsl-many")
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="pkdsl-runner")
     try:
         get(graph, list(graph), pool=pool, callbacks=[(None, None, None, finished, None)])
     finally:
@@ -152,25 +154,3 @@ def _call(task: Any, version: str, work: Callable[[Any], Any]) -> Any:
     if version != VERSION:
         raise UsageError(f"a worker has pkdsl {VERSION}: install {version} there, as it is here")
     return work(task)
-
-
-class _Bar:
-    """Progress, with the time left at the pace so far."""
-
-    WIDTH = 24
-
-    def __init__(self, label: str, total: int, done: int) -> None:
-        self.label, self.total, self.done = label, total, done
-        self._first, self._began = done, monotonic()
-        self._show("")
-
-    def advance(self) -> None:
-        self.done += 1
-        pace = (monotonic() - self._began) / (self.done - self._first)
-        minutes, seconds = divmod(round(pace * (self.total - self.done)), 60)
-        self._show(f", {minutes}:{seconds:02} left")
-
-    def _show(self, left: str) -> None:
-        filled = "#" * (self.WIDTH * self.done // max(self.total, 1))
-        text = f"{self.label} [{filled:{self.WIDTH}}] {self.done}/{self.total}{left}"
-        log.info(text, extra={"progress": True})

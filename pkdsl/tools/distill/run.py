@@ -1,4 +1,4 @@
-"""The command itself: the network's own fit as the yardstick, the search, and the folder."""
+"""A distillation from start to end: the network's fit as the baseline, the search, the folder."""
 
 import logging
 import math
@@ -13,6 +13,7 @@ from pkdsl.inputs.arguments import FitLike, input_files, read_fit
 from pkdsl.language import parse
 from pkdsl.model.ir import Model
 from pkdsl.output.files import PathLike
+from pkdsl.output.messages import show_progress
 from pkdsl.results import checksums
 from pkdsl.results.assembly import assemble
 from pkdsl.results.fit import Fit
@@ -35,21 +36,15 @@ FILES = (
 )
 
 
-def distill(
+def run_distill(
     fit: FitLike,
     *,
-    forms: Sequence[str] = (),
-    scheduler: Any = None,
-    threads: int | None = None,
-    out: PathLike | None = None,
-    force: bool = False,
+    forms: Sequence[str],
+    scheduler: Any,
+    threads: int | None,
+    out: PathLike | None,
+    force: bool,
 ) -> Distillation:
-    """Replace a fit's networks by formulas, refit each candidate, and rank them by BIC.
-
-    `forms` adds to the built-in ones; each is written like `"plateau: TOP*(1 - EXP(-X/SCALE))"`.
-    The results go to `out`, by default `distill` in the fit's folder. The other options are those
-    of `bootstrap`.
-    """
     written = [forms] if isinstance(forms, str) else list(forms)
     own_forms = [read_form(form) for form in written]
     if len({form.name for form in own_forms}) < len(own_forms):
@@ -67,22 +62,23 @@ def distill(
     }
     options = replace(refit_options(fit), threads=threads, local=False)
     with Runner(scheduler, threads) as runner:
-        yardstick = fit
+        baseline = fit
         if fit.model.settings.loss:
-            log.info("Refitting the network with a residual error", extra={"progress": True})
-            yardstick = _fitted(with_residual_error(fit), fit.study, options)
-        sites = find_sites(yardstick, own_forms)
+            show_progress("Refitting the network with a residual error")
+            baseline = _fitted(with_residual_error(fit), fit.study, options)
+        sites = find_sites(baseline, own_forms)
         if out is None:
             check_not_replaced(given, fit)
         journal = FolderJournal(folder, FILES, settings, force=force, inputs=inputs)
-        candidates = search(yardstick, sites, runner, journal)
+        candidates = search(baseline, sites, runner, journal)
 
     first = candidates[0]
     if first.bic == math.inf:
         raise ModelError(f"no candidate could be fitted; {first.name} {first.result['message']}")
+    show_progress("Fitting the best formula in full")
     model = parse(first.result["start"], "best/model.pkm")
     best = _fitted(model, read_study(data_columns(fit.study), model), options)
-    result = Distillation(best, yardstick, candidates)
+    result = Distillation(best, baseline, candidates)
     for warning in result.warnings:
         log.warning(warning)
     with journal.outcome(keep_journal=False) as draft:

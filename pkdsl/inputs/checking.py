@@ -1,4 +1,4 @@
-"""`pkdsl.check`."""
+"""A model as it is understood, with its warnings and the counts of its data."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from pkdsl.data import Study
-from pkdsl.inputs.arguments import ModelLike, has_own_data, read_model, read_pair, show_notes
+from pkdsl.inputs.arguments import ModelLike, has_own_data, read_model, read_pair
 from pkdsl.language import warnings
 from pkdsl.model.ir import Model
 from pkdsl.model.printing import describe
 from pkdsl.model.stages.program import MEAN, VARIANCE, lower
+from pkdsl.output.messages import show_notes
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,12 +28,7 @@ class Checked:
         return "\n".join([describe(self.model), *(["", "Data", *lines] if lines else [])])
 
 
-def check(model: ModelLike, data: Any = None, *, method: str | None = None) -> Checked:
-    """Validate a model, and its data if given, or raise an error that lists what is wrong.
-
-    A control stream and a fit bring their own data. `method` replaces a control stream's own, and
-    is needed where pkdsl lacks that one.
-    """
+def check_inputs(model: ModelLike, data: Any, method: str | None) -> Checked:
     counts, notes = {}, list[str]()
     if data is not None or has_own_data(model):
         model, study, notes = read_pair(model, data, method)

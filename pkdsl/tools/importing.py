@@ -1,36 +1,22 @@
 """`pkdsl import`: a NONMEM control stream to a folder with a model and its data."""
 
-import logging
-from os import PathLike
 from pathlib import Path
 
 from pkdsl.data import read_study, write_csv
 from pkdsl.nonmem import named_data, translate
-from pkdsl.output.files import check_folder, new_folder
+from pkdsl.output.files import PathLike, check_folder, new_folder
+from pkdsl.output.messages import show_notes
 from pkdsl.results.ownership import imported_files
 
-logger = logging.getLogger(__name__)
 FILES = ("model.pkm", "data.csv")
 
 
-def import_nonmem(
-    path: str | PathLike[str],
-    *,
-    out: str | PathLike[str],
-    method: str | None = None,
-    force: bool = False,
-) -> Path:
-    """Write `out/model.pkm` and `out/data.csv`, which give NONMEM's objective function value.
-
-    `method` replaces the stream's own, and is needed where pkdsl lacks that one. What was skipped
-    or rewritten is logged, and listed at the end of the model. Returns the model's path.
-    """
+def import_run(path: PathLike, out: PathLike, method: str | None, force: bool) -> Path:
     inputs = [path, named_data(path)]
     check_folder(out, FILES, force=force, inputs=inputs, earlier=imported_files)
     translation = translate(path, method=method)
     study = read_study(translation.data, translation.model, design=True)
-    for note in (*translation.notes, *study.notes):
-        logger.warning(note)
+    show_notes(translation.notes, study.notes)
     with new_folder(out, FILES, force=force, inputs=inputs, earlier=imported_files) as folder:
         (folder / "model.pkm").write_text(
             _with_notes(translation.text, translation.notes, path), encoding="utf-8"
@@ -39,7 +25,7 @@ def import_nonmem(
     return Path(out) / "model.pkm"
 
 
-def _with_notes(text: str, notes: tuple[str, ...], path: str | PathLike[str]) -> str:
+def _with_notes(text: str, notes: tuple[str, ...], path: PathLike) -> str:
     stream = Path(path)
     lines = [
         f"Translated from {stream.name}.",

@@ -1,10 +1,9 @@
-"""`pkdsl.simulate`."""
+"""`pkdsl simulate`: from a design or a regimen to its rows, their summary and their plot."""
 
 import logging
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -13,76 +12,63 @@ import pandas as pd
 
 from pkdsl.data import write_csv
 from pkdsl.errors import UsageError
-from pkdsl.inputs.arguments import ModelLike, input_files, read_inputs, show_notes
+from pkdsl.inputs.arguments import ModelLike, input_files, read_inputs
+from pkdsl.likelihood.options import checked_count, checked_seed, thread_count
 from pkdsl.model.ir import Model
 from pkdsl.output.files import PathLike, new_files
+from pkdsl.output.messages import show_notes
 from pkdsl.simulation.exposure.profiles import Profiles
 from pkdsl.simulation.exposure.summary import Bands, Exposure
+from pkdsl.simulation.random_effects import streams
 from pkdsl.simulation.regimens.design import Design, apply_settings, read_design
 from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design
 from pkdsl.simulation.rows import Part, Run
-from pkdsl.simulation.simulator import streams
-from pkdsl.simulation.uncertainty import drawn_models
+from pkdsl.tools.parameter_draws import drawn_models
 
 log = logging.getLogger("pkdsl")
 
 MOST_SUBJECTS = 10_000_000
-"""In an arm; and likewise replicates."""
+"""In an arm. The same limit holds for replicates and doses."""
 MOST_ROWS = 2_000_000_000
 MOST_ROWS_HELD = 100_000_000
 """In a DataFrame or a plot."""
 MOST_PANELS = 24
 
 
-def simulate(
+def run_simulation(
     model: ModelLike,
-    design: Any = None,
+    design: Any,
+    regimen: Regimen,
+    settings: Mapping[str, Any],
     *,
-    out: PathLike | None = None,
-    dose: float | Sequence[float] | str | None = None,
-    every: float | None = None,
-    doses: int | None = None,
-    ss: bool = False,
-    cmt: str | int | None = None,
-    duration: float | None = None,
-    times: str | Iterable[float] | None = None,
-    subjects: int | None = None,
-    covariates: Any = None,
-    set: Mapping[str, Any] | None = None,
-    typical: bool = False,
-    replicates: int = 1,
-    uncertainty: bool = False,
-    seed: int | None = None,
-    summary: bool = False,
-    by: str | None = None,
-    plot: PathLike | None = None,
-    extrapolate: bool = False,
-    engine: str = "native",
-    threads: int | None = None,
-    force: bool = False,
+    typical: bool,
+    replicates: int,
+    uncertainty: bool,
+    seed: int | None,
+    out: PathLike | None,
+    summary: bool,
+    by: str | None,
+    plot: PathLike | None,
+    extrapolate: bool,
+    engine: str,
+    threads: int | None,
+    force: bool,
 ) -> pd.DataFrame | None:
-    """Simulate a model or a fit (or the path of one) on a design, or on a regimen.
-
-    A `design` is a data file or a DataFrame. Without one, `dose` to `covariates` describe a
-    regimen. `set` gives covariates or parameters other values. The options are those of
-    `pkdsl simulate --help`.
-
-    The result has the design's columns, then `REP`, `PRED`, `IPRED`, `DV` and those of `$TABLE`,
-    and the seed in `attrs["seed"]`. With `out` the rows stream to that file and are not returned.
-    With `summary` the result is the table of exposure.
-    """
-    regimen = Regimen(dose, every, doses, ss or None, cmt, duration, times, subjects, covariates)
-    check_counts(seed, subjects=subjects, replicates=replicates, doses=doses, threads=threads)
+    seed, threads = checked_seed(seed), thread_count(threads)
+    counts = {"--subjects": regimen.subjects, "--replicates": replicates, "--doses": regimen.doses}
+    for name, count in counts.items():
+        if count is not None:
+            checked_count(name, count, 1, MOST_SUBJECTS)
     _check_options(design, regimen, out, plot, by, summary)
-    inputs = [*input_files(model), design, covariates]
+    inputs = [*input_files(model), design, regimen.covariates]
     with new_files([path for path in (out, plot) if path], force=force, inputs=inputs) as drafts:
         rows_file, plot_file = drafts[0] if out else None, drafts[-1] if plot else None
-        given = read_inputs(model, covariates if design is None else design)
-        changed, settings = apply_settings(given.model, set or {})
+        given = read_inputs(model, regimen.covariates if design is None else design)
+        changed, covariates = apply_settings(given.model, settings)
         if design is None:
-            plan = regimen_design(replace(regimen, covariates=given.data), changed, settings)
+            plan = regimen_design(replace(regimen, covariates=given.data), changed, covariates)
         else:
-            plan = read_design(given.data, changed, settings)
+            plan = read_design(given.data, changed, covariates)
         _check_size(plan, replicates, held=bool(plot or not (out or summary)))
         show_notes(given.notes, plan.study.notes)
 
@@ -91,7 +77,7 @@ def simulate(
             log.info(f"The seed is {seed}; --seed {seed} repeats this simulation.")
         random, drawn = streams(seed), None
         if uncertainty:
-            drawn = drawn_models(model, set or {}, random.parameters, replicates)
+            drawn = drawn_models(model, settings, random.parameters, replicates)
         grouping = [name for name in (plan.arms, by) if name]
         profiles = Profiles(changed, plan.study, grouping) if summary or plot else None
         bands = _bands(profiles) if profiles and plot else None
@@ -108,14 +94,6 @@ def simulate(
     if result is not None:
         result.attrs["seed"] = seed
     return result
-
-
-def check_counts(seed: int | None, **counts: int | None) -> None:
-    if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
-        raise UsageError(f"the seed must be a whole number, 0 or more, not {seed!r}")
-    for name, count in counts.items():
-        if count is not None and not (isinstance(count, Integral) and 0 < count <= MOST_SUBJECTS):
-            raise UsageError(f"--{name} must be a whole number from 1 to {MOST_SUBJECTS:,}")
 
 
 def _check_options(

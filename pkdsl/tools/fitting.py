@@ -7,6 +7,7 @@ from pkdsl.errors import UsageError
 from pkdsl.estimation import Options, estimate
 from pkdsl.inputs.arguments import ModelLike, input_files, read_pair
 from pkdsl.output.files import PathLike
+from pkdsl.output.messages import show_progress
 from pkdsl.results.assembly import assemble
 from pkdsl.results.fit import Fit
 from pkdsl.results.folder import check_fit_folder, save_fit
@@ -14,36 +15,20 @@ from pkdsl.results.folder import check_fit_folder, save_fit
 log = logging.getLogger("pkdsl")
 
 
-def fit(
+def run_fit(
     model: ModelLike,
-    data: Any = None,
+    data: Any,
+    options: Options,
     *,
-    out: PathLike | None = None,
-    force: bool = False,
-    method: str | None = None,
-    maxeval: int | None = None,
-    engine: str = "native",
-    device: str | None = None,
-    gradient: str = "exact",
-    warm_start: bool = True,
-    cov: bool = True,
-    starts: int = 1,
-    scheduler: Any = None,
-    threads: int | None = None,
-    seed: int | None = None,
+    starts: int,
+    scheduler: Any,
+    out: PathLike | None,
+    force: bool,
 ) -> Fit:
-    """Estimate the parameters of a model, or of a NONMEM control stream.
-
-    `data` is a path, a DataFrame or a dict of columns. With `out`, the fit folder is written too.
-    `maxeval=0` only evaluates the objective function. A fit that did not converge is returned like
-    any other, and says so in `converged` and `message`. With `starts`, the best of so many initial
-    values is kept; `scheduler` sends those fits to a Dask cluster.
-    """
-    options = Options(method, maxeval, engine, device, gradient, warm_start, cov, threads, seed)
     if scheduler is not None and starts == 1:
         raise UsageError("one fit runs on this machine: --scheduler is for --starts above 1")
     inputs = [*input_files(model), data]
-    model, study, notes = read_pair(model, data, method)
+    model, study, notes = read_pair(model, data, options.method)
     if out is not None:
         check_fit_folder(out, model, force=force, inputs=inputs)
     for note in notes:
@@ -70,4 +55,4 @@ def fit(
 
 
 def _show_iteration(number: int, ofv: float) -> None:
-    log.info("Iteration %d: OFV %.3f", number, ofv, extra={"progress": True})
+    show_progress(f"Iteration {number}: OFV {ofv:.3f}")

@@ -41,20 +41,15 @@ class Report:
         return f'<iframe sandbox width="100%" height="700" srcdoc="{escape(self.html)}"></iframe>'
 
 
-def report(
+def make_report(
     fit: FitLike,
-    out: PathLike | None = None,
+    out: PathLike | None,
     *,
-    log: bool | None = None,
-    replicates: int | None = None,
-    seed: int | None = None,
-    force: bool = False,
+    log: bool | None,
+    replicates: int | None,
+    seed: int | None,
+    force: bool,
 ) -> Report:
-    """A self-contained page, written to `out`.
-
-    For a fit folder that is by default its `report.html`, where an earlier report is replaced.
-    `log` chooses the scale of the plots. `replicates` and `seed` serve the NPDE and the VPC.
-    """
     found, inputs = read_fit(fit), input_files(fit)
     folder = None if isinstance(fit, Fit) else Path(fit)
     default = folder and folder / "report.html"
@@ -66,9 +61,9 @@ def report(
     replicates, seed = replicate_count(found, replicates), chosen_seed(found, seed)
 
     samples = measurements_of(found)
-    drifts, obstacle = _drifts(samples, replicates, seed)
+    trend_texts, obstacle = _residual_trends(samples, replicates, seed)
     intervals, remarks = _intervals(found, folder)
-    attention = [*concerns(found), *drifts, *remarks]
+    attention = [*concerns(found), *trend_texts, *remarks]
     figures = gallery(samples, log, {"replicates": replicates, "seed": seed}, obstacle)
     provenance = _provenance(found, folder)
     if not obstacle:
@@ -82,7 +77,7 @@ def report(
     return Report(attention, None if out is None else Path(out), html)
 
 
-def _drifts(samples: Measurements, replicates: int, seed: int) -> tuple[list[str], str]:
+def _residual_trends(samples: Measurements, replicates: int, seed: int) -> tuple[list[str], str]:
     """The trends in the residuals, and why the fit cannot be simulated, if it cannot."""
     try:
         samples.chosen(None)

@@ -1,0 +1,1 @@
+"""The commands that estimate: one fit, or many refits of one."""

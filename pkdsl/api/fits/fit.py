@@ -1,0 +1,76 @@
+"""Estimate a model's parameters, and write a fit folder."""
+
+import os
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pkdsl.api.declaration import (
+    Engine,
+    Force,
+    Option,
+    Reply,
+    Scheduler,
+    Seed,
+    Threads,
+)
+from pkdsl.likelihood.options import GRADIENTS, Options
+from pkdsl.model.methods import METHODS
+
+if TYPE_CHECKING:
+    from pkdsl.inputs.arguments import ModelLike
+    from pkdsl.output.files import PathLike
+    from pkdsl.results.fit import Fit
+
+
+def fit(
+    model: "ModelLike",
+    data: Any = None,
+    *,
+    out: Annotated["PathLike | None", Option("By default, the next MODEL.fitN.", "DIR")] = None,
+    force: Force = False,
+    method: Annotated[
+        str | None,
+        Option(
+            "By default that of $ESTIMATION, or else FOCEI.",
+            choices=tuple(METHODS),
+            ignores_case=True,
+        ),
+    ] = None,
+    maxeval: Annotated[
+        int | None,
+        Option("At most N evaluations; 0 gives the OFV at the initial values.", "N", least=0),
+    ] = None,
+    engine: Engine = "native",
+    device: Annotated[str | None, Option("For the torch engine, such as cuda.", "NAME")] = None,
+    gradient: Annotated[
+        str, Option("Slower variants, for comparison. By default, exact.", choices=GRADIENTS)
+    ] = "exact",
+    warm_start: Annotated[bool, Option("Predict how the etas move.")] = True,
+    cov: Annotated[bool, Option("Compute standard errors.")] = True,
+    starts: Annotated[int, Option("Keep the best of N initial values.", "N")] = 1,
+    scheduler: Scheduler = None,
+    threads: Threads = None,
+    seed: Seed = None,
+) -> "Fit":
+    """Estimate the parameters of a model, or of a NONMEM control stream.
+
+    `data` is a path, a DataFrame or a dict of columns. With `out`, the fit folder is written too.
+    `maxeval=0` only evaluates the objective function. A fit that did not converge is returned like
+    any other, and says so in `converged` and `message`. With `starts`, the best of so many initial
+    values is kept; `scheduler` sends those fits to a Dask cluster.
+    """
+    from pkdsl.tools.fitting import run_fit
+
+    options = Options(method, maxeval, engine, device, gradient, warm_start, cov, threads, seed)
+    return run_fit(model, data, options, starts=starts, scheduler=scheduler, out=out, force=force)
+
+
+def command(model: str, out: str | None = None, **given: Any) -> Reply:
+    """Estimate a model's parameters, and write a fit folder.
+
+    MODEL is a .pkm file, a fit folder or a NONMEM control stream. The last two bring their data.
+    """
+    from pkdsl.output.files import NextFree
+
+    folder = out or NextFree(model)
+    found = fit(model, out=folder, **given)
+    return Reply(repr(found), os.fspath(folder), found.converged or not found.result["estimated"])

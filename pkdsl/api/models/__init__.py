@@ -1,0 +1,1 @@
+"""The commands that show models, and take them in and out."""

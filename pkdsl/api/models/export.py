@@ -1,0 +1,47 @@
+"""Write a model as a standalone SciPy or PyTorch module."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pkdsl.api.declaration import (
+    Force,
+    Option,
+    Reply,
+)
+from pkdsl.errors import UsageError
+
+if TYPE_CHECKING:
+    from pkdsl.inputs.arguments import ModelLike
+    from pkdsl.output.files import PathLike
+
+
+def export(
+    model: "ModelLike",
+    *,
+    to: Annotated[str, Option("The library.", choices=("scipy", "torch"))],
+    out: Annotated["PathLike | None", Option("The module.", "FILE.py", required=True)] = None,
+    force: Force = False,
+) -> str:
+    """The source of a standalone module for "scipy" or "torch", also written to `out` if given.
+
+    `model` is a model, a fit, or the path of either.
+    """
+    from pkdsl.engines.export.standalone import TARGETS, module_source
+    from pkdsl.inputs.arguments import input_files, read_model
+    from pkdsl.output.files import check_file, new_file
+
+    if to not in TARGETS:
+        raise UsageError(f"cannot export to {to!r}; choose from {', '.join(TARGETS)}")
+    inputs = input_files(model)
+    if out is not None:
+        check_file(out, force=force, inputs=inputs)
+    source = module_source(read_model(model), to)
+    if out is not None:
+        with new_file(out, force=force, inputs=inputs) as draft:
+            draft.write_text(source, encoding="utf-8")
+    return source
+
+
+def command(**given: Any) -> Reply:
+    """Write MODEL, a model file or a fit folder, as a Python module that needs no pkdsl."""
+    export(**given)
+    return Reply(f"Wrote {given['out']}")

@@ -1,0 +1,38 @@
+"""Translate a NONMEM control stream and its data."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pkdsl.api.declaration import (
+    Argument,
+    Force,
+    Option,
+    Reply,
+    StreamMethod,
+)
+
+if TYPE_CHECKING:
+    from pkdsl.output.files import PathLike
+
+
+def import_nonmem(
+    path: Annotated["PathLike", Argument("RUN.ctl")],
+    *,
+    out: Annotated["PathLike", Option("The folder.", "DIR")],
+    method: StreamMethod = None,
+    force: Force = False,
+) -> Path:
+    """Write `out/model.pkm` and `out/data.csv`, which give NONMEM's objective function value.
+
+    `method` replaces the stream's own, and is needed where pkdsl lacks that one. What was skipped
+    or rewritten is logged, and listed at the end of the model. Returns the model's path.
+    """
+    from pkdsl.tools.importing import import_run
+
+    return import_run(path, out, method, force)
+
+
+def command(**given: Any) -> Reply:
+    """Translate a NONMEM control stream and its data into DIR/model.pkm and DIR/data.csv."""
+    import_nonmem(**given)
+    return Reply(f"Wrote {given['out']}")
