@@ -7,7 +7,6 @@ columns: `csv.Sniffer` counts characters instead, which titles and decimal comma
 import csv
 import io
 import re
-from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -113,9 +112,9 @@ class _Body:
         """The columns and each row's line. Those in `texts` are not tried as numbers."""
         width, texts = len(self.header.cells), set(texts)
         parts: list[list[np.ndarray]] = [[] for _ in range(width)]
-        lines = array("q")
-        for flat in self._chunks(lines):
-            if not parts[0] and len(lines) > 1 and _holds_units(flat[:width], flat[width:]):
+        all_lines: list[np.ndarray] = []
+        for flat, lines in self._chunks():
+            if not all_lines and len(lines) > 1 and _holds_units(flat[:width], flat[width:]):
                 self._note(
                     "units", lines.pop(0), "this row has no numbers, and was skipped as units"
                 )
@@ -126,21 +125,23 @@ class _Body:
                     texts.add(k)
                     column = cells.text_column(flat[k::width])
                 part.append(column)
-        if not lines:
+            all_lines.append(np.array(lines))
+        if not all_lines:
             raise DataError(f"{self.source}: error: there are no rows below the header")
         if any(part[0].dtype != part[-1].dtype for part in parts):
             # Text came late in a column. Read again, so that 007 above it stays as written.
             return self.columns(texts)
-        return [np.concatenate(part) for part in parts], np.array(lines)
+        return [np.concatenate(part) for part in parts], np.concatenate(all_lines)
 
-    def _chunks(self, lines: array) -> Iterator[list[str]]:
-        """The cells of `CHUNK` rows at a time. Each row's line number is added to `lines`."""
+    def _chunks(self) -> Iterator[tuple[list[str], list[int]]]:
+        """The cells of `CHUNK` rows at a time, in one flat list, and each row's line number."""
         names, delimiter = self.header.cells, self.header.delimiter
         reader = _reader(islice(_lines(self.text), self.header.line, None), delimiter, strict=True)
         line = first_line = self.header.line + 1
         width, is_spaced = len(names) if all(names[1:]) else -1, delimiter == " "
         flat: list[str] = []
-        previous_id, chunk_cells = None, CHUNK * len(names)
+        lines: list[int] = []
+        previous_id = None
         try:
             for row in reader:
                 # A full row that begins with a number, or with the ID above, is certainly data.
@@ -153,13 +154,13 @@ class _Body:
                     lines.append(line)
                     previous_id = row[0] if row[0].strip() and row[0] != names[0] else None
                 line = first_line + reader.line_num
-                if len(flat) == chunk_cells:
-                    yield flat
-                    flat = []
+                if len(lines) == CHUNK:
+                    yield flat, lines
+                    flat, lines = [], []
         except csv.Error as error:
             raise self._error(line, f"the row cannot be read ({error}); check its quotes") from None
         if flat:
-            yield flat
+            yield flat, lines
 
     def _holds_data(self, row: list[str], line: int) -> bool:
         if not "".join(row).strip() or row == self.header.cells:
