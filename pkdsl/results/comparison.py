@@ -1,4 +1,4 @@
-"""Fits side by side, each set against the first where that means something."""
+"""Fits side by side, each compared with the first if their OFVs are on one scale."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -73,7 +73,7 @@ def _cell(value: object, form: str) -> str:
 
 
 def compared(fits: Mapping[str, Fit], nested: bool) -> Comparison:
-    """`nested` is the user's word that each model and the first are one within the other."""
+    """With `nested`, the user states that each model and the first are nested."""
     (base, first), *_ = fits.items()
     rows, notes = {}, []
     for name, fit in fits.items():
@@ -124,7 +124,7 @@ def _method(fit: Fit) -> str:
 
 
 def _data(fit: Fit) -> dict[str, np.ndarray]:
-    """What was fitted, as hashes of rows in an order of their own."""
+    """What was fitted, as sorted hashes of the rows, so that their order does not matter."""
     study, records = fit.study, fit.study.records
     owners = np.repeat(study.ids, np.diff(study.starts))
 
@@ -201,7 +201,7 @@ def _at_bound_in_smaller(small: Fit, large: Fit) -> Iterator[str]:
 
 
 def _ended_on_bound(*fits: Fit) -> Iterator[str]:
-    """Only in the larger: one that is at zero in both takes no part in the test."""
+    """The variances that ended at zero in the larger fit only. One at zero in both is no test."""
     small, large = (
         {
             p.name

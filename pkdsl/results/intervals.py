@@ -15,7 +15,7 @@ Bounds = dict[str, tuple[float, float]]
 
 
 def intervals_checksum(fit: Fit, intervals: Columns) -> str:
-    """Ties the intervals to the fit, which its OFV stands for."""
+    """A checksum of the intervals with the fit's OFV, which tells whose they are."""
     rows = zip(*(intervals[key].tolist() for key in ("parameter", "lower", "upper")), strict=True)
     return _checksum(fit, {name: (low, high) for name, low, high in rows if not math.isnan(low)})
 

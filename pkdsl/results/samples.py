@@ -107,7 +107,7 @@ def interval_sheet(fit: Fit, samples: Columns, without: Sequence[str] = ()) -> C
     return {
         "parameter": np.array(list(places), object),
         "estimate": np.array([named[k].value for k in places.values()]),
-        **spread(values),
+        **summary_statistics(values),
     }
 
 
@@ -125,15 +125,15 @@ def band_sheet(fit: Fit, vectors: Sequence[Sequence[float]]) -> Columns:
             "input": curve["input"],
             "value": curve["value"],
             "output": Learned(fit.model, name)(points),
-            **spread(outputs.reshape(len(models), len(points))),
+            **summary_statistics(outputs.reshape(len(models), len(points))),
             "observations": curve["observations"],
         }
     return as_sheet(bands)
 
 
-def spread(values: np.ndarray) -> Columns:
+def summary_statistics(values: np.ndarray) -> Columns:
     """`median, lower, upper, sd` down the rows; NaN if there are fewer than two."""
     if len(values) < 2:
         return {name: np.full(values.shape[1], np.nan) for name in (*QUANTILES, "sd")}
-    quantiles = {name: np.quantile(values, share, axis=0) for name, share in QUANTILES.items()}
+    quantiles = {name: np.quantile(values, level, axis=0) for name, level in QUANTILES.items()}
     return quantiles | {"sd": values.std(axis=0, ddof=1)}

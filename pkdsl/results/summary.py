@@ -35,8 +35,8 @@ def parameter_rows(model: Model, result: Result) -> list[dict[str, Any]]:
             if lower < theta.lower or upper > theta.upper:
                 lower, upper = _interval_within(theta, value, Z_95 * se)
         elif value > 0:
-            spread = math.exp(min(Z_95 * se / value, 700)) if se == se else math.nan
-            lower, upper = value / spread, value * spread
+            factor = math.exp(min(Z_95 * se / value, 700)) if se == se else math.nan
+            lower, upper = value / factor, value * factor
             if parameter.name in result["lognormal"] and value <= WIDEST_ETA:
                 cv = 100 * math.sqrt(math.expm1(value))
         rows.append(

@@ -51,7 +51,7 @@ class Layout:
         variables: np.ndarray,
         overrides: Mapping[str, np.ndarray] | None = None,
     ) -> pd.DataFrame:
-        """The study's `rows`. `overrides` stand in for some of the data's columns, or join them."""
+        """The study's `rows`. `overrides` replace some of the data's columns, or are added."""
         overrides = overrides or {}
         columns = {
             header: overrides[header]

@@ -32,10 +32,10 @@ class Part(NamedTuple):
 
 
 class Population(NamedTuple):
-    """Each row of the study, with no etas."""
+    """The population prediction for each row of the study."""
 
     pred: Floats
-    certain: np.ndarray
+    is_zero: np.ndarray
     """Whether Y is 0 whatever the residual errors."""
     extrapolated: np.ndarray
 
@@ -66,7 +66,7 @@ class Run:
             guards=guards(model, study),
             marker=range_check(model, study, engine, extrapolate),
         )
-        self._distinct, self._like_rows = _distinct_subjects(study)
+        self._distinct, self._distinct_rows = _distinct_subjects(study)
         self.population = self._population(model)
         self._check_drawn(model)
         self._id = study.headers.get("ID", header_of(model, "ID"))
@@ -77,25 +77,25 @@ class Run:
 
     def _population(self, model: Model) -> Population:
         small = 1e-6 * np.sqrt(2 + np.arange(len(model.errors)))
-        errors = np.tile(small, (self._like_rows.max() + 1, 1))
+        errors = np.tile(small, (self._distinct_rows.max() + 1, 1))
         etas = np.zeros((len(self._distinct), self.simulator.job.etas.size))
         batch = self.simulator.solve(self._distinct, parameter_vector(model), etas, errors)
-        certain = (batch.ipred == 0) & (batch.dv == 0)
-        rows = self._like_rows
-        return Population(batch.ipred[rows], certain[rows], batch.marks[rows])
+        is_zero = (batch.ipred == 0) & (batch.dv == 0)
+        rows = self._distinct_rows
+        return Population(batch.ipred[rows], is_zero[rows], batch.marks[rows])
 
     def _check_drawn(self, model: Model) -> None:
         study = self.design.study
-        undrawn = study.observed & np.isnan(self.population.pred)
-        if undrawn.any():
+        has_no_y = study.observed & np.isnan(self.population.pred)
+        if has_no_y.any():
             cause = f"{model.source}: simulation cannot draw a row that has a LIKELIHOOD, not a Y"
-            if not self.typical and undrawn.sum() == study.observed.sum():
+            if not self.typical and has_no_y.sum() == study.observed.sum():
                 raise ModelError(
                     f"{cause}\nhelp: --typical still gives the variables of $TABLE, such as a"
                     " probability; to have it with variability, make it the Y of a copy"
                 )
-            log.warning(f"{cause}: DV is empty, first at {study.place(int(undrawn.argmax()))}")
-        if not model.errors and not self.typical and not undrawn.any():
+            log.warning(f"{cause}: DV is empty, first at {study.place(int(has_no_y.argmax()))}")
+        if not model.errors and not self.typical and not has_no_y.any():
             log.info("The model has no residual error, so DV equals IPRED.")
 
     def _dv_headers(self, model: Model) -> list[str]:
@@ -110,13 +110,13 @@ class Run:
         study, given = self.design.study, self.layout.given
         if "CENS" in study.headers:
             given[study.headers["CENS"]] = np.zeros(len(study.records))
-        certain = study.observed & self.population.certain
-        if model.errors and not self.typical and certain.any():
+        is_zero = study.observed & self.population.is_zero
+        if model.errors and not self.typical and is_zero.any():
             header = study.headers.get("MDV", header_of(model, "MDV"))
-            given[header] = (certain | ~study.observed) * 1.0
+            given[header] = (is_zero | ~study.observed) * 1.0
             log.info(
                 "MDV is 1 where the prediction and its variance are 0, since no fit can use such a"
-                f" row: first at {study.place(int(certain.argmax()))}."
+                f" row: first at {study.place(int(is_zero.argmax()))}."
             )
 
     def parts(

@@ -123,7 +123,7 @@ class Simulator:
         errors: Floats | None = None,
         tasks: Integers | None = None,
     ) -> Batch:
-        """Solve with the given etas and errors. A failure or a guard's objection is raised."""
+        """Solve with the given etas and errors. A failure of the solver or of a guard is raised."""
         marks = self.marker(subjects, parameters, etas) if self.marker else None
         solution = self.engine.solve(subjects, parameters, etas, errors=errors)
         self.engine.require(solution, subjects)

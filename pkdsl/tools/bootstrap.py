@@ -22,23 +22,29 @@ from pkdsl.output.files import PathLike, new_file
 from pkdsl.results import samples as tables
 from pkdsl.results.fit import Fit
 from pkdsl.results.intervals import intervals_checksum
-from pkdsl.results.samples import Samples, band_sheet, interval_sheet, sample_sheet, spread
+from pkdsl.results.samples import (
+    Samples,
+    band_sheet,
+    interval_sheet,
+    sample_sheet,
+    summary_statistics,
+)
 from pkdsl.tools.runner import (
+    FitInputs,
     FolderJournal,
     Journal,
-    Problem,
     Runner,
     attempt,
     digest,
     refit_options,
 )
-from pkdsl.tools.sampling import MOST_SAMPLES, doubts_about, finish, folder_for
+from pkdsl.tools.sampling import MOST_SAMPLES, check_estimates, folder_for, write_samples
 
 log = logging.getLogger("pkdsl")
 
 BANDS = ("bands.csv", "bands.png")
 
-ENOUGH = 200
+ENOUGH_REFITS = 200
 """With fewer refits, fewer than five lie beyond each end of an interval."""
 
 FEW_SUBJECTS = 20
@@ -50,7 +56,7 @@ REFRESH_SECONDS = 2.0
 
 @dataclass(frozen=True, eq=False)
 class _Resampling:
-    problem: Problem
+    inputs: FitInputs
     strata: list[Integers]
     seed: int
 
@@ -68,7 +74,7 @@ def run_bootstrap(
 ) -> Samples:
     samples, seed = checked_count("samples", samples, 2, MOST_SAMPLES), checked_seed(seed)
     given, fit = fit, read_fit(fit)
-    folder, warnings = folder_for(given, out, "bootstrap"), doubts_about(fit, "bootstrap")
+    folder, warnings = folder_for(given, out, "bootstrap"), check_estimates(fit, "bootstrap")
     strata = _strata(fit.study, stratify, warnings)
     settings = {
         "command": "bootstrap",
@@ -82,7 +88,7 @@ def run_bootstrap(
     with Runner(scheduler, threads) as runner:
         journal = FolderJournal(folder, files, settings, force=force, inputs=input_files(given))
         seed = journal.settings["seed"]
-        shared = _Resampling(Problem.of(fit.model, fit.study, refit_options(fit)), strata, seed)
+        shared = _Resampling(FitInputs.of(fit.model, fit.study, refit_options(fit)), strata, seed)
         numbers = {str(number): number for number in range(1, samples + 1)}
         refresh = _refresher(fit, journal)
         refits = runner.map(_refit, shared, numbers, journal, "Refits", refresh)
@@ -94,7 +100,9 @@ def run_bootstrap(
         sheets["bands"] = band_sheet(fit, vectors)
     failures = {name: r["message"] for name, r in zip(numbers, refits, strict=True) if r["message"]}
     converged = samples - len(failures)
-    blanks = dict(Counter(n for refit in refits if refit["converged"] for n in refit["uninformed"]))
+    uninformed = dict(
+        Counter(n for refit in refits if refit["converged"] for n in refit["uninformed"])
+    )
     result = {
         "command": "bootstrap",
         "samples": samples,
@@ -102,30 +110,30 @@ def run_bootstrap(
         "stratify": stratify,
         "seed": seed,
         "failures": failures,
-        "uninformed": blanks,
+        "uninformed": uninformed,
         "warnings": [
             *warnings,
-            *_warnings(list(failures.values()), blanks, samples),
-            *_few(strata),
+            *_warnings(list(failures.values()), uninformed, samples),
+            *_few_subjects_warning(strata),
         ],
         "checksum": intervals_checksum(fit, sheets["intervals"]),
     }
     title = f"Bootstrap: {converged} of {samples} refits converged (seed {seed})"
     with journal.outcome() as draft:
-        return finish(Samples(result, sheets, title), draft, files)
+        return write_samples(Samples(result, sheets, title), draft, files)
 
 
 def resampled(strata: list[Integers], seed: int, sample: int) -> Integers:
-    """A sample's subjects. They depend on nothing that another sample does."""
+    """A sample's subjects. Each sample has its own generator, so their order does not matter."""
     stream = np.random.default_rng([seed, sample])
     return np.sort(np.concatenate([stream.choice(stratum, len(stratum)) for stratum in strata]))
 
 
 def _refit(shared: _Resampling, sample: int) -> dict[str, Any]:
     def work() -> dict[str, Any]:
-        problem = shared.problem
-        study = problem.study.select(resampled(shared.strata, shared.seed, sample))
-        found = estimate(problem.model, study, problem.options)
+        inputs = shared.inputs
+        study = inputs.study.select(resampled(shared.strata, shared.seed, sample))
+        found = estimate(inputs.model, study, inputs.options)
         return {
             "converged": bool(found.converged),
             "message": "" if found.converged else found.message,
@@ -138,7 +146,7 @@ def _refit(shared: _Resampling, sample: int) -> dict[str, Any]:
 
 
 def _strata(study: Study, column: str | None, warnings: list[str]) -> list[Integers]:
-    """The subjects of each stratum. One without observations would only dilute the samples."""
+    """The subjects of each stratum. A subject without observations is in none."""
     observed = np.flatnonzero(np.logical_or.reduceat(study.observed, study.starts[:-1]))
     if len(observed) < 2:
         raise DataError(
@@ -174,7 +182,7 @@ def _only_value(study: Study, cells: np.ndarray, subject: int, column: str) -> A
 
 
 def _sheet(fit: Fit, journal: Journal) -> Columns:
-    """A parameter of which a sample says nothing has no value in it."""
+    """`samples.csv`. A parameter about which a sample has no information is NaN in it."""
     places, rows = tables.estimated_places(fit), {}
     for number in sorted(map(int, journal.results)):
         row = rows[number] = dict(journal.results[str(number)])
@@ -184,12 +192,12 @@ def _sheet(fit: Fit, journal: Journal) -> Columns:
 
 
 def _intervals(fit: Fit, samples: Columns) -> Columns:
-    """Each parameter's comes from the converged samples that have a value for it."""
+    """Each parameter's interval comes from the converged samples that have a value for it."""
     intervals = interval_sheet(fit, samples)
     for k, column in enumerate(list(samples.values())[3:]):
         values = column[samples["converged"]]
         if np.isnan(values).any():
-            for name, (figure,) in spread(values[~np.isnan(values), None]).items():
+            for name, (figure,) in summary_statistics(values[~np.isnan(values), None]).items():
                 intervals[name][k] = figure
     return intervals
 
@@ -209,13 +217,13 @@ def _refresher(fit: Fit, journal: FolderJournal) -> Callable[[], None]:
     return refresh
 
 
-def _few(strata: list[Integers]) -> list[str]:
+def _few_subjects_warning(strata: list[Integers]) -> list[str]:
     count = sum(map(len, strata))
     warning = f"with {count} subjects, a bootstrap's intervals are too narrow: see pkdsl sir"
     return [warning] * (count < FEW_SUBJECTS)
 
 
-def _warnings(failures: list[str], blanks: dict[str, int], samples: int) -> list[str]:
+def _warnings(failures: list[str], uninformed: dict[str, int], samples: int) -> list[str]:
     warnings, converged = [], samples - len(failures)
     if failures:
         cause = Counter(failures).most_common(1)[0][0]
@@ -226,8 +234,8 @@ def _warnings(failures: list[str], blanks: dict[str, int], samples: int) -> list
     warnings += [
         f"{count} of {converged} samples say nothing of {name}, and are left out of its interval;"
         " if it rests on a few subjects, --stratify by what sets them apart"
-        for name, count in blanks.items()
+        for name, count in uninformed.items()
     ]
-    if converged < ENOUGH:
+    if converged < ENOUGH_REFITS:
         warnings.append(f"{converged} refits are few for a 95% interval: 1,000 are usual")
     return warnings

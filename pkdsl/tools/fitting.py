@@ -42,8 +42,8 @@ def run_fit(
 
         others = run_starts(model, study, options, starts, scheduler, out)
         found = others.estimate(model, study, options, _show_iteration)
-        summary, doubts = others.summary(found)
-        result = assemble(found, study, options, [*notes, *doubts])
+        summary, start_warnings = others.summary(found)
+        result = assemble(found, study, options, [*notes, *start_warnings])
         result.result["starts"] = summary
     for warning in result.warnings[len(notes) :]:
         log.warning(warning)

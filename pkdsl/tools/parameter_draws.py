@@ -1,4 +1,4 @@
-"""Estimates drawn from a fit's covariance.
+"""Estimates drawn from a fit's covariance, for `pkdsl simulate --uncertainty`.
 
 The draws are normal in the estimator's own coordinates, to which the covariance is carried by the
 delta method. So a theta stays within its bounds, and a block stays positive definite.

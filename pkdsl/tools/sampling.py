@@ -21,8 +21,8 @@ def folder_for(fit: FitLike, out: PathLike | None, command: str) -> Path | None:
     return None if isinstance(fit, Fit) else Path(fit) / command
 
 
-def doubts_about(fit: Fit, command: str) -> list[str]:
-    """Refuses a fit that has no estimates, and warns of one whose estimates are in doubt."""
+def check_estimates(fit: Fit, command: str) -> list[str]:
+    """Refuse a fit that has no estimates. Return a warning if it did not converge."""
     if not fit.result["estimated"]:
         raise UsageError(
             f"{fit.model.source}: {command} needs estimates, and this fit only evaluated its"
@@ -31,7 +31,7 @@ def doubts_about(fit: Fit, command: str) -> list[str]:
     return [] if fit.converged else [f"the fit itself had {fit.message}"]
 
 
-def finish(samples: Samples, folder: Path | None, names: tuple[str, ...]) -> Samples:
+def write_samples(samples: Samples, folder: Path | None, names: tuple[str, ...]) -> Samples:
     for warning in samples.warnings:
         log.warning(warning)
     if folder is not None:

@@ -29,27 +29,27 @@ from pkdsl.output.files import PathLike
 from pkdsl.results.fit import Fit
 from pkdsl.results.intervals import intervals_checksum
 from pkdsl.results.samples import FILES, Samples, interval_sheet, sample_sheet
-from pkdsl.tools.runner import FolderJournal, Journal, Problem, Runner, digest, refit_options
+from pkdsl.tools.runner import FitInputs, FolderJournal, Journal, Runner, digest, refit_options
 from pkdsl.tools.sampling import (
     MOST_SAMPLES,
-    doubts_about,
-    finish,
+    check_estimates,
     folder_for,
+    write_samples,
 )
 
 ROUNDS = 4
 DRAWS_PER_SAMPLE = 4
 
 BATCH = 50
-"""Draws in a task, which first has to find the subjects' modes at the estimates."""
+"""Draws in a task. Each task first finds the conditional modes at the estimates."""
 
-FREEDOM = 8
-"""Of the proposal, a t distribution: its tails must be heavier than the likelihood's."""
+DEGREES_OF_FREEDOM = 8
+"""The proposal's. Its tails must be heavier than the likelihood's."""
 
 MODE_TOLERANCE = 1e-5
 """For each subject. It moves a weight by far less than the draws' own noise."""
 
-ENOUGH = 200
+ENOUGH_DRAWS = 200
 """Effective draws. With fewer, a handful of them decide each end of an interval."""
 
 
@@ -61,24 +61,26 @@ class _Proposal:
     factor: Floats
 
     def draw(self, stream: np.random.Generator, count: int) -> Floats:
+        """Not SciPy's `rvs`: a resumed run must repeat these draws, whatever SciPy's version."""
         normal = stream.standard_normal((count, len(self.mean)))
-        widths = np.sqrt(FREEDOM / stream.chisquare(FREEDOM, (count, 1)))
+        widths = np.sqrt(DEGREES_OF_FREEDOM / stream.chisquare(DEGREES_OF_FREEDOM, (count, 1)))
         return self.mean + (normal * widths) @ self.factor.T
 
     def log_density(self, draws: Floats) -> Floats:
-        """Up to a constant that all proposals share."""
-        squares = np.sum(np.linalg.solve(self.factor, (draws - self.mean).T) ** 2, axis=0)
-        falling = (FREEDOM + len(self.mean)) / 2 * np.log1p(squares / FREEDOM)
-        return -np.log(self.factor.diagonal()).sum() - falling
+        from scipy.stats import multivariate_t
+
+        return multivariate_t(self.mean, self.factor @ self.factor.T, DEGREES_OF_FREEDOM).logpdf(
+            draws
+        )
 
     def moved_to(self, draws: Floats, weights: Floats) -> "_Proposal":
-        """Only as far as the effective number of draws can estimate a covariance."""
-        effective = _effective(weights)
-        trust = effective / (effective + 5 * len(self.mean))
+        """Towards the weighted mean and covariance: further, the more effective draws there are."""
+        effective = _effective_size(weights)
+        weight = effective / (effective + 5 * len(self.mean))
         mean = weights @ draws
         covariance = (weights * (draws - mean).T) @ (draws - mean)
-        blend = trust * covariance + (1 - trust) * self.factor @ self.factor.T
-        return _Proposal(trust * mean + (1 - trust) * self.mean, cholesky(blend))
+        blend = weight * covariance + (1 - weight) * self.factor @ self.factor.T
+        return _Proposal(weight * mean + (1 - weight) * self.mean, cholesky(blend))
 
 
 def run_sir(
@@ -96,10 +98,10 @@ def run_sir(
     draws = max(DRAWS_PER_SAMPLE * samples, 1000) if draws is None else draws
     draws = checked_count("draws", draws, 100, DRAWS_PER_SAMPLE * MOST_SAMPLES)
     given, fit = fit, read_fit(fit)
-    folder, warnings = folder_for(given, out, "sir"), doubts_about(fit, "sir")
+    folder, warnings = folder_for(given, out, "sir"), check_estimates(fit, "sir")
     _check_likelihood(fit)
-    problem = Problem.of(fit.model, fit.study, refit_options(fit))
-    objective, point = _at_estimates(problem)
+    inputs = FitInputs.of(fit.model, fit.study, refit_options(fit))
+    objective, point = _at_estimates(inputs)
     axes, unknown = _axes(objective, point, warnings)
     settings = {
         "command": "sir",
@@ -113,7 +115,7 @@ def run_sir(
         journal = FolderJournal(folder, FILES, settings, force=force, inputs=input_files(given))
         seed = journal.settings["seed"]
         stream = np.random.default_rng(seed)
-        xs, ofvs, weights = _weigh(runner, journal, problem, objective.transform, axes, stream)
+        xs, ofvs, weights = _weigh(runner, journal, inputs, objective.transform, axes, stream)
 
     rows = {
         number: {
@@ -123,7 +125,7 @@ def run_sir(
         }
         for number, k in enumerate(_resample(weights, samples, stream), 1)
     }
-    sheet, effective = sample_sheet(fit, rows), _effective(weights)
+    sheet, effective = sample_sheet(fit, rows), _effective_size(weights)
     result = {
         "command": "sir",
         "samples": samples,
@@ -137,7 +139,7 @@ def run_sir(
     sheets = {"samples": sheet, "intervals": interval_sheet(fit, sheet, unknown)}
     result["checksum"] = intervals_checksum(fit, sheets["intervals"])
     with journal.outcome() as draft:
-        return finish(Samples(result, sheets, title), draft, FILES)
+        return write_samples(Samples(result, sheets, title), draft, FILES)
 
 
 def _check_likelihood(fit: Fit) -> None:
@@ -154,18 +156,18 @@ def _check_likelihood(fit: Fit) -> None:
 
 
 @np.errstate(all="ignore")
-def _at_estimates(problem: Problem) -> tuple[Objective, Point]:
-    pair = as_estimated(problem.model, problem.study, problem.options)
-    objective = open_objective(*pair, problem.options)
+def _at_estimates(inputs: FitInputs) -> tuple[Objective, Point]:
+    pair = as_estimated(inputs.model, inputs.study, inputs.options)
+    objective = open_objective(*pair, inputs.options)
     return objective, objective.with_best_modes(first_point(objective))
 
 
 @np.errstate(all="ignore")
 def _axes(objective: Objective, point: Point, warnings: list[str]) -> tuple[Floats, list[str]]:
-    """The directions to draw along, each a standard error long; and who gets no interval."""
-    stuck = bounds.on_bounds(objective, point)
-    found = covariance_step(objective, point, "R", bounds.held_by(objective, stuck))
-    warnings += [*bounds.descriptions(objective, point, stuck), *found.warnings]
+    """The axes to draw along, each a standard error long; and the parameters that have none."""
+    on_bounds = bounds.on_bounds(objective, point)
+    found = covariance_step(objective, point, "R", bounds.held_by(objective, on_bounds))
+    warnings += [*bounds.descriptions(objective, point, on_bounds), *found.warnings]
     if found.matrix is None or not found.matrix.any():
         causes = "; ".join(warnings) or "nothing was estimated"
         raise UsageError(f"SIR has no parameter to draw ({causes}); use pkdsl bootstrap")
@@ -182,7 +184,7 @@ def _axes(objective: Objective, point: Point, warnings: list[str]) -> tuple[Floa
 def _weigh(
     runner: Runner,
     journal: Journal,
-    problem: Problem,
+    inputs: FitInputs,
     transform: Transform,
     axes: Floats,
     stream: np.random.Generator,
@@ -199,19 +201,19 @@ def _weigh(
         draws = np.concatenate([draws, new])
         xs = transform.start + draws @ axes.T
         tasks = {str(k): xs[k : k + BATCH] for k in range(len(ofvs), len(xs), BATCH)}
-        found = runner.map(_evaluate, problem, tasks, journal, f"Round {number} of {ROUNDS}")
+        found = runner.map(_evaluate, inputs, tasks, journal, f"Round {number} of {ROUNDS}")
         ofvs = np.concatenate([ofvs, *(np.array(batch, float) for batch in found)])
         mixture.append(proposal)
         density = np.logaddexp.reduce([part.log_density(draws) for part in mixture])
-        is_void = np.isnan(ofvs) | (xs[:, transform.pivots] < 0).any(axis=1)
-        weights = _normalised(np.where(is_void, -np.inf, -ofvs / 2) - density)
+        is_invalid = np.isnan(ofvs) | (xs[:, transform.pivots] < 0).any(axis=1)
+        weights = _normalised(np.where(is_invalid, -np.inf, -ofvs / 2) - density)
         proposal = proposal.moved_to(draws, weights)
     return xs, ofvs, weights
 
 
 @np.errstate(all="ignore")
-def _evaluate(problem: Problem, xs: Floats) -> list[float | None]:
-    objective, near = _at_estimates(problem)
+def _evaluate(inputs: FitInputs, xs: Floats) -> list[float | None]:
+    objective, near = _at_estimates(inputs)
     ofvs = (objective.evaluate(x, near, MODE_TOLERANCE).ofv for x in xs)
     return [ofv if math.isfinite(ofv) else None for ofv in ofvs]
 
@@ -223,7 +225,7 @@ def _normalised(logs: Floats) -> Floats:
     return weights / weights.sum()
 
 
-def _effective(weights: Floats) -> float:
+def _effective_size(weights: Floats) -> float:
     """How many independent draws the weighted ones are worth."""
     return float(1 / (weights @ weights))
 
@@ -239,7 +241,7 @@ def _warnings(ofvs: Floats, effective: float, best: float) -> list[str]:
     warnings = []
     if failed := int(np.isnan(ofvs).sum()):
         warnings.append(f"{failed} of {len(ofvs)} draws have no OFV, and were given no weight")
-    if effective < ENOUGH:
+    if effective < ENOUGH_DRAWS:
         warnings.append(
             f"the draws are worth only {effective:.0f} independent ones, so the intervals are"
             " rough: raise --draws, or use pkdsl bootstrap"

@@ -16,37 +16,37 @@ from pkdsl.likelihood.options import checked_count
 from pkdsl.model.ir import Model, Theta
 from pkdsl.output.files import PathLike
 from pkdsl.results.result import StartsResult
-from pkdsl.tools.runner import Journal, Problem, Runner, attempt, digest
+from pkdsl.tools.runner import FitInputs, Journal, Runner, attempt, digest
 from pkdsl.tools.sampling import MOST_SAMPLES
 
-SPREAD = 1.0
+LOG_SD = 1.0
 """The standard deviation of a start's logarithm: two in three lie within a factor of 2.7."""
 
-SAME = 0.01
+SAME_OFV = 0.01
 """Starts whose OFVs differ by less have reached the same optimum."""
 
 
-End = dict[str, Any]
+Outcome = dict[str, Any]
 """How one start ended: `converged` and, unless it failed, `ofv`, `score` and `parameters`."""
 
 
 @dataclass(frozen=True)
 class Starts:
-    """The ends of the starts that finished, by their number."""
+    """The outcomes of the starts that finished, by their number."""
 
-    ends: dict[int, End]
+    outcomes: dict[int, Outcome]
     count: int
 
     def estimate(self, model: Model, study: Study, options: Options, report: Reporter) -> Estimate:
-        """The fit from the user's values, which weighs every other end as it does its own optima.
+        """The fit from the user's values, with the other starts' estimates as candidate optima.
 
-        Networks have no values to be near, so for them the start with the best score is repeated.
+        With networks, whose weights have no user's values, the best-scoring start is repeated.
         """
-        converged = {k: end for k, end in self.ends.items() if end["converged"]}
+        converged = {k: end for k, end in self.outcomes.items() if end["converged"]}
         if model.networks:
-            scored = converged or {k: end for k, end in self.ends.items() if "score" in end}
+            scored = converged or {k: end for k, end in self.outcomes.items() if "score" in end}
             lowest = min((end["score"] for end in scored.values()), default=math.inf)
-            best = next((k for k, end in scored.items() if end["score"] < lowest + SAME), 1)
+            best = next((k for k, end in scored.items() if end["score"] < lowest + SAME_OFV), 1)
             model, options = start(model, options, best)
             return estimate(model, study, options, report)
         lowest_first = sorted(converged.values(), key=lambda end: end["ofv"])
@@ -56,25 +56,25 @@ class Starts:
 
     def summary(self, found: Estimate) -> tuple[StartsResult, list[str]]:
         """For `result.json`, with the warnings."""
-        score, scored = _score(found), {k: e for k, e in self.ends.items() if "score" in e}
-        reached = [k for k, end in scored.items() if abs(end["score"] - score) < SAME]
+        score, scored = _score(found), {k: e for k, e in self.outcomes.items() if "score" in e}
+        reached = [k for k, end in scored.items() if abs(end["score"] - score) < SAME_OFV]
         summary: StartsResult = {
-            "count": len(self.ends),
-            "converged": sum(end["converged"] for end in self.ends.values()),
+            "count": len(self.outcomes),
+            "converged": sum(end["converged"] for end in self.outcomes.values()),
             "reached_best": len(reached),
             "best": reached[0] if reached else 1,
-            "ofvs": [end.get("ofv") for end in self.ends.values()],
+            "ofvs": [end.get("ofv") for end in self.outcomes.values()],
         }
         warnings = []
-        if len(self.ends) < self.count:
+        if len(self.outcomes) < self.count:
             warnings.append(
-                f"interrupted: this is the best of {len(self.ends)} starts, not of {self.count}"
+                f"interrupted: this is the best of {len(self.outcomes)} starts, not of {self.count}"
             )
-        if len(reached) <= 1 < len(self.ends) and not found.model.networks:
+        if len(reached) <= 1 < len(self.outcomes) and not found.model.networks:
             warnings.append(
                 "only one start reached the best OFV, so a lower one may exist: add starts"
             )
-        if any(end["score"] < score - SAME and not end["converged"] for end in scored.values()):
+        if any(end["score"] < score - SAME_OFV and not end["converged"] for end in scored.values()):
             warnings.append("a start that did not converge had reached a lower OFV than this one")
         return summary, warnings
 
@@ -86,19 +86,19 @@ def run_starts(
     count = checked_count("starts", count, 1, MOST_SAMPLES)
     if (model.settings.maxeval if options.maxeval is None else options.maxeval) == 0:
         raise UsageError("--starts needs a search, and a MAXEVAL of 0 only evaluates the OFV")
-    problem = Problem.of(model, study, options)
-    settings = {"fit": digest(model, study), "options": repr(problem.options)}
+    inputs = FitInputs.of(model, study, options)
+    settings = {"fit": digest(model, study), "options": repr(inputs.options)}
     folder = None if out is None else Path(out).resolve()
     path = folder and folder.with_name(f".{folder.name}.starts.jsonl")
     numbers = {str(number): number for number in range(1, count + 1)}
     with Runner(scheduler, options.thread_count) as runner:
         journal = Journal(settings, path)
         with suppress(KeyboardInterrupt):
-            runner.map(_fit_from, problem, numbers, journal, "Starts")
+            runner.map(_fit_from, inputs, numbers, journal, "Starts")
     if path:
         path.unlink(missing_ok=True)
-    ends = {k: journal.results[name] for name, k in numbers.items() if name in journal.results}
-    return Starts(ends, count)
+    outcomes = {k: journal.results[name] for name, k in numbers.items() if name in journal.results}
+    return Starts(outcomes, count)
 
 
 def start(model: Model, options: Options, number: int) -> tuple[Model, Options]:
@@ -107,12 +107,12 @@ def start(model: Model, options: Options, number: int) -> tuple[Model, Options]:
         return model, options
     seed = (model.settings.seed or 0) if options.seed is None else options.seed
     stream = np.random.default_rng([seed, number])
-    thetas = tuple(_moved(theta, SPREAD * stream.standard_normal()) for theta in model.thetas)
+    thetas = tuple(_moved(theta, LOG_SD * stream.standard_normal()) for theta in model.thetas)
     return replace(model, thetas=thetas), replace(options, seed=int(stream.integers(2**31)))
 
 
 def _moved(theta: Theta, step: float) -> Theta:
-    """Its distance from a bound is scaled, or its odds between two, or else the value itself."""
+    """Move it on the logit scale between two bounds, the log scale beside one, or linearly."""
     value, lower, upper, factor = theta.value, theta.lower, theta.upper, math.exp(step)
     if theta.fixed:
         return theta
@@ -128,15 +128,17 @@ def _moved(theta: Theta, step: float) -> Theta:
 
 
 def _score(found: Estimate) -> float:
-    """A network can always buy a lower OFV with more wiggles, so they are charged as in the BIC."""
-    charge = math.log(found.problem.study.observed.sum()) * sum(found.effective_parameters.values())
-    return float(found.ofv + charge)
+    """The OFV, plus the BIC's penalty for the networks' effective parameters."""
+    penalty = math.log(found.problem.study.observed.sum()) * sum(
+        found.effective_parameters.values()
+    )
+    return float(found.ofv + penalty)
 
 
-def _fit_from(problem: Problem, number: int) -> End:
-    def work() -> End:
-        model, options = start(problem.model, problem.options, number)
-        found = estimate(model, problem.study, options)
+def _fit_from(inputs: FitInputs, number: int) -> Outcome:
+    def work() -> Outcome:
+        model, options = start(inputs.model, inputs.options, number)
+        found = estimate(model, inputs.study, options)
         return {
             "converged": bool(found.converged),
             "ofv": found.ofv,

@@ -54,7 +54,7 @@ def stop_after(count, error, monkeypatch):
 def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
     stop_after(3, KeyboardInterrupt, monkeypatch)
     fit = pkdsl.fit(MODEL, WAVE, starts=30, threads=1)
-    assert fit.ofv < min(fit.result["starts"]["ofvs"]) + starts.SAME
+    assert fit.ofv < min(fit.result["starts"]["ofvs"]) + starts.SAME_OFV
     assert "interrupted: this is the best of 3 starts, not of 30" in fit.warnings
 
 

@@ -16,9 +16,9 @@ from pkdsl.simulation.exposure.profiles import Points, Profile, Profiles
 from pkdsl.simulation.simulator import Batch, Simulator
 
 JUST_BEFORE = 10 * ROUNDING
-"""As a share of the latest time: how long before a dose its trough is read."""
+"""How long before a dose its trough is read, as a fraction of the latest time."""
 MOST_EARLIER_DOSES = 100
-"""Of a series at steady state, those whose lag or infusion may end in a later interval."""
+"""At steady state, how many earlier doses may still have a lag or an infusion running."""
 ROWS_AT_ONCE = 500_000
 
 
@@ -69,7 +69,7 @@ class Between:
         return np.array_equal(values[rows], firsts, equal_nan=True)
 
     def points(self, batch: Batch, pieces: int) -> Iterator[Points]:
-        """Those at the events, and enough more to divide each stretch into `pieces`."""
+        """The points at dosing events, and enough more to divide each gap into `pieces`."""
         if not (self.timed or pieces > 1 or self.profiles.misses_doses):
             return
         terms = None
@@ -115,7 +115,7 @@ class Between:
     def _offsets(
         self, dose: np.void, terms: Floats | None, count: int, margin: float
     ) -> Iterator[Floats]:
-        """The events of one dose, from its time. One too many does no harm."""
+        """The times of one dose's events, counted from the dose. A spare one does no harm."""
 
         def value(term: Expr) -> Floats:
             if terms is None or term.is_Number:
@@ -158,7 +158,7 @@ class Between:
         tasks, samples = (np.concatenate([part[k] for part in wanted]) for k in (0, 1))
         points = Points.joined([part.points for part in wanted])
         used, places = np.unique(tasks, return_inverse=True)
-        # The subjects with the most occasions come along, so that the etas keep their layout.
+        # The subjects with the most occasions are included, so that the etas keep their layout.
         fullest = np.searchsorted(self.study.starts, self.study.occasions.argmax(axis=0), "right")
         subjects = np.append(batch.subjects[used], fullest - 1)
         study = replace(self.study, columns={}, headers={}).select(subjects)

@@ -46,7 +46,7 @@ class Profile(NamedTuple):
     """The trough lies after the first of these times, and by the second."""
 
     def points(self, tasks: Integers, times: Floats) -> Points:
-        """At times between its rows, without their values as yet."""
+        """Points at times between the profile's rows. Their values are still to be solved."""
         since = times
         if len(self.doses):
             slack = ROUNDING * np.abs(self.doses).max()
@@ -121,7 +121,7 @@ class Profiles:
         return Profile(rows, dose_rows, doses, trough)
 
     def points(self, batch: Batch) -> Points:
-        """Those at the design's own rows."""
+        """The points at the design's own rows."""
         used = self.numbers[batch.rows] >= 0
         rows = batch.rows[used]
         tasks = np.repeat(np.arange(len(batch.tasks)), np.diff(batch.starts))[used]

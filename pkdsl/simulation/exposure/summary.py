@@ -14,7 +14,7 @@ from pkdsl.simulation.simulator import Batch, Simulator
 PERCENTILES = (5, 25, 50, 75, 95)
 METRICS = ("AUC", "Cmax", "Tmax", "Trough")
 COARSE = 0.01
-"""Samples that miss a typical subject's AUC or Cmax by more than this share get more between."""
+"""If the samples miss a typical subject's AUC or Cmax by this fraction, points are added."""
 TRIAL_SUBJECTS = 16
 PIECES = (8, 16, 32, 64, 128)
 BINS = 15
@@ -31,7 +31,7 @@ class Exposure:
         self.pieces = self._pieces(simulator) if self.between and self.between.can_divide() else 1
 
     def _pieces(self, simulator: Simulator) -> int:
-        """Into how many each gap between samples is divided, as some typical subjects need."""
+        """How many pieces each gap between samples needs, judged on some typical subjects."""
         count, model = len(simulator.study.ids), simulator.job.model
         subjects = np.unique(np.linspace(0, count - 1, TRIAL_SUBJECTS).astype(np.int64))
         etas = np.zeros((len(subjects), simulator.job.etas.size))

@@ -15,7 +15,7 @@ from pkdsl.likelihood.options import Options
 from pkdsl.simulation.random_effects import error_factor
 
 FALSE_ALARMS = 5e-4
-"""The share of the model's own patients that may be named. Each test has half of it."""
+"""The chance of a warning for a patient who follows the model. Each test has half of it."""
 STEP = 1e-3
 """For slopes by differences, in standard deviations: small, but well above the solver's error."""
 ERRORS = np.sinh(np.linspace(-4.5, 4.5, 61))
@@ -26,7 +26,7 @@ class Outliers:
     def __init__(self, density: JointDensity, options: Options) -> None:
         self.density, self.job = density, density.engine.job
         model, study = self.job.model, self.job.study
-        self.of_errors, self.observed = error_factor(model), np.flatnonzero(study.observed)
+        self.error_factor, self.observed = error_factor(model), np.flatnonzero(study.observed)
         self.engine = open_job(model, study, options, [model.observation], study.observed)
 
     def warning(self, subject: int, mode: Floats) -> str | None:
@@ -55,11 +55,11 @@ class Outliers:
         precision = axes / (1 + np.pad(sizes, (0, count - len(sizes))) ** 2) @ axes.T
         squares = (precision @ (scores + slopes @ mode)) ** 2 / np.diag(precision)
         total = scores @ scores + mode @ mode
-        is_odd = chdtrc(1, np.minimum(squares, total)) < FALSE_ALARMS / 2 / count
+        is_outlier = chdtrc(1, np.minimum(squares, total)) < FALSE_ALARMS / 2 / count
         order = np.argsort(-squares)
         if chdtrc(count, total) < FALSE_ALARMS / 2:
-            is_odd[order[:2]] |= squares[order[:2]] >= squares[order[0]] / 2
-        return self.observed[own][order[is_odd[order]]]
+            is_outlier[order[:2]] |= squares[order[:2]] >= squares[order[0]] / 2
+        return self.observed[own][order[is_outlier[order]]]
 
     def _scores(self, subject: int, own: slice, z: Floats) -> Floats:
         """By point and sample. A `LIKELIHOOD` has no scale to judge by, and scores 0."""
@@ -83,16 +83,16 @@ class Outliers:
                 subjects,
                 self.density.parameters,
                 np.tile(etas, (len(errors), 1)),
-                errors=np.concatenate(errors @ self.of_errors.T),
+                errors=np.concatenate(errors @ self.error_factor.T),
             )
             return solution.jets[:, 0, 0, 0].reshape(len(errors), count)
 
-        size = len(self.of_errors)
+        size = len(self.error_factor)
         if not size:
             return np.zeros((len(ERRORS), count))
         steps = STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
         values = observations(np.repeat(steps[:, None], count, axis=1))
         slopes = (values[1 : 1 + size] - values[1 + size :]).T / (2 * STEP)
-        spreads = np.linalg.norm(slopes, axis=1)
-        directions = np.nan_to_num(slopes / spreads[:, None])
-        return (observations(ERRORS[:, None, None] * directions) - values[0]) / spreads
+        sds = np.linalg.norm(slopes, axis=1)
+        directions = np.nan_to_num(slopes / sds[:, None])
+        return (observations(ERRORS[:, None, None] * directions) - values[0]) / sds

@@ -57,7 +57,7 @@ class Posteriors:
                 log.warning(warning)
 
     def _best_mode(self, subject: int) -> Floats:
-        """It replaces the etas that a fit would take, if those are at a lesser one."""
+        """The highest mode. It replaces the etas of a fit's search, if that found a lower one."""
         if not len(self.factor):
             return np.zeros(0)
         start = np.linalg.lstsq(self.factor, self.etas[subject])[0]

@@ -20,17 +20,19 @@ from pkdsl.simulation.random_effects import quasi_random_normals
 LogDensity = Callable[[Floats], Floats]
 
 STARTS = 32
-"""Of the search for modes. They are spread twice as widely as the prior."""
+"""How many starts the search for modes has. They are spread twice as widely as the prior."""
 NEGLIGIBLE = 1e-5
-"""A mode with less than this share of the largest one's mass gets no draws of its own."""
-LAYERS = ((0.85, 0.62), (0.12, 0.2), (0.0, 0.12))
-"""Around a mode: the share of the data's information that a normal distribution keeps, and its
-share of the draws. The wider ones cover skewed and one-sided tails. The rest are the prior's."""
+"""A mode with less than this fraction of the largest one's mass gets no draws of its own."""
+COMPONENTS = ((0.85, 0.62), (0.12, 0.2), (0.0, 0.12))
+"""Around a mode: for each normal distribution, the fraction of the data's information in its
+precision, and its mixture weight. The wider ones cover skewed tails. The prior has the rest."""
 LEAST_EFFECTIVE = 0.4
-"""The effective sample size that each stage keeps, as a share of the draws."""
+"""The effective sample size that each stage keeps, as a fraction of the draws."""
 MOST_STAGES, MOST_MOVES = 30, 40
-FORGOTTEN = 0.2
+MIXED_CORRELATION = 0.2
 """The correlation with their earlier values below which draws have been moved enough."""
+TARGET_ACCEPTANCE = 0.3
+"""The Crank-Nicolson steps adapt their length towards this rate."""
 FEWEST_DRAWS = 500
 """Fewer than this could not show the posterior's shape, however few the caller wants."""
 
@@ -38,9 +40,9 @@ FEWEST_DRAWS = 500
 class Mode(NamedTuple):
     z: Floats
     value: float
-    """The joint density's."""
+    """-2 log of the joint density."""
     information: Floats
-    """The data's, on `z`. With the identity added, it is the precision."""
+    """The data's Fisher information about `z`. With the identity added, it is the precision."""
 
 
 def find_modes(density: JointDensity, subject: int, start: Floats) -> list[Mode]:
@@ -58,8 +60,8 @@ def find_modes(density: JointDensity, subject: int, start: Floats) -> list[Mode]
     for k in [0, *1 + np.argsort(values[1:])]:
         if np.isfinite(values[k]) and not any(_within(mode, terms.z[k]) for mode in modes):
             information = np.nan_to_num(factor.T @ terms.informations[k] @ factor, posinf=0.0)
-            levels, axes = np.linalg.eigh(information)
-            modes.append(Mode(terms.z[k], values[k], axes * levels.clip(0, 1e14) @ axes.T))
+            eigenvalues, axes = np.linalg.eigh(information)
+            modes.append(Mode(terms.z[k], values[k], axes * eigenvalues.clip(0, 1e14) @ axes.T))
     return modes
 
 
@@ -88,22 +90,22 @@ class _Normal(NamedTuple):
 
 
 def _around(mode: Mode, kept: float) -> _Normal:
-    levels, axes = np.linalg.eigh(mode.information)
-    return _Normal.of(mode.z, 1 / (1 + kept * levels.clip(min=0)), axes)
+    eigenvalues, axes = np.linalg.eigh(mode.information)
+    return _Normal.of(mode.z, 1 / (1 + kept * eigenvalues.clip(min=0)), axes)
 
 
 def _propose(modes: list[Mode], normals: Floats) -> tuple[Floats, LogDensity]:
     """Draws of the mixture, and its log density."""
     count, size = normals.shape
     masses = np.array([_around(mode, 1).log_determinant - mode.value / 2 for mode in modes])
-    # The root evens the shares out, since Laplace's mass of a skewed mode is only a guess.
+    # The square root evens out the weights: Laplace's approximation is poor for a skewed mode.
     roots = np.exp((masses - masses.max()) / 2)
     roots[roots**2 < NEGLIGIBLE] = 0
     parts = [
         (_around(mode, kept), own)
         for mode, root in zip(modes, roots / roots.sum(), strict=True)
-        for kept, share in LAYERS
-        if (own := int(count * root * share))
+        for kept, weight in COMPONENTS
+        if (own := int(count * root * weight))
     ]
     prior = _Normal.of(np.zeros(size), np.ones(size), np.eye(size))
     parts.append((prior, count - sum(own for _, own in parts)))
@@ -145,7 +147,7 @@ def draw_posterior(
     return z[_resample(np.zeros(len(z)), count)]
 
 
-def _is_even(log_weights: Floats) -> bool:
+def _has_enough_effective_draws(log_weights: Floats) -> bool:
     weights = np.exp(log_weights - log_weights.max())
     effective = weights.sum() ** 2 / (weights**2).sum()
     return bool(effective >= LEAST_EFFECTIVE * len(weights))
@@ -155,26 +157,28 @@ def _longest_step(log_ratios: Floats, remaining: float) -> float:
     """The largest power of the ratios, to within a fifth, that leaves the weights even enough."""
     possible = log_ratios[np.isfinite(log_ratios)]
     steps = remaining * 0.8 ** np.arange(100)
-    return float(next((step for step in steps if _is_even(step * possible)), steps[-1]))
+    return float(
+        next((step for step in steps if _has_enough_effective_draws(step * possible)), steps[-1])
+    )
 
 
 def _resample(log_weights: Floats, count: int) -> Integers:
     """Systematically: each index comes as often as its weight says, to within one."""
-    shares = np.cumsum(np.exp(log_weights - log_weights.max()))
-    return np.searchsorted(shares, (np.arange(count) + 0.5) / count * shares[-1])
+    cumulative = np.cumsum(np.exp(log_weights - log_weights.max()))
+    return np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])
 
 
 def _move(
     z: Floats, logs: Floats, logs_at: LogDensity, power: float, random: np.random.Generator
 ) -> None:
-    """Move `z` and its `logs` in place, until the draws have forgotten where they were.
+    """Move `z` and its `logs` in place, until the draws hardly correlate with their old values.
 
     Two kinds of Metropolis step take turns. Crank-Nicolson steps keep the draws' normal
     approximation invariant, so they do not shrink as the etas grow in number. Steps of one or two
     etas reach far into the tails where those are nearly independent, as occasions are; so there
     are at least two turns for each eta.
     """
-    (count, size), before, stride = z.shape, z - z.mean(axis=0), 1.0
+    (count, size), before, step = z.shape, z - z.mean(axis=0), 1.0
 
     def accept(new: Floats, correction: Floats | float) -> float:
         new_logs = logs_at(new)
@@ -186,13 +190,13 @@ def _move(
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(z.T)))
         normal = _Normal.of(z.mean(axis=0), variances.clip(min=1e-14), axes)
         noise = random.standard_normal(z.shape) @ normal.root
-        new = normal.centre + np.sqrt(1 - stride**2) * (z - normal.centre) + stride * noise
-        share = accept(new, normal.log_density(z) - normal.log_density(new))
-        stride = min(1.0, stride * np.exp(2 * (share - 0.3)))
+        new = normal.centre + np.sqrt(1 - step**2) * (z - normal.centre) + step * noise
+        acceptance = accept(new, normal.log_density(z) - normal.log_density(new))
+        step = min(1.0, step * np.exp(2 * (acceptance - TARGET_ACCEPTANCE)))
 
         moved = random.random(z.shape) < 2 / size
         lengths = 2 * random.random((count, 1))
         accept(z + moved * lengths * (random.standard_normal(z.shape) @ normal.root), 0.0)
-        memory = (before * z).mean(axis=0) / (before.std(axis=0) * z.std(axis=0) + 1e-300)
-        if memory.max() < FORGOTTEN and move + 1 >= 2 * size:
+        correlations = (before * z).mean(axis=0) / (before.std(axis=0) * z.std(axis=0) + 1e-300)
+        if correlations.max() < MIXED_CORRELATION and move + 1 >= 2 * size:
             break

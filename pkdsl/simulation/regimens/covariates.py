@@ -24,7 +24,7 @@ log = logging.getLogger("pkdsl")
 _OF_ROWS = {*STANDARD, *DATE_ORDERS}
 
 
-def read_people(source: Any, model: Model, replaced: Collection[str]) -> dict[str, np.ndarray]:
+def read_covariates(source: Any, model: Model, replaced: Collection[str]) -> dict[str, np.ndarray]:
     """Each subject's first value of each column, by the model's names, with `ID`.
 
     The columns that are `replaced`, in upper case, have their values from elsewhere.

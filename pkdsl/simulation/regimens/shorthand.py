@@ -19,13 +19,13 @@ from pkdsl.data.records.usage import default_compartment, usage_of
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
 from pkdsl.model.ir import Model
-from pkdsl.simulation.regimens.covariates import read_people
+from pkdsl.simulation.regimens.covariates import read_covariates
 from pkdsl.simulation.regimens.design import ENDPOINTS, Design, finite_number, header_of
 
 log = logging.getLogger("pkdsl")
 
 MOST_ROWS = 1_000_000
-"""Of one subject: samples, and likewise doses."""
+"""The most samples, and the most doses, of one subject."""
 SOURCE = "<regimen>"
 
 Columns = dict[str, np.ndarray]
@@ -47,7 +47,7 @@ class Regimen:
 
 
 def regimen_design(regimen: Regimen, model: Model, settings: Mapping[str, Any]) -> Design:
-    """An arm for each dose, all with the same covariates. Like subjects share their rows."""
+    """An arm for each dose, all with the same covariates. Identical subjects share their rows."""
     amounts = [finite_number(amount, "--dose") for amount in _listed(regimen.dose, "--dose")]
     _check(regimen, model, amounts)
     for name in settings.keys() & {"ID", "DV", *EVENT_COLUMNS}:
@@ -227,7 +227,7 @@ def _covariates(
     """An entry for each subject, by the model's names. The regimen has `written` some columns."""
     people: Columns = {"ID": np.ones(1)}
     if source is not None:
-        people = read_people(source, model, {name.upper() for name in (*settings, *written)})
+        people = read_covariates(source, model, {name.upper() for name in (*settings, *written)})
     for name, value in settings.items():
         if name not in ENDPOINTS:
             people[name] = np.full(len(people["ID"]), value, object)

@@ -89,7 +89,7 @@ class Link(Enum):
 
 
 MATURE = "X**HILL/(X50**HILL + X**HILL)"
-"""The share of the mature value."""
+"""The fraction of the mature value."""
 
 
 def of_covariate(link: Link, is_positive: bool, is_absorbed: bool) -> list[Form]:
@@ -180,7 +180,7 @@ def of_distribution(sign: int) -> list[Form]:
 
 
 def of_entry() -> list[Form]:
-    """For the term through which NOBOLUS doses enter. Each delivers the whole dose, or a share."""
+    """For the term through which NOBOLUS doses enter. Each delivers the whole dose, or a part."""
     whole = [
         Form("bolus", "20/M*EXP(-20/M*X)", (), False, Structure.BOLUS),
         Form("transit shape", _GAMMA, _TRANSIT, False),
@@ -189,13 +189,13 @@ def of_entry() -> list[Form]:
         shape = editing.renamed(_GAMMA, {"NTR": str(length - 1)})
         name = f"transit chain of {length}"
         whole.append(Form(name, shape, _TRANSIT[:1], False, Structure.CHAIN, length))
-    share = Parameter("BIO", "xy", "share of the dose that enters")
+    fraction = Parameter("BIO", "xy", "fraction of the dose that enters")
     scaled = [
         replace(
             form,
             name=f"scaled {form.name}",
             expression=f"BIO*{form.expression}",
-            parameters=(share, *form.parameters),
+            parameters=(fraction, *form.parameters),
         )
         for form in whole
     ]

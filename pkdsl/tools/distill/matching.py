@@ -16,15 +16,16 @@ from pkdsl.tools.distill.forms import MATURE, Form, Parameter, Structure, formul
 from pkdsl.tools.distill.sites import Site
 
 TRIES, ROUNDS, KEPT = 400, 12, 30
-"""Each round draws `TRIES` sets of values around the `KEPT` best so far. A start needs no more,
-and this copes with any form, also one that is undefined for some values."""
+"""An evolution strategy: each round draws `TRIES` sets of values around the `KEPT` best so far. It
+copes with a form that is undefined for some values. SciPy's `differential_evolution` needs over
+ten times as long to match the curves as closely."""
 
-REACH = 3.5
+LOG_RANGE = 3.5
 """How far a start's logarithm may lie from the size that its unit suggests. A form that matches
 best in a limit, as Michaelis-Menten does a line, must not start where the data cannot move it."""
 
 FLOOR = 0.2
-"""Errors count relative to the curve's size plus this share of its peak."""
+"""Errors count relative to the curve's size plus this fraction of its peak."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class Piece:
 
     @cached_property
     def expression(self) -> str:
-        """Still of `X`, and before any change of sign."""
+        """The form with its reference value written in. Its input is still `X`, its sign as is."""
         reference = editing.as_factor(f"{self.site.reference:g}")
         is_own = any(parameter.unit == "any" for parameter in self.form.parameters)
         return editing.renamed(self.form.expression, {} if is_own else {"M": reference})
@@ -90,7 +91,7 @@ class Piece:
 
     @cached_property
     def guess(self) -> dict[str, float]:
-        """Values from the units alone, for when the networks have shared out their work oddly."""
+        """Values from the units alone, for when a network has learned part of another's effect."""
         values, seen = {}, list[str]()
         for parameter in self.form.parameters:
             size = self._units.get(parameter.unit, 1.0) / 2 ** seen.count(parameter.unit)
@@ -101,20 +102,20 @@ class Piece:
 
     @cached_property
     def match(self) -> tuple[int, dict[str, float]]:
-        """The sign of the whole, and the values."""
+        """The formula's sign and values, by weighted least squares on the learned curve."""
         parameters, stream = self.form.parameters, np.random.default_rng(0)
         if not parameters or self.form.structure is Structure.BOLUS:
             return 1, self.guess
         sizes = np.array([self._sizes(parameter, stream) for parameter in parameters])
         logs = np.zeros((len(parameters), TRIES))
         signs = stream.choice([1, -1] if self.form.signed else [1], TRIES)
-        reach = np.array([[REACH / (2 if p.unit == "1" else 1)] for p in parameters])
+        limits = np.array([[LOG_RANGE / (2 if p.unit == "1" else 1)] for p in parameters])
         best = np.arange(TRIES)
-        for spread in np.geomspace(0.5, 0.005, ROUNDS):
+        for step in np.geomspace(0.5, 0.005, ROUNDS):
             parents = np.resize(best, TRIES)
-            noise = spread * reach * stream.standard_normal(logs.shape)
+            noise = step * limits * stream.standard_normal(logs.shape)
             noise[:, :KEPT] = 0
-            logs = np.clip(logs[:, parents] + noise, -reach, reach)
+            logs = np.clip(logs[:, parents] + noise, -limits, limits)
             sizes, signs = sizes[:, parents], signs[parents]
             rows = zip(parameters, sizes * np.exp(logs), strict=True)
             values = {p.name: _inside(p, row) for p, row in rows}

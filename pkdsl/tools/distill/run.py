@@ -9,6 +9,7 @@ from typing import Any
 from pkdsl.data import Study, read_study
 from pkdsl.errors import ModelError, UsageError
 from pkdsl.estimation import Options, estimate
+from pkdsl.estimation.contract import StopReason
 from pkdsl.inputs.arguments import FitLike, input_files, read_fit
 from pkdsl.language import parse
 from pkdsl.model.ir import Model
@@ -89,6 +90,6 @@ def run_distill(
 
 def _fitted(model: Model, study: Study, options: Options) -> Fit:
     found = estimate(model, study, options)
-    if "interrupted" in found.message:
+    if found.stop_reason is StopReason.INTERRUPTED:
         raise KeyboardInterrupt
     return assemble(found, study, options)

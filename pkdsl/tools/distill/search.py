@@ -1,7 +1,7 @@
 """Refits the candidates, and looks for the best by changing one site's form at a time.
 
 A round refits every model that differs at one site from the best so far, so with one site all the
-forms are tried. Networks share out their work as they please, and a curve alone can be a poor
+forms are tried. One network may have learned part of another's effect, so its curve can be a poor
 start. Each candidate is therefore fitted from a plain guess too, and keeps its lowest OFV.
 """
 
@@ -26,15 +26,15 @@ from pkdsl.tools.distill.sites import Site
 from pkdsl.tools.distill.writing import Written, write
 from pkdsl.tools.runner import Journal, Runner, attempt, refit_options
 
-SAME = 0.1
-"""A shape whose OFV is no further below that of its structure is the same model."""
+SAME_BIC = 0.1
+"""A formula whose BIC is this close to that of its `same_as` structure is the same model."""
 
 MOST_EVALUATIONS = 200
 """For each start. A candidate that suits the data takes a tenth of this."""
 
-STALL_ITERATIONS, STALL_SHARE, STALL_GAIN = 10, 0.05, 1.0
-"""A fit is given up if so many iterations lower its OFV by less than this share of what it lacks to
-come close to the best, and by less than this gain. Such crawls have the slowest evaluations too."""
+STALL_ITERATIONS, STALL_FRACTION, STALL_GAIN = 10, 0.05, 1.0
+"""A fit is given up if `STALL_ITERATIONS` lower its OFV by less than `STALL_GAIN`, and by less than
+`STALL_FRACTION` of its distance from the best. Such fits also have the slowest evaluations."""
 
 CLOSE = 2.0
 """A difference of BIC below this is no evidence either way."""
@@ -79,23 +79,25 @@ def data_columns(study: Study) -> Columns:
 
 def search(fit: Fit, sites: Sequence[Site], runner: Runner, journal: Journal) -> list[Candidate]:
     """Every candidate that was tried, best first."""
-    menus = [[Piece(site, form) for form in site.forms] for site in sites]
+    alternatives = [[Piece(site, form) for form in site.forms] for site in sites]
     read = {h: c for h, c in data_columns(fit.study).items() if h in fit.study.headers.values()}
     data = _Data(read, replace(refit_options(fit), maxeval=MOST_EVALUATIONS, cov=False, threads=1))
-    charge = math.log(fit.result["observations"])
-    constant = fit.bic - fit.ofv - charge * fit.result["parameters"]
+    penalty = math.log(fit.result["observations"])
+    constant = fit.bic - fit.ofv - penalty * fit.result["parameters"]
     tried: dict[str, Candidate] = {}
-    centre, best, number = tuple(menu[0] for menu in menus), None, 1
-    while new := {_name(p): p for p in _neighbours(centre, best, menus) if _name(p) not in tried}:
+    centre, best, number = tuple(offered[0] for offered in alternatives), None, 1
+    while new := {
+        _name(p): p for p in _neighbours(centre, best, alternatives) if _name(p) not in tried
+    }:
         texts = {name: write(fit, pieces) for name, pieces in new.items()}
-        bar = (best.bic if best else fit.bic) + CLOSE - constant
+        target = (best.bic if best else fit.bic) + CLOSE - constant
         tasks = {
-            n: (w.text, _starts(fit, new[n], w, best), bar - charge * _size(fit, new[n]))
+            n: (w.text, _starts(fit, new[n], w, best), target - penalty * _size(fit, new[n]))
             for n, w in texts.items()
         }
         results = runner.map(_refit, data, tasks, journal, f"Candidates, round {number}")
         for name, result in zip(new, results, strict=True):
-            bic = result.get("ofv", math.inf) + constant + charge * result.get("parameters", 0)
+            bic = result.get("ofv", math.inf) + constant + penalty * result.get("parameters", 0)
             tried[name] = Candidate(new[name], texts[name], result, bic)
         best = _ranked(tried)[0]
         if best.bic == math.inf:
@@ -115,14 +117,14 @@ def _name(pieces: Pieces) -> str:
 
 
 def _neighbours(
-    centre: Pieces, best: Candidate | None, menus: list[list[Piece]]
+    centre: Pieces, best: Candidate | None, alternatives: list[list[Piece]]
 ) -> Iterator[Pieces]:
     """Of the transit chains, only the shortest and those about as long as the best so far."""
-    for k, menu in enumerate(menus):
+    for k, offered in enumerate(alternatives):
         length: float = centre[k].form.length
         if best and "NTR" in best.written.names[k]:
             length = best.values_at(k)["NTR"] + 1
-        for piece in menu:
+        for piece in offered:
             form = piece.form
             if (
                 form.structure is Structure.CHAIN
@@ -134,11 +136,13 @@ def _neighbours(
 
 
 def _ranked(tried: dict[str, Candidate]) -> list[Candidate]:
-    """Without the shapes that have turned out to be a structure in other words."""
+    """By BIC, without the formulas that equal a compartment structure which was also tried."""
 
     def is_repeat(candidate: Candidate) -> bool:
         twin = tried.get(" + ".join(p.form.same_as or p.form.name for p in candidate.pieces))
-        return twin not in (None, candidate) and bool(twin and abs(twin.bic - candidate.bic) < SAME)
+        return twin not in (None, candidate) and bool(
+            twin and abs(twin.bic - candidate.bic) < SAME_BIC
+        )
 
     return sorted((c for c in tried.values() if not is_repeat(c)), key=lambda c: round(c.bic, 3))
 
@@ -176,24 +180,24 @@ def _refit(data: _Data, task: Task) -> dict[str, Any]:
         study = read_study(data.columns, model)
         ends = [attempt(partial(_fit_from, model, study, data.options, s, needed)) for s in starts]
         lowest = min(end.get("ofv", math.inf) for end in ends)
-        near = [end for end in ends if end.get("ofv", math.inf) <= lowest + SAME / 10]
+        near = [end for end in ends if end.get("ofv", math.inf) <= lowest + SAME_BIC / 10]
         return max(near, key=lambda end: end["converged"])
 
     return attempt(work)
 
 
-class _Patience:
+class _StallCheck:
     """Follows a search, and ends it as Ctrl-C would, with its best so far, once it has stalled."""
 
     def __init__(self, needed: float) -> None:
-        self.needed, self.ofvs, self.is_over = needed, list[float](), False
+        self.needed, self.ofvs, self.has_stalled = needed, list[float](), False
 
     def __call__(self, _iteration: int, ofv: float) -> None:
         self.ofvs.append(ofv)
-        least = min(STALL_SHARE * (ofv - self.needed), STALL_GAIN)
+        least = min(STALL_FRACTION * (ofv - self.needed), STALL_GAIN)
         if len(self.ofvs) > 2 * STALL_ITERATIONS:
-            self.is_over = 0 <= self.ofvs[-1 - STALL_ITERATIONS] - ofv < least
-        if self.is_over:
+            self.has_stalled = 0 <= self.ofvs[-1 - STALL_ITERATIONS] - ofv < least
+        if self.has_stalled:
             raise KeyboardInterrupt
 
 
@@ -202,11 +206,11 @@ def _fit_from(
 ) -> dict[str, Any]:
     vector = np.array([start[parameter.name] for parameter in named_parameters(model)])
     model = with_parameters(model, vector)
-    patience = _Patience(needed)
-    found = estimate(model, study, options, patience)
+    stall_check = _StallCheck(needed)
+    found = estimate(model, study, options, stall_check)
     return {
         "converged": bool(found.converged),
-        "message": GIVEN_UP if patience.is_over else found.message,
+        "message": GIVEN_UP if stall_check.has_stalled else found.message,
         "ofv": found.ofv,
         "parameters": sum(not p.fixed for p in named_parameters(found.problem.model)),
         "values": {p.name: p.value for p in named_parameters(found.model)},

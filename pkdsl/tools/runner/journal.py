@@ -43,7 +43,7 @@ class Journal:
         if _settings_in(resumed := resumed or path) == self.settings:
             self._read(resumed)
             log.info(f"Resuming from {resumed}")
-        with new_file(path, force=True) as draft:  # without a line that a kill has torn
+        with new_file(path, force=True) as draft:  # drops a line that a kill cut short
             self._write(draft)
 
     def add(self, task: str, result: Any) -> None:

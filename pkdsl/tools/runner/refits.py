@@ -20,7 +20,7 @@ _parse = lru_cache(maxsize=8)(parse)
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class FitInputs:
     """A model as its text, the data as arrays, and the options of a fit on one thread."""
 
     text: str
@@ -29,16 +29,16 @@ class Problem:
     options: Options
 
     @classmethod
-    def of(cls, model: Model, study: Study, options: Options) -> "Problem":
+    def of(cls, model: Model, study: Study, options: Options) -> "FitInputs":
         cheap = replace(options, cov=False, threads=1)
-        return cls(rewrite(model).text, model.source, bare(study), cheap)
+        return cls(rewrite(model).text, model.source, without_table(study), cheap)
 
     @property
     def model(self) -> Model:
         return _parse(self.text, self.source)
 
 
-def bare(study: Study) -> Study:
+def without_table(study: Study) -> Study:
     """Without the columns that only tables show."""
     return replace(study, columns={}, table=partial(as_frame, {}))
 
@@ -46,14 +46,14 @@ def bare(study: Study) -> Study:
 def refit_options(fit: Fit) -> Options:
     """The fit's own method, which its model may not name. `MAXEVAL = 0` must not stop a refit.
 
-    A refit stays at the fit's optimum: an interval must not mix it with its twins.
+    A refit stays at the fit's optimum: an interval must not mix it with, say, a flip-flop one.
     """
     maxeval = fit.model.settings.maxeval or NO_LIMIT
     return Options(fit.method, maxeval, seed=fit.result["seed"], local=True)
 
 
 def attempt(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """The work's result. Among many fits, one that cannot be done is a result too."""
+    """The work's result. A fit that fails gives a result that says so, and stops no other."""
     try:
         return work()
     except (PkdslError, np.linalg.LinAlgError) as error:
