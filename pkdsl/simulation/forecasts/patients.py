@@ -8,8 +8,8 @@ import numpy as np
 
 from pkdsl.data import Study, read_study
 from pkdsl.data.reading.sources import FileColumns, read_table
-from pkdsl.data.records.remarks import note_unmatched_text
-from pkdsl.data.records.sheet import Sheet, wanted_by
+from pkdsl.data.records.dataset import Dataset, wanted_by
+from pkdsl.data.records.notes import note_unmatched_text
 from pkdsl.data.records.usage import usage_of
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import DataError
@@ -87,9 +87,9 @@ class Posteriors:
 def _note_absent_text(model: Model, study: Study) -> None:
     """Text that the model tests for and no patient has. Reading a design does not warn of it."""
     table = read_table(FileColumns(study.columns, study.source, study.lines), wanted_by(model))
-    sheet = Sheet(table, model)
-    note_unmatched_text(sheet, usage_of(model).by_code, design=False)
-    show_notes(note for note in sheet.notes if note not in study.notes)
+    dataset = Dataset(table, model)
+    note_unmatched_text(dataset, usage_of(model).by_code, design=False)
+    show_notes(note for note in dataset.notes if note not in study.notes)
 
 
 def _report(model: Model, study: Study, sampled: np.ndarray) -> None:
