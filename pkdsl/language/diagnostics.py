@@ -6,12 +6,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Protocol
 
-from pkdsl.errors import ModelError
+from pkdsl.errors import PlacedError
 
 MOST_FAULTS = 50
 SHOWN_WIDTH = 120
 """Longer lines are cut in messages."""
+
+
+class Place(Protocol):
+    """Anything that knows its slice of the model's text."""
+
+    @property
+    def start(self) -> int: ...
+    @property
+    def end(self) -> int: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +35,9 @@ class Span:
 class Fault(Exception):
     """One mistake. After a `final` one, nothing more is read."""
 
-    def __init__(self, place: Span, message: str, remedy: str = "", *, final: bool = False) -> None:
+    def __init__(
+        self, place: Place, message: str, remedy: str = "", *, final: bool = False
+    ) -> None:
         super().__init__(message)
         self.place = place
         self.message = message
@@ -42,10 +54,10 @@ class Report:
         """Upper-case words of lines that were not understood: their absence is no new mistake."""
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
 
-    def line(self, place: Span) -> int:
+    def line(self, place: Place) -> int:
         return bisect_right(self._line_starts, place.start)
 
-    def add(self, place: Span, message: str, remedy: str = "") -> None:
+    def add(self, place: Place, message: str, remedy: str = "") -> None:
         self._record(Fault(place, message, remedy))
 
     def excuse(self, text: str) -> None:
@@ -63,7 +75,8 @@ class Report:
         if self.faults:
             ordered = sorted(self.faults, key=lambda fault: fault.place.start)
             parts = [*map(self._render, ordered), ending]
-            raise ModelError("\n\n".join(filter(None, parts))) from None
+            message, first = "\n\n".join(filter(None, parts)), ordered[0]
+            raise PlacedError(message, self.line(first.place), _plain(first.message)) from None
 
     def _record(self, fault: Fault) -> None:
         self.faults.append(fault)

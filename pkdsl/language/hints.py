@@ -1,6 +1,8 @@
-"""What to write in place of the habits of NONMEM and of other languages."""
+"""Syntax hints: what to write in place of the syntax of NONMEM and of other languages."""
 
 import re
+
+from pkdsl.model.methods import METHODS
 
 BLOCKS = {
     "SUBROUTINES": "leave it out: write the equations in $DES, and the solver is chosen for you",
@@ -30,7 +32,8 @@ NAMES = {
     "PI": "assign it: PI = 3.141592653589793",
 }
 
-_METHODS = "write METHOD = FO, FOCE, FOCEI, LAPLACE or POOLED"
+*_OTHERS, _LAST = METHODS
+_METHODS = f"write METHOD = {', '.join(_OTHERS)} or {_LAST}"
 OPTIONS = {
     "0": "write METHOD = FO",
     "1": "write METHOD = FOCE, or FOCEI with interaction",
@@ -39,7 +42,7 @@ OPTIONS = {
     "INTER": "write METHOD = FOCEI",
     "INTERACTION": "write METHOD = FOCEI; with LAPLACE, write INTERACTION = YES or NO",
     "LAPLACIAN": "write METHOD = LAPLACE",
-    **dict.fromkeys(("FO", "FOCE", "FOCEI", "LAPLACE", "POOLED", "SAEM", "IMP"), _METHODS),
+    **dict.fromkeys((*METHODS, "SAEM", "IMP"), _METHODS),
     **dict.fromkeys(("PRINT", "POSTHOC", "NOABORT", "SIGDIGITS", "NSIG", "SIGL"), "leave it out"),
 }
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pkdsl.language.diagnostics import Fault, Span
+from pkdsl.language.diagnostics import Fault, Place
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,7 +11,7 @@ class Limit:
     what: str
     remedy: str = ""
 
-    def check(self, count: float, place: Span) -> None:
+    def check(self, count: float, place: Place) -> None:
         if count > self.most:
             message = f"a model may have at most {self.most:,} {self.what}"
             raise Fault(place, message, self.remedy, final=True)

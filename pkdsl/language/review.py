@@ -4,6 +4,7 @@ from sympy import Expr, Symbol
 
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model, variance_symbol
+from pkdsl.model.symbols import variable_name
 
 
 def warnings(model: Model) -> list[str]:
@@ -25,9 +26,9 @@ def warnings(model: Model) -> list[str]:
         for network in model.networks
         if network.output not in needed
     ]
-    seen = {s.name.partition("#")[0] for s in needed | {n.output for n in model.networks}}
+    seen = {variable_name(s) for s in needed | {n.output for n in model.networks}}
     for assignment in model.code:
-        name = assignment.target.name.partition("#")[0]
+        name = variable_name(assignment.target)
         if assignment.block == "PK" and name and name not in seen:
             seen.add(name)
             place = f"{model.source}:{assignment.line}"

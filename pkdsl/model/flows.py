@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from sympy import Expr, Mul
 
+from pkdsl.model import symbols
 from pkdsl.model.functions import NetworkCall, Select, symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model, dose_symbol
 
@@ -72,7 +73,7 @@ class _Reader:
         self.amounts = [symbol(name) for name in model.compartments]
         self.varying = {*self.amounts, *map(dose_symbol, model.compartments), CLOCK, SINCE_DOSE}
         self.etas = set(map(symbol, model.etas))
-        named = (a.value for a in model.code if not a.target.name.startswith("#DADT"))
+        named = (a.value for a in model.code if not symbols.is_rate(a.target))
         self.quantities = set(filter(self._moves, set().union(*(v.free_symbols for v in named))))
         """The changing variables that others are computed from, as a concentration is: no flows."""
         self.calls: dict[Expr, frozenset[str]] = {}
@@ -113,7 +114,7 @@ class _Reader:
         value = self.values.get(node)
         if value is None or not depth or isinstance(value, NetworkCall) or node in self.quantities:
             return [node]
-        is_unnamed = node.name.startswith("#")
+        is_unnamed = symbols.is_unnamed(node.name)
         branches = value.args[1:] if is_unnamed and isinstance(value, Select) else [value]
         terms = list(dict.fromkeys(t for b in branches for t in self._expanded(b, depth - 1)))
         return terms if (is_unnamed or len(terms) > 1) and len(terms) <= MOST_TERMS else [node]

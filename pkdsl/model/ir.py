@@ -2,8 +2,7 @@
 
 A theta, an eta, a residual error, a data column and a compartment's amount are each
 `symbol(name)`, with the spelling of the declaration. Code is in single-assignment form: a variable
-that is assigned again, or merged after an IF, gets a new symbol `NAME#2`, and a value without a
-name of the user's is `#hint#n`.
+that is assigned again, or merged after an IF, gets a new symbol, named as `model.symbols` says.
 """
 
 from collections.abc import Iterable, Iterator
@@ -146,8 +145,6 @@ class Network:
     bias: bool = False
     weights: Weights | None = None
     input_texts: tuple[str, ...] = field(default=(), compare=False)
-    span: tuple[int, int] = field(default=(0, 0), compare=False)
-    """Where `NN(...)` stands in `Model.text`, as a slice."""
 
     @property
     def size(self) -> int:
@@ -216,6 +213,8 @@ class Model:
     source: str = field(default="<model>", compare=False)
     """The file's name, for messages."""
     layout: Layout = field(default=Layout(), compare=False)
+    parsed: "Model | None" = field(default=None, compare=False)
+    """What `text` parses to. After `dataclasses.replace`, it shows what the text does not say."""
 
     def __repr__(self) -> str:
         return self.text

@@ -1,33 +1,13 @@
 """Expressions for people to read: in the syntax of .pkm files, or as LaTeX."""
 
-import re
 from collections.abc import Mapping
-from enum import IntEnum
-from typing import NamedTuple
 
 import sympy
 from sympy import Expr, S, Symbol
 
 from pkdsl.model import functions as f
-
-
-class Level(IntEnum):
-    """How tightly a piece of text holds together."""
-
-    OR = 0
-    AND = 1
-    NOT = 2
-    COMPARISON = 3
-    SUM = 4
-    PRODUCT = 5
-    POWER = 6
-    ATOM = 7
-
-
-class Printed(NamedTuple):
-    text: str
-    level: Level = Level.ATOM
-
+from pkdsl.model.precedence import Level, Printed, number_text
+from pkdsl.model.symbols import plain_name
 
 _FUNCTIONS = {
     f.Minimum: "MIN",
@@ -54,17 +34,6 @@ def text_of(expression: Expr) -> str:
 def latex_of(expression: Expr) -> str:
     """The expression in the LaTeX that Matplotlib can draw, with numbers to 4 digits."""
     return Latex().show(expression).text
-
-
-def plain_name(name: Symbol) -> str:
-    """What the user calls a symbol of the code: `CL` for `CL#2`, `DADT(gut)` for `#DADT_gut#1`."""
-    stem = re.sub(r"#\d+$", "", name.name)
-    return re.sub(r"^#(DADT|A_0|LOG)_(.+)", r"\1(\2)", stem).removeprefix("#")
-
-
-def number_text(value: float) -> str:
-    """The shortest text that reads back as the same number."""
-    return repr(float(value)).removesuffix(".0").replace("inf", "INF")
 
 
 class Text:
@@ -127,7 +96,7 @@ class Text:
         return Printed(self.operator("*").join(texts), Level.PRODUCT)
 
     def _at_least(self, printed: Printed, level: Level) -> str:
-        return printed.text if printed.level >= level else self.bracket(printed.text)
+        return printed.within(level, self.bracket)
 
     def _condition(self, node: Expr) -> Printed:
         if isinstance(node, f.And | f.Or):

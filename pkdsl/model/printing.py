@@ -9,7 +9,9 @@ from sympy import Expr, S, Symbol
 
 from pkdsl.model.functions import And, Not, Select, symbol
 from pkdsl.model.ir import Assignment, Block, Column, Model, Network, Route, Settings, Theta
-from pkdsl.model.notation import Printed, Text, latex_of, number_text, text_of
+from pkdsl.model.notation import Text, latex_of, text_of
+from pkdsl.model.precedence import Printed, number_text
+from pkdsl.model.symbols import CONDITION, PART, PATH, is_unnamed, stem_of
 
 __all__ = ["describe", "latex_of", "text_of"]
 
@@ -65,15 +67,15 @@ class Code:
         calls = {network.output: Printed(self.call(network)) for network in model.networks}
         for assignment in model.code:
             target, value, guard = assignment.target, assignment.value, assignment.guard
-            if target.name.startswith("#path#"):
+            if stem_of(target) == PATH:
                 continue
-            if isinstance(value, Select) and not target.name.startswith("#part#"):
+            if isinstance(value, Select) and stem_of(target) != PART:
                 continue
             printed = calls.get(target) or text.show(value)
-            is_part = target.name.startswith("#part#")
+            is_part = stem_of(target) == PART
             if is_part and len(printed.text) > _LONGEST_PART:
                 text.known[target] = Printed(target.name[1:].replace("#", "_"))
-            elif is_part or (target in calls and target.name.startswith("#")):
+            elif is_part or (target in calls and is_unnamed(target.name)):
                 text.known[target] = printed
                 continue
             self.values[target] = printed.text
@@ -115,7 +117,7 @@ class Code:
 
 
 def _is_condition(assignment: Assignment) -> bool:
-    return bool(assignment.target.name.startswith("#if#"))
+    return stem_of(assignment.target) == CONDITION
 
 
 def _aligned(rows: Iterable[tuple[str, ...]]) -> list[str]:

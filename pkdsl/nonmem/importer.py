@@ -1,16 +1,15 @@
 """The steps from a control stream to a `.pkm` model and its data, in order."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pkdsl.data.reading.sources import FileColumns
-from pkdsl.errors import ModelError
+from pkdsl.errors import ModelError, PlacedError
 from pkdsl.language import parse
 from pkdsl.language.limits import STATEMENTS
-from pkdsl.language.syntax import tree as syntax
-from pkdsl.language.syntax.tree import Code
+from pkdsl.language.syntax import dataflow
+from pkdsl.language.syntax.dataflow import Code
 from pkdsl.model.ir import Model
 from pkdsl.nonmem.stream.abbreviations import read_abbreviations
 from pkdsl.nonmem.stream.code import CodeReader
@@ -63,7 +62,7 @@ def translate_stream(path: Path, data: Any, method: str | None) -> Translation:
             raise
         stream.notes = notes
         if not simulation.only:
-            cause = str(error).partition("\n")[0].partition("error: ")[2]
+            cause = error.cause if isinstance(error, PlacedError) else str(error)
             stream.note(0, f"the code for ICALL 4 is left out, so nothing can be drawn: {cause}")
         tasks = Tasks.SIMULATION if simulation.only else Tasks.ESTIMATION
     return _translate(stream, step, simulation, tasks, data, method)
@@ -142,8 +141,8 @@ def _code(stream: Stream, reader: CodeReader) -> Code:
 
 def _is_one_subject(parameters: Parameters, code: Code, step: Step) -> bool:
     """NM-TRAN takes the etas for residual errors where nothing shows a population."""
-    individual = any(kind_of(key) == "ETA" for key in syntax.reads(code["PK"] + code["DES"]))
-    likelihood = step.flag or "F_FLAG" in syntax.targets(syntax.everything(code))
+    individual = any(kind_of(key) == "ETA" for key in dataflow.reads(code["PK"] + code["DES"]))
+    likelihood = step.flag or "F_FLAG" in dataflow.targets(dataflow.everything(code))
     population = parameters.sigmas or individual or likelihood or step.method != "0"
     return bool(parameters.omegas) and not population
 
@@ -155,23 +154,21 @@ def _etas_as_errors(stream: Stream, parameters: Parameters, code: Code) -> Code:
             keys[parameter.key] = parameter.key = parameter.key.replace("ETA", "EPS")
     keys |= {
         key: key.replace("OMEGA", "SIGMA")
-        for key in syntax.reads(syntax.everything(code))
+        for key in dataflow.reads(dataflow.everything(code))
         if kind_of(key) == "OMEGA"
     }
     message = "without $SIGMA these are one subject's data, and $OMEGA holds its residual errors"
     stream.note(parameters.omegas[0].line, message)
     parameters.omegas, parameters.sigmas = [], parameters.omegas
-    return syntax.renamed(code, keys)
+    return dataflow.renamed(code, keys)
 
 
 def _parse(stream: Stream, text: str, lines: list[Text]) -> Model:
     """Parse the translation. A fault in it is reported at the line that it was made from."""
     try:
         return parse(text, source=str(stream.path))
-    except ModelError as error:
-        first = str(error).removeprefix(str(stream.path)).partition("\n")[0]
-        match = re.match(r":(\d+):\d+: error: (.*)", first)
-        if not match:
-            raise
-        written, line = lines[min(int(match[1]), len(lines)) - 1]
-        raise stream.error(line, match[2], f"this was translated as: {written.strip()}") from None
+    except PlacedError as error:
+        written, line = lines[min(error.line, len(lines)) - 1]
+        raise stream.error(
+            line, error.cause, f"this was translated as: {written.strip()}"
+        ) from None

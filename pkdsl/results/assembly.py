@@ -11,8 +11,7 @@ from pkdsl.data.study import Columns, Study
 from pkdsl.engines.contract import Floats
 from pkdsl.engines.tables import EtaLayout
 from pkdsl.estimation import Estimate, Options
-from pkdsl.language import parse, rewrite
-from pkdsl.language.editing import with_option
+from pkdsl.language import rewrite
 from pkdsl.likelihood.problem import LOSS_ERROR
 from pkdsl.model.ir import Kind, Model
 from pkdsl.model.parameters import named_parameters
@@ -28,7 +27,7 @@ HIGH_CORRELATION = 0.95
 
 def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable[str] = ()) -> Fit:
     began = perf_counter()
-    model, found = _rewritten(estimate), diagnose(estimate)
+    model, found = rewrite(estimate.model), diagnose(estimate)
     sheets = {
         "table": _table(study, found),
         "etas": _etas(estimate),
@@ -91,18 +90,6 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
         result["loss"] = _loss(model, study, found)
     result["warnings"] += _wide_etas(result)
     return Fit(model, study, result, sheets)
-
-
-def _rewritten(estimate: Estimate) -> Model:
-    """With the estimates, and the settings that give its OFV again, in the text."""
-    model, given = estimate.model, estimate.problem.given.settings
-    rewritten = rewrite(model) if estimate.estimated or model.networks else model
-    text = rewritten.text
-    if model.settings.method != given.method:
-        text = with_option(text, "METHOD", str(model.settings.method))
-    if model.settings.modes != given.modes:
-        text = with_option(text, "MODES", model.settings.modes)
-    return rewritten if text == rewritten.text else parse(text, model.source)
 
 
 def _apart(columns: Columns, *reserved: str) -> Columns:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from pkdsl.data import write_csv, write_data
 from pkdsl.data.study import Columns, Study
+from pkdsl.language import check_text
 from pkdsl.model.ir import Model
 from pkdsl.output.files import FolderTaken, NextFree, PathLike, check_folder, new_folder
 from pkdsl.results.checksums import FILES, checksums
@@ -62,6 +63,7 @@ def _names(model: Model) -> list[str]:
 
 
 def write_fit(fit: Savable, folder: Path) -> None:
+    check_text(fit.model)
     (folder / "model.pkm").write_text(fit.model.text, encoding="utf-8", newline="")
     write_data(fit.study, folder / "data.csv")
     for name, columns in fit.sheets.items():

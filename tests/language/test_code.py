@@ -163,7 +163,6 @@ def test_networks_are_named_and_placed():
     assert [network.name for network in model.networks] == ["Gain", "Gain_1", "c_2", "c_3"]
     assert (first.input_texts, first.hidden, first.size) == (("(WT + 1)/2", "(WT)"), 5, 20)
     assert (biased.bias, negative.negative, negative.activation) == (True, True, "relu")
-    assert text[slice(*negative.span)] == "nn(t, neg, act = ReLU)"
     calls = {line.target: line.value for line in model.code if line.value.has(NetworkCall)}
     assert calls == {n.output: NetworkCall(k, *n.inputs) for k, n in enumerate(model.networks)}
 

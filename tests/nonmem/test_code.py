@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pkdsl import ModelError, UsageError
-from pkdsl.language.syntax.tree import Call, Chain, Number, show
+from pkdsl.language.syntax.printer import show
+from pkdsl.language.syntax.tree import Call, Chain, Number
 from pkdsl.model.ir import Kind
 from pkdsl.nonmem.stream.code import formula
 from pkdsl.nonmem.translation.trace import constant

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pkdsl import ModelError
-from pkdsl.language.syntax.tree import show_number
+from pkdsl.language.syntax.printer import show
+from pkdsl.language.syntax.tree import Number
 from pkdsl.nonmem.translation.naming import name_from_comment
 
 
@@ -114,4 +115,4 @@ def test_names_come_from_labels_then_comments_then_use(pred):
 
 @given(st.floats(allow_nan=False, allow_infinity=False))
 def test_numbers_keep_every_bit(value):
-    assert np.float64(show_number(value)) == value
+    assert np.float64(show(Number(value))) == value

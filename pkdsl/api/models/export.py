@@ -8,6 +8,7 @@ from pkdsl.api.declaration import (
     Reply,
 )
 from pkdsl.errors import UsageError
+from pkdsl.language import check_text
 
 if TYPE_CHECKING:
     from pkdsl.inputs.arguments import ModelLike
@@ -34,7 +35,9 @@ def export(
     inputs = input_files(model)
     if out is not None:
         check_file(out, force=force, inputs=inputs)
-    source = module_source(read_model(model), to)
+    read = read_model(model)
+    check_text(read)
+    source = module_source(read, to)
     if out is not None:
         with new_file(out, force=force, inputs=inputs) as draft:
             draft.write_text(source, encoding="utf-8")

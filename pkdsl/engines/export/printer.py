@@ -12,13 +12,12 @@ from sympy import Expr, Symbol
 from pkdsl.engines.export.names import Names, is_anonymous
 from pkdsl.engines.export.partials import NetworkSlope
 from pkdsl.model import functions as f
+from pkdsl.model.precedence import Level, Printed
 from pkdsl.model.stages.steps import BareNetwork, Step
 
 WIDTH = 100
 LONGEST_INLINED = 60
 """A nameless value that is used once is written where it is used, if it is no longer than this."""
-
-COMPARISON, SUM, PRODUCT, POWER, ATOM = range(5)
 
 _CALLS = {
     **{g: g.__name__ for g in (sympy.exp, sympy.log, sympy.sin, sympy.cos, sympy.tanh)},
@@ -37,16 +36,16 @@ _COMPARISONS = {f.Less: "<", f.LessEqual: "<=", f.Equal: "=="}
 
 class Text(NamedTuple):
     code: str
-    binding: int
+    binding: Level
     """How tightly its outermost operator binds."""
     opposite: str = ""
     """For a negated product, that product."""
 
-    def within(self, binding: int) -> str:
+    def within(self, binding: Level) -> str:
         """The code as an operand. A comparison becomes a number."""
-        if self.binding == COMPARISON:
+        if self.binding == Level.COMPARISON:
             return f"holds({self.code})"
-        return self.code if self.binding >= binding else f"({self.code})"
+        return Printed(self.code, self.binding).within(binding)
 
 
 class Printer:
@@ -69,17 +68,19 @@ class Printer:
                 if once and len(text.code) <= LONGEST_INLINED:
                     self._inlined[step.target] = text
                 else:
-                    self.assignments.append((names(step.target), text.within(SUM)))
+                    self.assignments.append((names(step.target), text.within(Level.SUM)))
 
     def __call__(self, value: Expr) -> str:
-        return self._text(value).within(SUM)
+        return self._text(value).within(Level.SUM)
 
     def _text(self, value: Expr) -> Text:
         if value.is_Symbol:
-            return self._inlined.get(value) or Text(self.names(value), ATOM)
+            return self._inlined.get(value) or Text(self.names(value), Level.ATOM)
         if value.is_Atom:
             code = literal(int(value) if value.is_Integer and abs(value) < 1e9 else _float(value))
-            return Text(code, SUM, code[1:]) if code.startswith("-") else Text(code, ATOM)
+            return (
+                Text(code, Level.SUM, code[1:]) if code.startswith("-") else Text(code, Level.ATOM)
+            )
         if value.is_Add:
             return self._sum(value)
         if value.is_Mul or value.is_Pow:
@@ -90,8 +91,8 @@ class Printer:
 
     def _sum(self, value: Expr) -> Text:
         first, *rest = sorted(map(self._text, value.args), key=lambda text: bool(text.opposite))
-        terms = (f"- {t.opposite}" if t.opposite else f"+ {t.within(PRODUCT)}" for t in rest)
-        return Text(" ".join([first.within(SUM), *terms]), SUM)
+        terms = (f"- {t.opposite}" if t.opposite else f"+ {t.within(Level.PRODUCT)}" for t in rest)
+        return Text(" ".join([first.within(Level.SUM), *terms]), Level.SUM)
 
     def _product(self, value: Expr) -> Text:
         coefficient, factors = value.as_coeff_mul(rational=False)
@@ -103,23 +104,23 @@ class Printer:
             base, exponent = factor.args if factor.is_Pow else (factor, sympy.S.One)
             text = self._text(base)
             if abs(exponent) != 1:
-                raised = self._text(abs(exponent)).within(ATOM)
-                text = Text(f"{text.within(ATOM)}**{raised}", POWER)
+                raised = self._text(abs(exponent)).within(Level.ATOM)
+                text = Text(f"{text.within(Level.ATOM)}**{raised}", Level.POWER)
             elif text.opposite:
-                text, negated = Text(text.opposite, PRODUCT), not negated
+                text, negated = Text(text.opposite, Level.PRODUCT), not negated
             (below if exponent.is_negative else above).append(text)
-        code = " * ".join(text.within(PRODUCT) for text in above).replace("* 1 /", "/") or "1"
+        code = " * ".join(text.within(Level.PRODUCT) for text in above).replace("* 1 /", "/") or "1"
         if len(below) > 1:
-            below = [Text(" * ".join(text.within(PRODUCT) for text in below), PRODUCT)]
-        code += "".join(f" / {text.within(POWER)}" for text in below)
-        return Text(f"-{code}", SUM, code) if negated else Text(code, PRODUCT)
+            below = [Text(" * ".join(text.within(Level.PRODUCT) for text in below), Level.PRODUCT)]
+        code += "".join(f" / {text.within(Level.POWER)}" for text in below)
+        return Text(f"-{code}", Level.SUM, code) if negated else Text(code, Level.PRODUCT)
 
     def _comparison(self, value: Expr) -> Text:
         left, right = map(self, value.args)
         sign = _COMPARISONS[value.func]
         if value.args[0].is_Number:
             left, sign, right = right, sign.replace("<", ">"), left
-        return Text(f"{left} {sign} {right}", COMPARISON)
+        return Text(f"{left} {sign} {right}", Level.COMPARISON)
 
     def _function(self, value: Expr) -> Text:
         if isinstance(value, BareNetwork):
@@ -141,7 +142,7 @@ class Printer:
 
 
 def _call(name: str, *arguments: str) -> Text:
-    return Text(f"{name}({', '.join(arguments)})", ATOM)
+    return Text(f"{name}({', '.join(arguments)})", Level.ATOM)
 
 
 def _symbols(value: Expr) -> list[Symbol]:

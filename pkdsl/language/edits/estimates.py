@@ -1,10 +1,19 @@
-"""Writes a model's estimates back into the user's own text."""
+"""Writes a model's estimates back into the user's own text.
+
+Every fit does this, so it prints no tree: it replaces the slices that the lowering took from the
+estimates' nodes.
+"""
 
 from bisect import bisect_right
 from dataclasses import replace
 from itertools import accumulate
 
+from pkdsl.language.agreement import CHOSEN_IN_A_FIT, check_text
+from pkdsl.language.edits.declarations import with_option, without_option
 from pkdsl.language.lowering.declarations.weights import write_weights
+from pkdsl.language.reader import parse
+from pkdsl.language.syntax.parser import parse_file
+from pkdsl.language.syntax.printer import print_file
 from pkdsl.model.ir import Layout, Model
 
 
@@ -33,8 +42,10 @@ class _Edits:
 def rewrite(model: Model) -> Model:
     """The model with a `text` that holds its present estimates and weights, and parses back to it.
 
-    Comments, and values that have not changed, stay as they were written.
+    Comments, and values that have not changed, stay as they were written. The method and the modes
+    that a fit chose are written too. Raises `ModelError` if anything else differs from the text.
     """
+    written = check_text(model, apart_from_estimates=True)
     blocks = (*model.omegas, *model.sigmas)
     values = [theta.value for theta in model.thetas]
     values += [value for block in blocks for row in block.rows for value in row]
@@ -50,11 +61,19 @@ def rewrite(model: Model) -> Model:
         start = text.rstrip() + "\n\n"
         text, place = f"{start}{weights}\n", (len(start), len(start) + len(weights))
     estimates = tuple((*edits.moved(start, end), new) for (start, end, _), new in places)
-    networks = tuple(
-        replace(network, span=edits.moved(*network.span)) for network in model.networks
-    )
     layout = Layout(estimates, place if weights else None)
-    return replace(model, text=text, networks=networks, layout=layout)
+    model = replace(model, text=text, layout=layout, parsed=None)
+    if model.settings == written.settings:
+        return replace(model, parsed=model)
+    file = parse_file(text)
+    for option in CHOSEN_IN_A_FIT:
+        if (value := getattr(model.settings, option)) != getattr(written.settings, option):
+            file = (
+                with_option(file, option.upper(), value)
+                if value
+                else without_option(file, option.upper())
+            )
+    return parse(print_file(file), model.source)
 
 
 def _renumbered(model: Model, place: tuple[int, int], weights: str) -> Model:

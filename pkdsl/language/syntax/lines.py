@@ -12,7 +12,7 @@ SINGLE = ("PROBLEM", "COMPARTMENTS", "PK", "DES", "ERROR", "TABLE", "ESTIMATION"
 
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u201c\u201d\u2018\u2019", "--\"\"''")
 _STRING = r""""[^"\n]*"|'[^'\n]*'"""
-_QUOTED_OR_SKIPPED = re.compile(rf"{_STRING}|[\u201c\u2018][^\n;]{{0,200}}?[\u201d\u2019]|(;.*)")
+_QUOTED_OR_COMMENT = re.compile(rf"{_STRING}|[\u201c\u2018][^\n;]{{0,200}}?[\u201d\u2019]|(;.*)")
 _HEADER = re.compile(r"^[^\S\n]*(\$(\w*))", re.MULTILINE)
 _OPEN_END = re.compile(r"([-+*/^=<>,&]|\b(and|or|not)|\.[a-z]{2,3}\.)$", re.IGNORECASE)
 _NEW_STATEMENT = re.compile(
@@ -83,10 +83,22 @@ def _block_name(word: str, place: Span, report: Report) -> str | None:
     return meant
 
 
+def blanked(text: str) -> str:
+    """The text as the grammar reads it: with spaces for comments and continuation marks."""
+    return "\n".join(
+        _plain_signs(_without_comment(raw)).removesuffix("&").ljust(len(raw))
+        for raw in text.split("\n")
+    )
+
+
+def _without_comment(raw: str) -> str:
+    comments = (match.start() for match in _QUOTED_OR_COMMENT.finditer(raw) if match[1])
+    return raw[: next(comments, len(raw))].rstrip()
+
+
 def _physical_lines(text: str, start: int, end: int) -> Iterator[Line]:
     for raw in text[start:end].split("\n"):
-        comments = (match.start() for match in _QUOTED_OR_SKIPPED.finditer(raw) if match[1])
-        kept = raw[: next(comments, len(raw))].rstrip()
+        kept = _without_comment(raw)
         if code := kept.lstrip():
             yield Line(start + len(kept) - len(code), start + len(kept), code)
         start += len(raw) + 1

@@ -1,7 +1,9 @@
 """The parser of .pkm lines, from tables that are stored beside the grammar.
 
-Building the tables takes longer than a small fit. They are used only while the grammar and Lark's
-version are those that they were made from: `python -m pkdsl.language.syntax.tables` makes them again.
+Building the tables takes longer than a small fit. Lark's own `cache=` would build them on each
+machine's first run, and load them with pickle, by default from the shared temporary folder. These
+are JSON, and are used only while the grammar and Lark's version are those that they were made
+from: `python -m pkdsl.language.syntax.tables` makes them again.
 """
 
 import json

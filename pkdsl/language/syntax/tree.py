@@ -1,113 +1,242 @@
-"""Abbreviated code as plain data, with the ways to walk it and to print it.
+"""The syntax tree of a .pkm file, as plain data. NONMEM's code is read into the same nodes.
 
-A `Name` holds its key: the name in upper case, with any subscript (`CL`, `THETA(2)`, `A(1)`).
+Nodes are equal if they say the same. Where a node stood and how it was laid out is kept beside
+that, so a parsed tree prints as its text, and a new node prints in the standard layout.
+
+A new kind of statement is a class here, a rule in the grammar, and a case in each of the parser,
+the printer and the lowering. A new block of declarations needs no class: it is made of `Row`s.
 """
 
-import math
-import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+
+class Layout(NamedTuple):
+    """The text around a node as it was written, with its spaces, line breaks and comments.
+
+    The printer uses a gap only while it holds the signs that belong there, so the layout can never
+    change what a tree means. None asks for the standard gap.
+    """
+
+    before: str | None = None
+    """The gap since the previous part of the parent, such as ` + ` or `, `."""
+    opening: str = ""
+    """Brackets around an expression."""
+    closing: str = ""
+    after: str | None = None
+    """The gap after the node's own last part, such as the `)` of a call."""
+    is_moved: bool = False
+    """Whether an edit has put the node here."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Node:
+    start: int = field(default=0, compare=False, repr=False)
+    end: int = field(default=0, compare=False, repr=False)
+    """Its slice of the text that was parsed, without any brackets around it."""
+    layout: Layout = field(default=Layout(), compare=False, repr=False)
+    PARTS: ClassVar[tuple[str, ...]] = ()
+    """The fields that hold other nodes, in the order of the text."""
+
+    @property
+    def word(self) -> str:
+        """A name in upper case, and nothing for any other node."""
+        return ""
 
 
 @dataclass(frozen=True, slots=True)
-class Number:
+class Number(Node):
     value: float
     text: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, slots=True)
-class Name:
+class Name(Node):
     key: str
+    """In upper case. In NONMEM's code it includes any subscript: `THETA(2)`, `A(1)`."""
+    text: str = field(default="", compare=False)
+
+    @property
+    def word(self) -> str:
+        return self.key
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
-    """A function, or the prefix `-` or `NOT`."""
+class String(Node):
+    text: str
+    """With its quotes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verbatim(Node):
+    """The title, which is not parsed."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Broken(Node):
+    """A line that was not understood. Its mistake has been reported."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Node):
+    """A function, or one of the `PREFIXES`."""
 
     function: str
     operands: tuple["Expression", ...]
+    spelling: str = field(default="", compare=False)
+    PARTS = ("operands",)
+
+    @property
+    def name(self) -> Name:
+        end = self.start + len(self.spelling)
+        return Name(self.function, self.spelling, start=self.start, end=end)
 
 
 @dataclass(frozen=True, slots=True)
-class Chain:
+class Chain(Node):
     """Operands joined, from the left, by operators of one precedence."""
 
     operators: tuple[str, ...]
     operands: tuple["Expression", ...]
-
-
-Expression = Number | Name | Call | Chain
+    PARTS = ("operands",)
 
 
 @dataclass(frozen=True, slots=True)
-class Assign:
-    target: str
-    value: Expression
-    line: int = 0
+class Bracket(Node):
+    """A list in a declaration: `(0, 2.7, 10)`."""
+
+    items: tuple["Expression", ...]
+    PARTS = ("items",)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry(Node):
+    """`name = value`: a declaration, a term of `$DOSE`, or an option of a call."""
+
+    name: Name
+    value: "Expression"
+    PARTS = ("name", "value")
+
+
+Expression = Number | Name | String | Verbatim | Broken | Call | Chain | Bracket | Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Row(Node):
+    """A line outside the code: entries and loose values, a dose's route, or a condition."""
+
+    items: tuple[Expression, ...]
     comment: str | None = None
+    PARTS = ("items",)
 
 
 @dataclass(frozen=True, slots=True)
-class Branch:
+class Assign(Node):
+    left: Expression
+    value: Expression
+    line: int = field(default=0, compare=False)
+    comment: str | None = None
+    PARTS = ("left", "value")
+
+    @property
+    def target(self) -> str:
+        """The key of what is assigned: `CL`, `DADT(GUT)`, `LOG(Y)`."""
+        if isinstance(self.left, Call):
+            return f"{self.left.function}({','.join(x.word for x in self.left.operands)})"
+        return self.left.word
+
+
+@dataclass(frozen=True, slots=True)
+class Branch(Node):
     condition: Expression | None
     """None for ELSE."""
     body: tuple["Statement", ...]
+    comment: str | None = None
+    PARTS = ("condition", "body")
 
 
 @dataclass(frozen=True, slots=True)
-class If:
+class If(Node):
     branches: tuple[Branch, ...]
-    line: int = 0
+    line: int = field(default=0, compare=False)
+    comment: str | None = None
+    """After END IF."""
+    PARTS = ("branches",)
 
 
 @dataclass(frozen=True, slots=True)
-class Comment:
+class Comment(Node):
+    """A line that holds nothing else."""
+
     text: str | None
-    """None for an empty line."""
+    """What follows the semicolon; None for an empty line."""
 
 
 @dataclass(frozen=True, slots=True)
-class Foreign:
-    """A statement that `.pkm` does not have. `harmless` ones are skipped, others refused."""
+class Foreign(Node):
+    """A statement of NONMEM that `.pkm` lacks. `harmless` ones are skipped, others refused."""
 
     what: str
     line: int
     harmless: bool = False
 
 
-Statement = Assign | If | Comment | Foreign
+Statement = Assign | If | Row | Comment | Foreign
 Body = tuple[Statement, ...]
-Code = dict[str, Body]
-"""The statements of `PK`, `DES` and `ERROR`, in that order. `$PRED` counts as `ERROR`."""
 
+
+@dataclass(frozen=True, slots=True)
+class Block(Node):
+    """`$NAME` and the lines below it. Its place is that of `$NAME` alone."""
+
+    name: str
+    body: Body
+    spelling: str = field(default="", compare=False)
+    PARTS = ("body",)
+
+
+@dataclass(frozen=True, slots=True)
+class File(Node):
+    preamble: Body
+    blocks: tuple[Block, ...]
+    PARTS = ("preamble", "blocks")
+
+    def named(self, *names: str) -> list[Block]:
+        return [block for block in self.blocks if block.name in names]
+
+
+AnyNode = TypeVar("AnyNode", bound=Node)
 ZERO, ONE = Number(0.0), Number(1.0)
+CODE_BLOCKS = ("PK", "DES", "ERROR")
+PREFIXES = ("-", "+", "NOT")
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-OPERATORS: dict[str, Callable[..., float]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "**": math.pow,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "AND": lambda left, right: bool(left and right),
-    "OR": lambda left, right: bool(left or right),
-}
 RELATIONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 RELATIONS |= {"=": "==", "/=": "!="}
-_PRECEDENCE = {
-    **{"OR": 1, "AND": 2, "NOT": 3, "+": 5, "-": 5, "*": 6, "/": 6, "**": 8},
-    **dict.fromkeys(COMPARISONS, 4),
-}
-_NEGATED, _ATOM = 7, 9
+_SYNONYMS = RELATIONS | {"EQN": "==", "NEN": "!=", "^": "**", "=": "="}
+
+
+def standard_operator(written: str) -> str:
+    """`==` for `.eq.`, `**` for `^`, `AND` for `.and.`"""
+    word = written.upper().strip(".")
+    return _SYNONYMS.get(word, word)
+
+
+def spelled(text: str) -> Name:
+    """A name that prints as it is given."""
+    return Name(text.upper(), text)
 
 
 def join(sign: str, *operands: Expression) -> Expression:
     return Chain((sign,) * (len(operands) - 1), operands) if operands[1:] else operands[0]
+
+
+def assign(key: str, value: Expression, line: int = 0, comment: str | None = None) -> Assign:
+    return Assign(Name(key), value, line, comment)
 
 
 def when(condition: Expression, *body: Statement) -> If:
@@ -118,170 +247,70 @@ def equals(key: str, value: float) -> Expression:
     return join("==", Name(key), Number(float(value)))
 
 
-def nodes(expression: Expression) -> Iterator[Expression]:
-    yield expression
-    if isinstance(expression, Call | Chain):
-        for operand in expression.operands:
-            yield from nodes(operand)
+def is_call(node: Node, function: str) -> bool:
+    return isinstance(node, Call) and node.function == function
 
 
-def names(*expressions: Expression) -> set[str]:
-    return {node.key for e in expressions for node in nodes(e) if isinstance(node, Name)}
+def parts(node: Node) -> Iterator[Node]:
+    for name in node.PARTS:
+        held = getattr(node, name)
+        yield from held if isinstance(held, tuple) else filter(None, [held])
 
 
-def rewrite(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
-    """Apply `change` to each node, operands first."""
-    if isinstance(expression, Call | Chain):
-        operands = tuple(rewrite(operand, change) for operand in expression.operands)
-        expression = replace(expression, operands=operands)
-    return change(expression)
+def nodes(node: Node) -> Iterator[Node]:
+    """The node and all those inside it, in the order of the text."""
+    yield node
+    for part in parts(node):
+        yield from nodes(part)
+
+
+def names(*roots: Node) -> set[str]:
+    return {node.key for root in roots for node in nodes(root) if isinstance(node, Name)}
+
+
+def with_gap(node: AnyNode, before: str | None) -> AnyNode:
+    return replace(node, layout=node.layout._replace(before=before))
+
+
+def in_place_of(old: Node, new: AnyNode) -> AnyNode:
+    """The new node, with the gap before the old one and the brackets around it."""
+    place, own = old.layout, new.layout
+    outer = place if place.opening else own
+    return replace(new, layout=Layout(place.before, outer.opening, outer.closing, own.after, True))
+
+
+def transform(node: AnyNode, change: Callable[[Any], Any]) -> AnyNode:
+    """Applies `change` to each node, inner ones first.
+
+    Where a node is one of several, `change` may give a list of any number to stand in its place.
+    """
+    changed: dict[str, Any] = {}
+    for name in node.PARTS:
+        held = getattr(node, name)
+        if isinstance(held, tuple):
+            results = (transform(part, change) for part in held)
+            changed[name] = tuple(x for r in results for x in (r if isinstance(r, list) else [r]))
+        else:
+            changed[name] = held and transform(held, change)
+    return change(replace(node, **changed) if changed else node)
+
+
+def replaced(root: AnyNode, old: Node, *new: Node) -> AnyNode:
+    """With other nodes for this very one, and not for those that are equal to it."""
+    for name in root.PARTS:
+        held = getattr(root, name)
+        several = held if isinstance(held, tuple) else (held,) * (held is not None)
+        for index, part in enumerate(several):
+            result = new if part is old else (replaced(part, old, *new),)
+            if part is old or result[0] is not part:
+                whole = (*several[:index], *result, *several[index + 1 :])
+                changed: dict[str, Any] = {name: whole if isinstance(held, tuple) else whole[0]}
+                return replace(root, **changed)
+    return root
 
 
 def substitute(expression: Expression, values: Mapping[str, Expression]) -> Expression:
-    return rewrite(expression, lambda e: values.get(e.key, e) if isinstance(e, Name) else e)
-
-
-def assignments(
-    body: Iterable[Statement], guards: tuple[Expression, ...] = ()
-) -> Iterator[tuple[Assign, tuple[Expression, ...]]]:
-    """Each assignment, with the conditions that are tested on the way to it."""
-    for statement in body:
-        if isinstance(statement, Assign):
-            yield statement, guards
-        elif isinstance(statement, If):
-            tested = guards
-            for branch in statement.branches:
-                tested += (branch.condition,) if branch.condition else ()
-                yield from assignments(branch.body, tested)
-
-
-def everything(code: Code) -> Body:
-    return tuple(statement for body in code.values() for statement in body)
-
-
-def targets(body: Iterable[Statement]) -> dict[str, int]:
-    """The assigned keys, in order, with the line of each one's first assignment."""
-    found: dict[str, int] = {}
-    for statement, _ in assignments(body):
-        found.setdefault(statement.target, statement.line)
-    return found
-
-
-def dependencies(body: Iterable[Statement]) -> dict[str, set[str]]:
-    """For each assigned key, the keys that its values and their conditions read."""
-    found: dict[str, set[str]] = {}
-    for statement, guards in assignments(body):
-        found.setdefault(statement.target, set()).update(names(statement.value, *guards))
-    return found
-
-
-def reads(body: Iterable[Statement]) -> set[str]:
-    return set().union(*dependencies(body).values())
-
-
-def upstream(keys: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:
-    """The keys, and all that they depend on."""
-    found, waiting = set(keys), list(keys)
-    while waiting:
-        new = edges.get(waiting.pop(), set()) - found
-        found |= new
-        waiting += new
-    return found
-
-
-def downstream(keys: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:
-    """The keys, and all that depend on them."""
-    readers: dict[str, set[str]] = {}
-    for target, sources in edges.items():
-        for source in sources:
-            readers.setdefault(source, set()).add(target)
-    return upstream(set(keys), readers)
-
-
-def edit(
-    body: Body,
-    change: Callable[[Assign], Iterable[Statement]],
-    condition: Callable[[Expression], Expression] = lambda same: same,
-) -> Body:
-    """Replace each assignment and each condition. Of an emptied branch, its comments stay."""
-    result: list[Statement] = []
-    for statement in body:
-        if isinstance(statement, Assign):
-            result += change(statement)
-        elif isinstance(statement, If):
-            branches = [
-                Branch(b.condition and condition(b.condition), edit(b.body, change, condition))
-                for b in statement.branches
-            ]
-            comments: Body = ()
-            while branches and all(isinstance(s, Comment) for s in branches[-1].body):
-                comments = branches.pop().body + comments
-            result += [If(tuple(branches), statement.line), *comments] if branches else comments
-        else:
-            result.append(statement)
-    return tuple(result)
-
-
-def without(code: Code, keys: set[str]) -> Code:
-    """Drop the assignments to the keys, but not their comments."""
-
-    def change(statement: Assign) -> Body:
-        if statement.target not in keys:
-            return (statement,)
-        return (Comment(statement.comment),) if statement.comment else ()
-
-    return {block: edit(body, change) for block, body in code.items()}
-
-
-def renamed(code: Code, keys: Mapping[str, str]) -> Code:
-    """Rename keys, where they are read and where they are assigned."""
-    code = substituted(code, {old: Name(new) for old, new in keys.items()})
-    return {
-        block: edit(body, lambda s: [replace(s, target=keys.get(s.target, s.target))])
-        for block, body in code.items()
-    }
-
-
-def substituted(code: Code, values: Mapping[str, Expression]) -> Code:
-    return {
-        block: edit(
-            body,
-            lambda s: [replace(s, value=substitute(s.value, values))],
-            lambda condition: substitute(condition, values),
-        )
-        for block, body in code.items()
-    }
-
-
-def show_number(value: float) -> str:
-    """The shortest text that reads back as the same number."""
-    return repr(float(value)).removesuffix(".0").upper()
-
-
-def show(expression: Expression, spell: Callable[[str], str] = str) -> str:
-    return _show(expression, spell, 0)
-
-
-def _show(expression: Expression, spell: Callable[[str], str], context: int) -> str:
-    match expression:
-        case Number(value, written):
-            text, level = written or show_number(value), _NEGATED if value < 0 else _ATOM
-        case Name(key):
-            text, level = spell(key), _ATOM
-        case Call("-", (operand,)):
-            level = _PRECEDENCE["*"]
-            text = _show(operand, spell, level)
-            text = f"-({text})" if text[0] == "-" else f"-{text}"
-        case Call("NOT", (operand,)):
-            text, level = "NOT " + _show(operand, spell, _ATOM), _PRECEDENCE["NOT"]
-        case Call(function, operands):
-            text, level = f"{function}({', '.join(show(x, spell) for x in operands)})", _ATOM
-        case Chain(operators, (first, *rest)):
-            level = _PRECEDENCE[operators[0]]
-            leftmost = level if operators[0] in "+-*/" else level + 1
-            text = _show(first, spell, leftmost)
-            for symbol, operand in zip(operators, rest, strict=True):
-                sign = symbol if level >= _PRECEDENCE["*"] else f" {symbol} "
-                right = _show(operand, spell, level + 1)
-                text += sign + (f"({right})" if right[0] == "-" and level > 4 else right)
-    return f"({text})" if level < context else text
+    """With expressions in place of the names that have these keys."""
+    return transform(
+        expression, lambda e: in_place_of(e, values[e.word]) if e.word in values else e
+    )

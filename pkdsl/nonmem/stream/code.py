@@ -7,23 +7,29 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from lark import Token, Tree, UnexpectedInput
+from lark import Tree, UnexpectedInput
 
+from pkdsl.language.diagnostics import Fault
+from pkdsl.language.limits import Limit
+from pkdsl.language.syntax.expressions import ExpressionBuilder, Parsed, rule_of
+from pkdsl.language.syntax.lines import Line as SourceLine
+from pkdsl.language.syntax.printer import one_line, show
 from pkdsl.language.syntax.tree import (
-    RELATIONS,
     Assign,
     Body,
     Branch,
     Call,
     Chain,
     Comment,
+    Entry,
     Expression,
     Foreign,
     If,
     Name,
     Number,
     Statement,
-    show,
+    assign,
+    transform,
 )
 from pkdsl.nonmem.stream.options import DEEPEST, parser
 from pkdsl.nonmem.stream.records import Line, Stream
@@ -31,6 +37,7 @@ from pkdsl.nonmem.stream.records import Line, Stream
 LONGEST_STATEMENT = 20_000
 """Characters, continuation lines included."""
 
+_NESTING = Limit(DEEPEST + 1, "levels of nesting")
 _ARRAYS = {"THETA", "ETA", "EPS", "ERR", "OMEGA", "SIGMA", "A", "DADT", "A_0", "A_INITIAL"}
 _ARRAYS |= {"COM", "MTIME", "MPAST", "MNEXT"}
 _CALLING = {
@@ -106,18 +113,18 @@ class CodeReader:
             word = " ".join(foreign[1].upper().split())
             if word == "EXIT" and foreign[2].split()[:1] != ["0"]:
                 marking = f"{text[: foreign.start(1)]}{EXITED} = 1"
-                self._add_tree(nest, self._parse(marking, line.number), line)
+                self._add_statement(nest, line._replace(text=marking))
                 return
             harmless = word in _HARMLESS or "NONMEM_RESERVED" in foreign[2].upper()
             nest.add(Foreign(word, line.number, harmless))
         else:
-            self._add_tree(nest, self._parse(text, line.number), line)
+            self._add_statement(nest, line._replace(text=text))
 
     def _calling_protocol(self, text: str, line: Line) -> Assign:
         """A phrase such as `(ONLY OBSERVATIONS)` is another way to set CALLFL."""
         for word, flag in _CALLING.items():
             if re.search(rf"\b{word}", text.upper()) and text.endswith(")"):
-                return Assign("CALLFL", Number(flag), line.number)
+                return assign("CALLFL", Number(flag), line.number)
         raise self.stream.error(line.number, "this is neither a statement nor a calling protocol")
 
     def _parse(self, text: str, line: int) -> Tree:
@@ -129,12 +136,15 @@ class CodeReader:
             cause = "the statement ends too soon" if ended else f"unexpected {rest!r}"
             raise self.stream.error(line, cause) from None
 
-    def _add_tree(self, nest: "_Nest", tree: Tree, line: Line) -> None:
-        kind = _kind(tree)
+    def _add_statement(self, nest: "_Nest", line: Line) -> None:
+        tree = self._parse(line.text, line.number)
+        kind = rule_of(tree)
         if kind == "assignment":
             nest.add(self._assignment(tree, line))
             return
-        condition = self._expression(tree.children[0], line.number) if tree.children else None
+        condition = (
+            self._expression(tree.children[0], line.text, line.number) if tree.children else None
+        )
         if kind == "if_line":
             body = (self._assignment(tree.children[1], line),)
             nest.add(If((Branch(condition, body),), line.number))
@@ -149,56 +159,48 @@ class CodeReader:
             nest.add(Comment(line.comment))
 
     def _assignment(self, tree: Tree, line: Line) -> Statement:
-        target, value = (self._expression(child, line.number) for child in tree.children)
+        target, value = (self._expression(child, line.text, line.number) for child in tree.children)
         if not isinstance(target, Name):
             return Foreign(f"the array {show(target)[:40]}", line.number)
-        return Assign(target.key, value, line.number, line.comment)
+        return assign(target.key, value, line.number, line.comment)
 
-    def _expression(self, tree: Tree | Token, line: int, depth: int = 0) -> Expression:
-        if depth > DEEPEST:
-            raise self.stream.error(line, f"an expression may nest at most {DEEPEST} deep")
-        if isinstance(tree, Token):
-            return self._atom(tree, line)
-        kind, children = _kind(tree), tree.children
+    def _expression(self, parsed: Parsed, text: str, line: int) -> Expression:
+        """The tree of a part of the text, in the standard layout and with subscripts in names."""
+        builder = ExpressionBuilder(text, SourceLine(0, len(text), text), _NESTING, 0)
+        try:
+            written = builder.node(parsed)
+        except Fault:
+            raise self.stream.error(
+                line, f"an expression may nest at most {DEEPEST} deep"
+            ) from None
+        return transform(written, lambda node: self._plain(node, line))
 
-        def operands(part: slice) -> tuple[Expression, ...]:
-            return tuple(self._expression(child, line, depth + 1) for child in children[part])
-
-        if kind == "call":
-            return _subscripted(str(children[0]).upper(), operands(slice(1, None)))
-        if kind in ("signed", "negation"):
-            (operand,) = operands(slice(1, None))
-            sign = "NOT" if kind == "negation" else str(children[0])
-            return operand if sign == "+" else Call(sign, (operand,))
-        if kind in ("sum", "product", "comparison"):
-            signs = (str(sign).upper().strip(".").rstrip("N") for sign in children[1::2])
-            return Chain(tuple(RELATIONS.get(s, s) for s in signs), operands(slice(0, None, 2)))
-        operator = {"expression": "OR", "conjunction": "AND", "power": "**"}.get(kind)
-        if operator is None:
-            raise self.stream.error(line, "unexpected '=' inside brackets")
-        return Chain((operator,) * (len(children) - 1), operands(slice(None)))
-
-    def _atom(self, token: Token, line: int) -> Expression:
-        if token.type.endswith("NAME") and token.isascii():
-            self.spellings.setdefault(token.upper(), str(token))
-            return Name(token.upper())
-        if token.type.endswith("NUMBER"):
-            text = token.upper().replace("D", "E").removesuffix(".")
-            if math.isfinite(float(text)):
-                return Number(float(text), "0" + text if text[0] == "." else text)
-        raise self.stream.error(line, f"{str(token)[:40]} is neither a name nor a finite number")
+    def _plain(self, node: Expression, line: int) -> Expression:
+        match node:
+            case Name(key, text) if text.isascii():
+                self.spellings.setdefault(key, text)
+                return Name(key)
+            case Number(value, text) if math.isfinite(value):
+                text = text.upper().replace("D", "E").removesuffix(".")
+                return Number(value, "0" + text if text[0] == "." else text)
+            case Call("+", (operand,)):
+                return operand
+            case Call(function, operands):
+                return _subscripted(function, operands)
+            case Chain(operators, operands):
+                return Chain(operators, operands)
+            case Entry():
+                raise self.stream.error(line, "unexpected '=' inside brackets")
+        raise self.stream.error(
+            line, f"{one_line(node)[:40]} is neither a name nor a finite number"
+        )
 
 
 @cache
 def formula(text: str) -> Expression:
     """An expression that the importer itself writes."""
     reader = CodeReader(Stream(Path()), lambda line, _: line)
-    return reader._expression(parser().parse(text, start="expression"), 0)
-
-
-def _kind(tree: Tree) -> str:
-    """Lark prefixes the names of imported rules."""
-    return str(tree.data).rpartition("__")[2]
+    return reader._expression(parser().parse(text, start="expression"), text, 0)
 
 
 def _subscripted(name: str, operands: tuple[Expression, ...]) -> Expression:

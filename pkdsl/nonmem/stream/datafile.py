@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from pkdsl.data.reading.sources import IN_MEMORY, MOST_BYTES
 from pkdsl.errors import DataError
-from pkdsl.language.syntax.tree import OPERATORS, RELATIONS
+from pkdsl.language.syntax.tree import RELATIONS
+from pkdsl.nonmem.stream.operators import OPERATORS
 from pkdsl.nonmem.stream.options import Item, Option, note_unused, read_options, whole_number
 from pkdsl.nonmem.stream.records import Stream
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from pkdsl.errors import UsageError
-from pkdsl.language.lowering.declarations.settings import METHODS
+from pkdsl.model.methods import FO, FOCE, FOCEI, LAPLACE, METHODS, POOLED, Method
 from pkdsl.nonmem.stream.listing import number_of
 from pkdsl.nonmem.stream.options import Item, Option, note_unused, read_options, record_options
 from pkdsl.nonmem.stream.records import Stream
@@ -94,13 +94,13 @@ class Step:
         return next((name for name, holds in variants.items() if holds), "")
 
     @property
-    def ours(self) -> str | None:
+    def ours(self) -> Method | None:
         """The method of pkdsl that has the same objective function."""
         if self.variant or self.method not in ("0", "1"):
             return None
         if self.laplace or (self.method == "1" and self.counts.get("ETADER") == 3):
-            return "LAPLACE"
-        return "FO" if self.method == "0" else "FOCEI" if self.interaction else "FOCE"
+            return LAPLACE
+        return FO if self.method == "0" else FOCEI if self.interaction else FOCE
 
 
 def read_steps(stream: Stream) -> Step:
@@ -154,7 +154,7 @@ def settings(stream: Stream, step: Step, method: str | None, has_etas: bool) -> 
     """The entries of `$ESTIMATION`. `method` is the user's choice."""
     if method is not None and method.upper() not in METHODS:
         raise UsageError(f"there is no method {method!r}: choose from {', '.join(METHODS)}")
-    own = step.ours if has_etas or step.method not in ("0", "1") else "POOLED"
+    own = step.ours if has_etas or step.method not in ("0", "1") else POOLED
     late = step.evaluates and step.estimated_before
     if method is None and (own is None or late):
         what = f"METHOD={step.method}" + f" with {step.variant}" * bool(step.variant)
@@ -164,13 +164,16 @@ def settings(stream: Stream, step: Step, method: str | None, has_etas: bool) -> 
             "choose the method to fit with, such as --method FOCEI or --method LAPLACE; "
             "its objective function will differ from NONMEM's",
         )
-    chosen = {"METHOD": (method or own or "").upper()}
-    if chosen["METHOD"] != own:
-        stream.note(step.line, f"the method is {chosen['METHOD']}, and not the stream's")
-    elif own == "LAPLACE" and not step.interaction:
+    taken = METHODS[method.upper()] if method else own
+    assert taken
+    chosen = {"METHOD": taken.name}
+    if taken != own:
+        stream.note(step.line, f"the method is {taken.name}, and not the stream's")
+    elif taken.interaction is None and taken.has_etas and not step.interaction:
         chosen["INTERACTION"] = "NO"
-    conditional = step.ours not in (None, "FO") or step.method == "1"
-    if conditional and chosen["METHOD"] not in ("FO", "POOLED") and not step.counts.get("MCETA"):
+    conditional = (step.ours and not step.ours.is_linearised) or step.method == "1"
+    has_modes = taken.has_etas and not taken.is_linearised
+    if conditional and has_modes and not step.counts.get("MCETA"):
         chosen["MODES"] = "NEAREST"
     if step.evaluates and not late and (own or not step.line):
         chosen["MAXEVAL"] = "0"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from pkdsl.errors import ModelError
+from pkdsl.errors import ModelError, PlacedError
 
 LARGEST_STREAM = 1_000_000
 """Bytes. Control streams with a thousand lines of code are a twentieth of this."""
@@ -110,11 +110,11 @@ class Stream:
     def place(self, line: int) -> str:
         return f"{self.path}:{line}" if line else str(self.path)
 
-    def error(self, line: int, cause: str, advice: str = "") -> ModelError:
+    def error(self, line: int, cause: str, advice: str = "") -> PlacedError:
         parts = [f"{self.place(line)}: error: {cause}"]
         if line:
             parts.append(f"{line:5} | {self.source[line - 1].strip()[:160]}")
-        return ModelError("\n".join([*parts, f"help: {advice}"] if advice else parts))
+        return PlacedError("\n".join([*parts, f"help: {advice}"] if advice else parts), line, cause)
 
     def refusal(self, line: int, what: str) -> ModelError:
         return self.error(

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from pkdsl.language.syntax import tree as syntax
-from pkdsl.language.syntax.tree import Body, Code, Name, Statement
+from pkdsl.language.syntax import dataflow, tree
+from pkdsl.language.syntax.dataflow import Code
+from pkdsl.language.syntax.tree import Body, Name, Statement
 from pkdsl.nonmem.stream.dataset import Dataset
 from pkdsl.nonmem.stream.parameters import Parameters
 from pkdsl.nonmem.stream.records import Stream
@@ -49,16 +50,16 @@ class Draft:
 
     @property
     def statements(self) -> Body:
-        return syntax.everything(self.code)
+        return dataflow.everything(self.code)
 
     @property
     def outputs(self) -> list[str]:
         """The assigned keys that the fit depends on directly."""
-        return [key for key in syntax.targets(self.statements) if _OUTPUT.fullmatch(key)]
+        return [key for key in dataflow.targets(self.statements) if _OUTPUT.fullmatch(key)]
 
     def live(self) -> set[str]:
         """The keys that the fit depends on."""
-        return syntax.upstream(self.outputs, syntax.dependencies(self.statements))
+        return dataflow.upstream(self.outputs, dataflow.dependencies(self.statements))
 
     def fresh(self, wish: str) -> str:
         """A key that nothing has yet."""
@@ -87,21 +88,21 @@ class Draft:
         """The first line where a statement (that assigns one of `among`) reads the key."""
         lines = (
             statement.line
-            for statement, guards in syntax.assignments(self.statements)
-            if key in syntax.names(statement.value, *guards)
+            for statement, guards in dataflow.assignments(self.statements)
+            if key in tree.names(statement.value, *guards)
             and (among is None or statement.target in among)
         )
-        return next(filter(None, lines), 0) or syntax.targets(self.statements).get(key, 0)
+        return next(filter(None, lines), 0) or dataflow.targets(self.statements).get(key, 0)
 
     def give_up(self, reasons: Mapping[str, str]) -> None:
         """Refuse keys that the fit depends on; leave out the others, and what is made of them."""
         if not reasons:
             return
-        live, edges = self.live(), syntax.dependencies(self.statements)
+        live, edges = self.live(), dataflow.dependencies(self.statements)
         for key, reason in reasons.items():
             if key in live:
                 raise self.stream.refusal(self.line_reading(key, live), reason)
-        lost = syntax.downstream(reasons, edges)
+        lost = dataflow.downstream(reasons, edges)
         names = sorted({key.removeprefix("TABLE(").rstrip(")") for key in lost & edges.keys()})
         if names:
             self.stream.note(
@@ -109,16 +110,16 @@ class Draft:
                 f"left out, since the fit does not depend on them: {', '.join(names)}; pkdsl "
                 f"cannot translate {'; '.join(dict.fromkeys(reasons.values()))}",
             )
-        self.code = syntax.without(self.code, lost)
+        self.code = dataflow.without(self.code, lost)
 
     def between_records(self) -> set[str]:
         """The columns whose value between records matters: NONMEM takes the next one's."""
-        edges = syntax.dependencies(self.statements)
+        edges = dataflow.dependencies(self.statements)
         for block in self.parameters.omegas:
             edges |= {member.key: {block.per} for member in block.members if block.per}
 
         def reaching(*kinds: str) -> set[str]:
-            found = syntax.upstream([key for key in edges if kind_of(key) in kinds], edges)
+            found = dataflow.upstream([key for key in edges if kind_of(key) in kinds], edges)
             # One that is constant in these data gets the rule too, where it would serve others.
             free = set() if self.dose_record_columns else found - self.assumed_constant
             return set(filter(self.data.changes, found)) | (free & self.data.columns.keys())

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from pkdsl.data.records.clock import DATE_ORDERS
 from pkdsl.language.lowering.scope import BUILT_IN_NAMES, STANDARD_COLUMNS
-from pkdsl.language.syntax import tree as syntax
+from pkdsl.language.syntax import dataflow, tree
 from pkdsl.language.syntax.tree import Assign, Comment, Name
 from pkdsl.nonmem.stream.parameters import Parameter
 from pkdsl.nonmem.translation.draft import Draft, kind_of
@@ -59,7 +59,7 @@ class Names:
             "DVID",
             *(_EVENT_ITEMS if draft.compartments else ()),
         }
-        variables = [key for key in syntax.targets(draft.statements) if not kind_of(key)]
+        variables = [key for key in dataflow.targets(draft.statements) if not kind_of(key)]
         keys = [key for key in (*draft.data.columns, *variables) if key != "Y"]
         self.taken |= set(keys)
         for key in keys:
@@ -117,15 +117,15 @@ class Names:
 
     def _user(self, key: str) -> str:
         """The variable that a parameter belongs to, if it is the first of its kind there."""
-        statements = [statement for statement, _ in syntax.assignments(self.draft.statements)]
+        statements = [statement for statement, _ in dataflow.assignments(self.draft.statements)]
         sought = key
         for statement in statements:
-            if sought not in syntax.names(statement.value):
+            if sought not in tree.names(statement.value):
                 continue
             if _MU.fullmatch(statement.target):
                 sought = statement.target
                 continue
-            nodes = [n.key for n in syntax.nodes(statement.value) if isinstance(n, Name)]
+            nodes = [n.key for n in tree.nodes(statement.value) if isinstance(n, Name)]
             first = next(node for node in nodes if kind_of(node) == kind_of(sought))
             if first != sought or kind_of(statement.target) or statement.target == "Y":
                 return ""
@@ -138,7 +138,7 @@ class Names:
         merged = {k: key for k, key in self.aliases.items() if _MU.fullmatch(k)} | self.merged
         labelled = {parameter.key: parameter for parameter in draft.parameters}
 
-        def drop(statement: Assign) -> Iterable[syntax.Statement]:
+        def drop(statement: Assign) -> Iterable[tree.Statement]:
             if statement.target not in merged:
                 return [statement]
             parameter = labelled.get(merged[statement.target])
@@ -147,13 +147,13 @@ class Names:
                 return []
             return [Comment(statement.comment)] if statement.comment else []
 
-        code = {block: syntax.edit(body, drop) for block, body in draft.code.items()}
-        draft.code = syntax.substituted(code, {k: Name(key) for k, key in merged.items()})
+        code = {block: dataflow.edit(body, drop) for block, body in draft.code.items()}
+        draft.code = dataflow.substituted(code, {k: Name(key) for k, key in merged.items()})
 
 
 def _aliases(draft: Draft) -> dict[str, str]:
     """Variables whose one assignment is a bare parameter or amount, each with that key."""
-    counts = Counter(statement.target for statement, _ in syntax.assignments(draft.statements))
+    counts = Counter(statement.target for statement, _ in dataflow.assignments(draft.statements))
     return {
         statement.target: statement.value.key
         for statement in draft.statements

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from pkdsl.language.syntax import tree as syntax
-from pkdsl.language.syntax.tree import Assign, Call, Comment, Expression, Name
+from pkdsl.language.syntax import dataflow, tree
+from pkdsl.language.syntax.tree import Call, Comment, Expression, Name, assign
 from pkdsl.nonmem.stream.parameters import Block, Parameter, Theta
 from pkdsl.nonmem.translation.draft import Draft, kind_of
 from pkdsl.nonmem.translation.trace import (
@@ -35,8 +35,8 @@ def _without_copies(draft: Draft, block: Block) -> list[Block]:
         return [block]
     sets = (block.members, *block.copies)
     copy_of = {member.key: copy for copy, members in enumerate(sets) for member in members}
-    edges = syntax.dependencies(draft.statements)
-    reached = syntax.downstream(copy_of, edges) & edges.keys()
+    edges = dataflow.dependencies(draft.statements)
+    reached = dataflow.downstream(copy_of, edges) & edges.keys()
     states, state_of_row = _states(draft, reached)
 
     def copies_used(keys: set[str]) -> list[set[int]]:
@@ -53,7 +53,7 @@ def _without_copies(draft: Draft, block: Block) -> list[Block]:
     }
     draft.give_up(strays)
     first = {m.key: head.key for copy in sets for m, head in zip(copy, sets[0], strict=True)}
-    draft.code = syntax.renamed(draft.code, first)
+    draft.code = dataflow.renamed(draft.code, first)
     occasion = np.array([min(copies, default=-1) for copies in used])[state_of_row]
     per = _occasion_column(draft, occasion, reached) if kind_of(sets[0][0].key) == "ETA" else None
     for key in sorted(reached & settled_keys(draft)):
@@ -64,11 +64,11 @@ def _without_copies(draft: Draft, block: Block) -> list[Block]:
 def _states(draft: Draft, keys: set[str]) -> tuple[list[dict[str, Value]], list[int]]:
     """The variables after each distinct record, and which of these each row is."""
     code, records = slice_for(draft, keys)
-    body = syntax.everything(code)
+    body = dataflow.everything(code)
     # Columns that no condition reads cannot choose an eta, unless they are indicators themselves.
-    tested = syntax.upstream(
-        syntax.names(*(guard for _, guards in syntax.assignments(body) for guard in guards)),
-        syntax.dependencies(body),
+    tested = dataflow.upstream(
+        tree.names(*(guard for _, guards in dataflow.assignments(body) for guard in guards)),
+        dataflow.dependencies(body),
     )
     measured = {k for k, column in draft.data.columns.items() if len(np.unique(column)) > 100}
     states: list[dict[str, Value]] = []
@@ -90,7 +90,7 @@ def _states(draft: Draft, keys: set[str]) -> tuple[list[dict[str, Value]], list[
 def _occasion_column(draft: Draft, occasion: NDArray[np.int64], reached: set[str]) -> str:
     """A column that tells the occasions apart as `occasion` does (-1: the row uses none)."""
     uses = occasion >= 0
-    read = syntax.upstream(reached, syntax.dependencies(draft.statements))
+    read = dataflow.upstream(reached, dataflow.dependencies(draft.statements))
     for key, column in draft.data.columns.items():
         if key in read or draft.derived.get(key) == _OCCASION:
             pairs = np.unique(np.column_stack([occasion, column])[uses], axis=0)
@@ -108,19 +108,19 @@ def _shorten(draft: Draft, key: str, values: list[Value], first: dict[str, str])
     etas = {first.get(formula.key) if isinstance(formula, Name) else None for formula in formulas}
     if len(etas) > 1 or (eta := etas.pop()) is None:
         return
-    before = syntax.reads(draft.statements)
+    before = dataflow.reads(draft.statements)
     for block, body in draft.code.items():
-        if key in (lines := syntax.targets(body)):
+        if key in (lines := dataflow.targets(body)):
             index = next(
-                k for k, statement in enumerate(body) if key in syntax.targets([statement])
+                k for k, statement in enumerate(body) if key in dataflow.targets([statement])
             )
-            rest = syntax.without(draft.code | {block: body[index:]}, {key})
+            rest = dataflow.without(draft.code | {block: body[index:]}, {key})
             draft.code = rest | {
-                block: (*body[:index], Assign(key, Name(eta), lines[key]), *rest[block])
+                block: (*body[:index], assign(key, Name(eta), lines[key]), *rest[block])
             }
             break
-    indicators = before - syntax.reads(draft.statements) - set(draft.outputs)
-    draft.code = syntax.without(draft.code, indicators - {key})
+    indicators = before - dataflow.reads(draft.statements) - set(draft.outputs)
+    draft.code = dataflow.without(draft.code, indicators - {key})
 
 
 def _scaled(draft: Draft, block: Block) -> list[Block]:
@@ -135,11 +135,11 @@ def _scaled(draft: Draft, block: Block) -> list[Block]:
     values: dict[str, Expression] = {}
     for members in sets:
         for member, row in zip(members, factor, strict=True):
-            terms = (syntax.join("*", x, Name(m.key)) for x, m in zip(row, members, strict=False))
-            values[member.key] = syntax.join("+", *terms)
-            squares = (syntax.join("*", x, x) for x in row)
-            values[f"VARIANCE({member.key})"] = syntax.join("+", *squares)
-    draft.code = syntax.substituted(draft.code, values)
+            terms = (tree.join("*", x, Name(m.key)) for x, m in zip(row, members, strict=False))
+            values[member.key] = tree.join("+", *terms)
+            squares = (tree.join("*", x, x) for x in row)
+            values[f"VARIANCE({member.key})"] = tree.join("+", *squares)
+    draft.code = dataflow.substituted(draft.code, values)
     message = "a record uses several of these SAME blocks at once, so their shared variance is"
     draft.stream.note(block.line, f"{message} estimated by thetas, and their variables are scaled")
     draft.prepend("PK", Comment(" The thetas named SAME_... scale variables of unit variance."))

@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 
-from pkdsl.language.syntax import tree as syntax
-from pkdsl.language.syntax.tree import ONE, ZERO, Assign, Call, Chain, Expression, Name
+from pkdsl.language.syntax import dataflow, tree
+from pkdsl.language.syntax.printer import show
+from pkdsl.language.syntax.tree import ONE, ZERO, Assign, Call, Chain, Expression, Name, assign
 from pkdsl.nonmem.stream.advans import GENERAL_LINEAR, Kinetics
 from pkdsl.nonmem.stream.code import formula
 from pkdsl.nonmem.stream.compartments import Layout
@@ -19,26 +20,26 @@ def write_out_predpp(draft: Draft, layout: Layout) -> None:
     draft.default_dose = layout.default_dose
     flows = _flows(draft, layout)
     if flows is not None:
-        if lines := syntax.targets(draft.code["DES"]):
+        if lines := dataflow.targets(draft.code["DES"]):
             cause = f"ADVAN{layout.advan} takes no $DES"
             raise draft.stream.error(min(lines.values()), cause, "use ADVAN13, or leave $DES out")
         draft.append("DES", *(_balance(flows, k) for k in range(1, len(layout.names) + 1)))
-    assigned = syntax.targets(draft.code["DES"])
+    assigned = dataflow.targets(draft.code["DES"])
     for number in range(1, len(layout.names) + 1):
         if f"DADT({number})" not in assigned:
-            draft.append("DES", Assign(f"DADT({number})", ZERO, layout.line))
+            draft.append("DES", assign(f"DADT({number})", ZERO, layout.line))
             draft.stream.note(layout.line, f"$DES does not assign DADT({number}), so it is 0")
     _fill_compartments(draft, layout)
     _output_compartment(draft, layout, flows)
     _hold_off(draft, layout)
     _dose_terms(draft, layout)
-    if "F" in syntax.reads(draft.code["ERROR"]) - syntax.targets(draft.code["PK"]).keys():
+    if "F" in dataflow.reads(draft.code["ERROR"]) - dataflow.targets(draft.code["PK"]).keys():
         _prediction(draft, layout)
 
 
 def _defined(draft: Draft, *keys: str) -> Name | None:
     """The first of these that `$PK` assigns."""
-    assigned = syntax.targets(draft.code["PK"])
+    assigned = dataflow.targets(draft.code["PK"])
     return next((Name(key) for key in keys if key in assigned), None)
 
 
@@ -49,7 +50,7 @@ def _flows(draft: Draft, layout: Layout) -> Flows | None:
         return None
     flows: Flows = {}
     size = len(layout.names)
-    for key, line in syntax.targets(draft.code["PK"]).items():
+    for key, line in dataflow.targets(draft.code["PK"]).items():
         if match := re.fullmatch(r"K(\d{1,3})T(\d{1,3})|K(\d{2,6})", key):
             digits = match[3] or ""
             splits = [(digits[:k], digits[k:]) for k in range(1, len(digits))] or [
@@ -72,22 +73,22 @@ def _built_in_flows(draft: Draft, layout: Layout, kinetics: Kinetics) -> Flows:
     keys: dict[str, Expression] = {key: Name(draft.fresh(key[1:])) for key in kinetics.steps}
 
     def resolved(text: str) -> Expression:
-        for key in sorted(syntax.names(expression := formula(text)) - keys.keys() - {"A(1)"}):
+        for key in sorted(tree.names(expression := formula(text)) - keys.keys() - {"A(1)"}):
             if not (name := _defined(draft, key, other_names.get(key, key))):
                 cause = (
                     f"$PK does not assign {key}, which ADVAN{layout.advan} needs with this TRANS"
                 )
                 raise draft.stream.error(layout.line, cause)
             keys[key] = name
-        return syntax.substitute(expression, keys)
+        return tree.substitute(expression, keys)
 
     for key, text in kinetics.steps.items():
-        draft.append("PK", Assign(syntax.show(keys[key]), resolved(text), layout.line))
+        draft.append("PK", assign(show(keys[key]), resolved(text), layout.line))
     return {pair: resolved(text) for pair, text in kinetics.flows.items()}
 
 
 def _flux(flows: Flows, pair: tuple[int, int]) -> Expression:
-    return syntax.join("*", flows[pair], Name(f"A({pair[0]})"))
+    return tree.join("*", flows[pair], Name(f"A({pair[0]})"))
 
 
 def _balance(flows: Flows, number: int) -> Assign:
@@ -97,7 +98,7 @@ def _balance(flows: Flows, number: int) -> Assign:
     if not gains:
         gains = [Call("-", (losses.pop(0),)) if losses else ZERO]
     signs = ("+",) * (len(gains) - 1) + ("-",) * len(losses)
-    return Assign(f"DADT({number})", Chain(signs, (*gains, *losses)) if signs else gains[0])
+    return assign(f"DADT({number})", Chain(signs, (*gains, *losses)) if signs else gains[0])
 
 
 def _fill_compartments(draft: Draft, layout: Layout) -> None:
@@ -114,9 +115,9 @@ def _fill_compartments(draft: Draft, layout: Layout) -> None:
         f"CMT names no compartment; the model has 1 to {output - 1}, and {output} for the output",
     )
     if "CMT" in data.columns and (filled != given).any():
-        if "CMT" in syntax.reads(draft.statements):
+        if "CMT" in dataflow.reads(draft.statements):
             raw = draft.derive("CMT_GIVEN", given, "CMT as the data gave it, 0 for the default")
-            draft.code = syntax.substituted(draft.code, {"CMT": raw})
+            draft.code = dataflow.substituted(draft.code, {"CMT": raw})
         data.columns["CMT"] = filled
 
 
@@ -130,17 +131,17 @@ def _output_compartment(draft: Draft, layout: Layout, flows: Flows | None) -> No
     """PREDPP's last compartment collects what leaves the others. It is added if it is used."""
     number = len(layout.names) + 1
     named = np.abs(np.concatenate([draft.data.column("CMT"), draft.data.column("PCMT")]))
-    if number not in named and f"A({number})" not in syntax.reads(draft.statements):
+    if number not in named and f"A({number})" not in dataflow.reads(draft.statements):
         return
     if flows is None:
         rates = (Name(f"DADT({k})") for k in range(1, number))
-        lost: Expression = Call("-", (syntax.join("+", *rates),))
+        lost: Expression = Call("-", (tree.join("+", *rates),))
     else:
-        lost = syntax.join("+", *([_flux(flows, pair) for pair in flows if not pair[1]] or [ZERO]))
+        lost = tree.join("+", *([_flux(flows, pair) for pair in flows if not pair[1]] or [ZERO]))
     if fraction := _defined(draft, "F0", "FO", f"F{number}"):
-        lost = syntax.join("*", fraction, lost)
+        lost = tree.join("*", fraction, lost)
     draft.compartments.append("output")
-    draft.append("DES", Assign(f"DADT({number})", lost, layout.line))
+    draft.append("DES", assign(f"DADT({number})", lost, layout.line))
     layout.initially_off.add(number)
 
 
@@ -167,17 +168,17 @@ def _hold_off(draft: Draft, layout: Layout) -> None:
         if not is_on.all():
             meaning = f"1 once a record has switched compartment {number} on"
             flag = draft.derive(f"ON{number}", is_on, meaning)
-            draft.append("DES", Assign(rate, syntax.join("*", flag, Name(rate)), layout.line))
+            draft.append("DES", assign(rate, tree.join("*", flag, Name(rate)), layout.line))
 
 
 def _dose_terms(draft: Draft, layout: Layout) -> None:
-    assigned = syntax.targets(draft.code["PK"])
+    assigned = dataflow.targets(draft.code["PK"])
     for number in range(1, len(layout.names) + 1):
         for term, prefix in DOSE_TERMS.items():
             key = f"{prefix}{number}"
             # Without a RATE column NONMEM gives boluses, where `.pkm` would use the term.
             if key in assigned and (term in ("F", "LAG") or "RATE" in draft.data.columns):
-                draft.append("PK", Assign(f"{term}({number})", Name(key), assigned[key]))
+                draft.append("PK", assign(f"{term}({number})", Name(key), assigned[key]))
                 if number != layout.default_dose:
                     _name_compartments(draft, layout)
 
@@ -197,12 +198,12 @@ def _default_compartments(draft: Draft, layout: Layout) -> np.ndarray:
 def _prediction(draft: Draft, layout: Layout) -> None:
     """F is the scaled amount in the compartment that CMT names, or PCMT off the observations."""
     observed = draft.data.column("EVID") == 0
-    statements: list[syntax.Statement] = [
-        Assign("F", _scaled(draft, layout, layout.default_observation), layout.line)
+    statements: list[tree.Statement] = [
+        assign("F", _scaled(draft, layout, layout.default_observation), layout.line)
     ]
     others = [k for k in range(1, len(draft.compartments) + 1) if k != layout.default_observation]
     scaled = any(isinstance(_scaled(draft, layout, number), Chain) for number in others)
-    chooses = scaled or "CMT" in syntax.reads(draft.code["ERROR"])
+    chooses = scaled or "CMT" in dataflow.reads(draft.code["ERROR"])
     if "CMT" in draft.data.columns:
         draft.sampled = [layout.default_observation]
     for key, rows, relation in (("CMT", observed, "=="), ("PCMT", ~observed, "!=")):
@@ -212,8 +213,8 @@ def _prediction(draft: Draft, layout: Layout) -> None:
             draft.sampled += others if key == "CMT" else []
             for number in others:
                 condition = formula(f"EVID {relation} 0 AND ABS({key}) == {number}")
-                value = Assign("F", _scaled(draft, layout, number), layout.line)
-                statements.append(syntax.when(condition, value))
+                value = assign("F", _scaled(draft, layout, number), layout.line)
+                statements.append(tree.when(condition, value))
     draft.prepend("ERROR", *statements)
 
 
@@ -224,4 +225,4 @@ def _scaled(draft: Draft, layout: Layout, number: int) -> Expression:
     elif layout.names[number - 1].upper() == "CENTRAL":
         keys += ["SC"]
     amount, scale = Name(f"A({number})"), _defined(draft, *keys) or ONE
-    return amount if scale == ONE else syntax.join("/", amount, scale)
+    return amount if scale == ONE else tree.join("/", amount, scale)

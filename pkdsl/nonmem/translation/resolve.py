@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from pkdsl.language.syntax import tree as syntax
+from pkdsl.language.syntax import dataflow, tree
 from pkdsl.language.syntax.tree import (
     ONE,
     ZERO,
@@ -21,6 +21,7 @@ from pkdsl.language.syntax.tree import (
     Name,
     Number,
     Statement,
+    assign,
 )
 from pkdsl.nonmem.stream.abbreviations import Abbreviations
 from pkdsl.nonmem.stream.code import EXITED, formula
@@ -66,13 +67,13 @@ _FOR_NONMEM_ALONE = {"MDVRES", "DV_LOQ", "DV_LAQ", "COMRES", "COMSAV", "NOFIRSTD
 def resolve(draft: Draft, abbreviations: Abbreviations) -> None:
     draft.code = {block: _prune(draft, body) for block, body in draft.code.items()}
     values = {key: Number(value) for key, value in _DURING_ESTIMATION.items()}
-    draft.code = syntax.substituted(draft.code, values)
+    draft.code = dataflow.substituted(draft.code, values)
 
     def convert(expression: Expression) -> Expression:
-        return syntax.rewrite(expression, lambda node: _function(node, abbreviations.protect))
+        return tree.transform(expression, lambda node: _function(node, abbreviations.protect))
 
     draft.code = {
-        block: syntax.edit(body, lambda s: [replace(s, value=convert(s.value))], convert)
+        block: dataflow.edit(body, lambda s: [replace(s, value=convert(s.value))], convert)
         for block, body in draft.code.items()
     }
     _exits(draft)
@@ -111,7 +112,7 @@ def _prune_branches(draft: Draft, statement: If) -> Body:
             kept.append(Branch(None if condition == ONE else condition, _prune(draft, branch.body)))
             continue
         at_start = branch.condition and [settled(branch.condition, {"ICALL": k}) for k in (0, 1)]
-        if at_start and ONE in at_start and syntax.targets(branch.body):
+        if at_start and ONE in at_start and dataflow.targets(branch.body):
             raise draft.stream.refusal(statement.line, "code that runs at ICALL 0 or 1")
         draft.stream.note(statement.line, "code that does not run during estimation is skipped")
     if kept and kept[0].condition is None:
@@ -121,15 +122,15 @@ def _prune_branches(draft: Draft, statement: If) -> Body:
 
 def settled(condition: Expression, known: dict[str, int]) -> Expression:
     """A condition less its parts that the known variables settle; ONE or ZERO if they all do."""
-    read = syntax.names(condition)
+    read = tree.names(condition)
     if read and read <= known.keys():
-        value = constant(syntax.substitute(condition, {k: Number(known[k]) for k in read}))
+        value = constant(tree.substitute(condition, {k: Number(known[k]) for k in read}))
         return condition if value is None else Number(float(bool(value)))
     if isinstance(condition, Chain) and condition.operators[0] in ("AND", "OR"):
         decisive, idle = (ZERO, ONE) if condition.operators[0] == "AND" else (ONE, ZERO)
         parts = [settled(part, known) for part in condition.operands]
         rest = [part for part in parts if part != idle] or [idle]
-        return decisive if decisive in parts else syntax.join(condition.operators[0], *rest)
+        return decisive if decisive in parts else tree.join(condition.operators[0], *rest)
     return condition
 
 
@@ -142,8 +143,8 @@ def _function(node: Expression, protect: bool) -> Expression:
         name = f"P{name}"
     if name in ("MIN", "MAX") and 2 <= count <= DEEPEST:
         return reduce(lambda left, right: Call(name, (left, right)), node.operands)
-    if name in _FORMULAS and count == 1 and len(list(syntax.nodes(node))) < _LARGEST_ARGUMENT:
-        return syntax.substitute(formula(_FORMULAS[name]), {"X": node.operands[0]})
+    if name in _FORMULAS and count == 1 and len(list(tree.nodes(node))) < _LARGEST_ARGUMENT:
+        return tree.substitute(formula(_FORMULAS[name]), {"X": node.operands[0]})
     if name in FUNCTIONS and count == (2 if name in ("MIN", "MAX", "MOD") else 1):
         return Call(name, node.operands)
     return Name(f"{node.function}(...)")
@@ -152,23 +153,23 @@ def _function(node: Expression, protect: bool) -> Expression:
 def _exits(draft: Draft) -> None:
     """EXIT rejects the parameters, and so does a Y without a finite value."""
     for block, body in draft.code.items():
-        if line := syntax.targets(body).get(EXITED):
-            draft.prepend(block, Assign(EXITED, ZERO, line))
-            rejected = Assign("Y", formula(f"LOG(1 - {EXITED})"), line)
-            draft.append("ERROR", syntax.when(syntax.equals(EXITED, 1), rejected))
+        if line := dataflow.targets(body).get(EXITED):
+            draft.prepend(block, assign(EXITED, ZERO, line))
+            rejected = assign("Y", formula(f"LOG(1 - {EXITED})"), line)
+            draft.append("ERROR", tree.when(tree.equals(EXITED, 1), rejected))
             draft.stream.note(line, "EXIT leaves Y without a value, which the search avoids")
             return
 
 
 def _clock(draft: Draft) -> None:
     """T is the clock in `$DES`, and otherwise an ordinary name."""
-    if "T" not in syntax.reads(draft.code["DES"]):
+    if "T" not in dataflow.reads(draft.code["DES"]):
         return
-    if "T" in syntax.targets(draft.statements) or "T" in draft.data.synonyms:
+    if "T" in dataflow.targets(draft.statements) or "T" in draft.data.synonyms:
         line = draft.line_reading("T")
         raise draft.stream.error(line, "T is the clock in $DES", "rename the other T")
     later = {block: draft.code[block] for block in ("DES", "ERROR")}
-    draft.code |= syntax.renamed(later, {"T": "CLOCK()"})
+    draft.code |= dataflow.renamed(later, {"T": "CLOCK()"})
 
 
 def _logs_of_time(draft: Draft) -> None:
@@ -177,16 +178,16 @@ def _logs_of_time(draft: Draft) -> None:
     Our solver starts that branch at TDOS itself, where its derivatives must be finite too.
     """
     body = draft.code["DES"]
-    timed = syntax.downstream(["CLOCK()"], syntax.dependencies(body))
-    switched = {s for s, guards in syntax.assignments(body) if syntax.names(*guards) & timed}
+    timed = dataflow.downstream(["CLOCK()"], dataflow.dependencies(body))
+    switched = {s for s, guards in dataflow.assignments(body) if tree.names(*guards) & timed}
 
     def guarded(node: Expression) -> Expression:
-        if isinstance(node, Call) and node.function == "LOG" and syntax.names(node) & timed:
-            return syntax.substitute(formula("LOG(X + 1E-100)"), {"X": node.operands[0]})
+        if isinstance(node, Call) and node.function == "LOG" and tree.names(node) & timed:
+            return tree.substitute(formula("LOG(X + 1E-100)"), {"X": node.operands[0]})
         return node
 
-    draft.code["DES"] = syntax.edit(
-        body, lambda s: [replace(s, value=syntax.rewrite(s.value, guarded)) if s in switched else s]
+    draft.code["DES"] = dataflow.edit(
+        body, lambda s: [replace(s, value=tree.transform(s.value, guarded)) if s in switched else s]
     )
 
 
@@ -210,11 +211,11 @@ def _subscripts(draft: Draft, abbreviations: Abbreviations) -> None:
             keys[written] = draft.fresh(key.replace("(", "_")[:-1].replace(",", "_"))
         elif kind_of(key) in ("OMEGA", "SIGMA"):
             values[written] = _matrix_entry(draft, key)
-    draft.code = syntax.renamed(syntax.substituted(draft.code, values), keys)
+    draft.code = dataflow.renamed(dataflow.substituted(draft.code, values), keys)
 
 
 def _mentioned(draft: Draft) -> list[str]:
-    return sorted(syntax.reads(draft.statements) | syntax.targets(draft.statements).keys())
+    return sorted(dataflow.reads(draft.statements) | dataflow.targets(draft.statements).keys())
 
 
 def _matrix_entry(draft: Draft, key: str) -> Expression:
@@ -239,25 +240,25 @@ def _matrix_entry(draft: Draft, key: str) -> Expression:
 
 def _selections(draft: Draft, abbreviations: Abbreviations) -> None:
     """`ETA(OCC_CL)`, whose subscript a data item selects, becomes a variable."""
-    for key in sorted(abbreviations.selections.keys() & syntax.reads(draft.statements)):
+    for key in sorted(abbreviations.selections.keys() & dataflow.reads(draft.statements)):
         label = key.partition("(")[2][:-1]
         items = (label, label.partition("_")[0], label.rpartition("_")[2])
         columns = [draft.data.synonyms.get(item, item) for item in items]
         if column := next((name for name in columns if name in draft.data.columns), None):
             variable, line = draft.fresh(f"{kind_of(key)}_{label}"), draft.line_reading(key)
             choices = [
-                syntax.when(syntax.equals(column, value), Assign(variable, Name(choice), line))
+                tree.when(tree.equals(column, value), assign(variable, Name(choice), line))
                 for value, choice in enumerate(abbreviations.selections[key], start=1)
                 if choice
             ]
-            block = next(name for name, body in draft.code.items() if key in syntax.reads(body))
-            draft.prepend(block, Assign(variable, ZERO, line), *choices)
-            draft.code = syntax.renamed(draft.code, {key: variable})
+            block = next(name for name, body in draft.code.items() if key in dataflow.reads(body))
+            draft.prepend(block, assign(variable, ZERO, line), *choices)
+            draft.code = dataflow.renamed(draft.code, {key: variable})
 
 
 def _reserved(draft: Draft) -> None:
     for block, body in draft.code.items():
-        for statement, guards in syntax.assignments(body):
+        for statement, guards in dataflow.assignments(body):
             _check_target(draft, statement)
             if statement.target == "CALLFL":
                 flag = constant(statement.value)
@@ -268,11 +269,11 @@ def _reserved(draft: Draft) -> None:
                 ):
                     raise draft.stream.refusal(statement.line, "this setting of CALLFL")
                 draft.calling[block] = int(flag)
-    unread = _FOR_NONMEM_ALONE - syntax.reads(draft.statements)
-    for key, line in syntax.targets(draft.statements).items():
+    unread = _FOR_NONMEM_ALONE - dataflow.reads(draft.statements)
+    for key, line in dataflow.targets(draft.statements).items():
         if key in unread:
             draft.stream.note(line, f"{key} is skipped: it does not enter the objective function")
-    draft.code = syntax.without(draft.code, {"CALLFL", *unread})
+    draft.code = dataflow.without(draft.code, {"CALLFL", *unread})
 
 
 def _check_target(draft: Draft, statement: Assign) -> None:
@@ -285,7 +286,7 @@ def _check_target(draft: Draft, statement: Assign) -> None:
 
 def _positions(draft: Draft) -> None:
     """The variables that say where in the data a record stands become columns."""
-    data, assigned = draft.data, syntax.targets(draft.statements)
+    data, assigned = draft.data, dataflow.targets(draft.statements)
     first, rows = data.first, np.arange(len(data.lines))
     subject = np.cumsum(first) - 1
     positions = {
@@ -295,10 +296,10 @@ def _positions(draft: Draft) -> None:
         "LIREC": (np.bincount(subject)[subject], "the number of the subject's records"),
         "A_0FLG": (first | (data.column("EVID") >= 3), "1 where the amounts are initialised"),
     }
-    edges = syntax.dependencies(draft.statements)
+    edges = dataflow.dependencies(draft.statements)
     if all(kind_of(key) == "A_0" for key in edges if "A_0FLG" in edges[key]):
         draft.code["PK"] = _unwrap(draft.code["PK"])
-    read = syntax.reads(draft.statements) - assigned.keys() - data.columns.keys()
+    read = dataflow.reads(draft.statements) - assigned.keys() - data.columns.keys()
     for key in sorted(positions.keys() & read):
         draft.add_column(key, *positions[key])
 
@@ -308,7 +309,7 @@ def _unwrap(body: Body) -> Body:
     result: list[Statement] = []
     for statement in body:
         match statement:
-            case If((Branch(condition, inside),)) if condition == syntax.equals("A_0FLG", 1):
+            case If((Branch(condition, inside),)) if condition == tree.equals("A_0FLG", 1):
                 result += inside
             case _:
                 result.append(statement)
@@ -317,19 +318,21 @@ def _unwrap(body: Body) -> Body:
 
 def _model_times(draft: Draft) -> None:
     """`MTIME(i)` is a plain variable, and `MPAST(i)` a condition on the clock."""
-    body, edges = list(draft.code["PK"]), syntax.dependencies(draft.statements)
-    read, keys = syntax.reads(draft.statements), {}
-    for key, line in syntax.targets(body).items():
+    body, edges = list(draft.code["PK"]), dataflow.dependencies(draft.statements)
+    read, keys = dataflow.reads(draft.statements), {}
+    for key, line in dataflow.targets(body).items():
         if kind_of(key) != "MTIME":
             continue
-        if any(map(draft.data.changes, syntax.upstream([key], edges))):
+        if any(map(draft.data.changes, dataflow.upstream([key], edges))):
             raise draft.stream.refusal(line, f"{key} that changes within a subject")
-        draft.assumed_constant |= syntax.upstream([key], edges)
+        draft.assumed_constant |= dataflow.upstream([key], edges)
         keys[key] = draft.fresh(f"MTIME_{key[6:-1]}")
         if (past := key.replace("MTIME", "MPAST")) in read:
             keys[past] = draft.fresh(f"MPAST_{key[6:-1]}")
-            last = max(k for k, statement in enumerate(body) if key in syntax.targets([statement]))
-            later = syntax.join(">", Name("CLOCK()"), Name(key))
-            flag: Body = (Assign(past, ZERO, line), syntax.when(later, Assign(past, ONE, line)))
+            last = max(
+                k for k, statement in enumerate(body) if key in dataflow.targets([statement])
+            )
+            later = tree.join(">", Name("CLOCK()"), Name(key))
+            flag: Body = (assign(past, ZERO, line), tree.when(later, assign(past, ONE, line)))
             body[last + 1 : last + 1] = flag
-    draft.code = syntax.renamed({**draft.code, "PK": tuple(body)}, keys)
+    draft.code = dataflow.renamed({**draft.code, "PK": tuple(body)}, keys)

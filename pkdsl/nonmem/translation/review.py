@@ -3,7 +3,7 @@
 import re
 
 from pkdsl.language.hints import numbered_variable
-from pkdsl.language.syntax import tree as syntax
+from pkdsl.language.syntax import dataflow
 from pkdsl.nonmem.translation.draft import REPLICATE, Draft, kind_of
 
 _DECLARED_IN = {"THETA": "$THETA", "ETA": "$OMEGA", "EPS": "$SIGMA", "A": "$MODEL"}
@@ -11,8 +11,8 @@ _DECLARED_IN = {"THETA": "$THETA", "ETA": "$OMEGA", "EPS": "$SIGMA", "A": "$MODE
 
 def check_names(draft: Draft) -> None:
     """Refuse what the fit needs but `.pkm` cannot give it; leave out what it does not need."""
-    assigned, stream, data = syntax.targets(draft.statements), draft.stream, draft.data
-    if "Y" not in syntax.targets(draft.code["ERROR"]):
+    assigned, stream, data = dataflow.targets(draft.statements), draft.stream, draft.data
+    if "Y" not in dataflow.targets(draft.code["ERROR"]):
         raise stream.error(0, "the model has no observation", "assign Y in $ERROR or $PRED")
     numbers = range(1, len(draft.compartments) + 1)
     amounts = {f"A({k})" for k in numbers}
@@ -22,7 +22,7 @@ def check_names(draft: Draft) -> None:
     _tell_apart(draft, amounts)
     parameters = {parameter.key for parameter in draft.parameters}
     known = {*assigned, *data.columns, *amounts, *parameters, "CLOCK()", "DOSTIM"}
-    read, live = syntax.reads(draft.statements), draft.live()
+    read, live = dataflow.reads(draft.statements), draft.live()
     reasons = {}
     for key in sorted(read - known - {f"VARIANCE({key})" for key in parameters}):
         if key in live and kind_of(key) in _DECLARED_IN and "..." not in key:
@@ -31,7 +31,7 @@ def check_names(draft: Draft) -> None:
         reasons[key] = _why_unknown(key)
     draft.give_up(reasons)
     for key, fault in data.faults.items():
-        if key in syntax.reads(draft.statements):
+        if key in dataflow.reads(draft.statements):
             raise fault
         del data.columns[key]
         stream.note(0, f"the column {key} holds text and the model does not read it: left out")
@@ -39,13 +39,15 @@ def check_names(draft: Draft) -> None:
 
 def _tell_apart(draft: Draft, amounts: set[str]) -> None:
     """Names that mean one thing in NONMEM's code and another in `.pkm`."""
-    draft.code |= syntax.renamed({"PK": draft.code["PK"]}, {key: f"PK({key})" for key in amounts})
-    if "ID" in syntax.reads(draft.statements):
+    draft.code |= dataflow.renamed({"PK": draft.code["PK"]}, {key: f"PK({key})" for key in amounts})
+    if "ID" in dataflow.reads(draft.statements):
         number = draft.derive("ID_NUMBER", draft.data.columns["ID"], "ID as a number")
-        draft.code = syntax.substituted(draft.code, {"ID": number})
-    solved = syntax.targets(draft.code["DES"]).keys() - syntax.targets(draft.code["ERROR"]).keys()
-    edges = syntax.dependencies(draft.code["ERROR"])
-    for key in sorted(solved & syntax.upstream(["Y"], edges)):
+        draft.code = dataflow.substituted(draft.code, {"ID": number})
+    solved = (
+        dataflow.targets(draft.code["DES"]).keys() - dataflow.targets(draft.code["ERROR"]).keys()
+    )
+    edges = dataflow.dependencies(draft.code["ERROR"])
+    for key in sorted(solved & dataflow.upstream(["Y"], edges)):
         message = f"{key} of $DES is taken at the record's time, not at the solver's last step"
         draft.stream.note(draft.line_reading(key, set(edges)), message)
 
@@ -67,14 +69,14 @@ def drop_unread_settings(draft: Draft) -> None:
     """A scale or a dose term that serves no record here. `.pkm` takes one for a mistake."""
     compartments = tuple(draft.compartments)
     while True:
-        read = syntax.reads(draft.statements)
+        read = dataflow.reads(draft.statements)
         idle = {
             key: line
-            for key, line in syntax.targets(draft.statements).items()
+            for key, line in dataflow.targets(draft.statements).items()
             if key not in read and numbered_variable(key, compartments)
         }
         if not idle:
             return
         for key, line in idle.items():
             draft.stream.note(line, f"{key} is left out: with these data, nothing uses it")
-        draft.code = syntax.without(draft.code, set(idle))
+        draft.code = dataflow.without(draft.code, set(idle))

@@ -7,8 +7,18 @@ So in `$ERROR`, whether a residual error differs from zero says whether the row 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from pkdsl.language.syntax import tree as syntax
-from pkdsl.language.syntax.tree import ZERO, Assign, Body, Expression, Foreign, If, Name, Number
+from pkdsl.language.syntax import dataflow, tree
+from pkdsl.language.syntax.tree import (
+    ZERO,
+    Assign,
+    Body,
+    Expression,
+    Foreign,
+    If,
+    Name,
+    Number,
+    assign,
+)
 from pkdsl.nonmem.stream.options import note_unused, read_options
 from pkdsl.nonmem.stream.parameters import Block, Parameter
 from pkdsl.nonmem.stream.records import Stream
@@ -70,7 +80,7 @@ def write_out_simulation(draft: Draft, simulation: Simulation, tasks: Tasks) -> 
     if tasks is Tasks.ESTIMATION:
         return
     if simulation.only:
-        draft.code = syntax.substituted(draft.code, {"IREP": Name(REPLICATE)})
+        draft.code = dataflow.substituted(draft.code, {"IREP": Name(REPLICATE)})
     if not has_simulation_code(draft.code):
         return
     for block in ("PK", "DES"):
@@ -83,41 +93,41 @@ def write_out_simulation(draft: Draft, simulation: Simulation, tasks: Tasks) -> 
         else:
             draft.code[block] = _during(body, ESTIMATING)
     _simulated_dv(draft, simulation)
-    errors = [key for key in syntax.reads(draft.statements) if kind_of(key) in ("EPS", "ERR")]
-    noisy = syntax.downstream(errors, syntax.dependencies(draft.statements))
+    errors = [key for key in dataflow.reads(draft.statements) if kind_of(key) in ("EPS", "ERR")]
+    noisy = dataflow.downstream(errors, dataflow.dependencies(draft.statements))
     call = draft.fresh("TASK")
     body = ()
     for statement in draft.code["ERROR"]:
         # Code that acts on a drawn value, as a limit of quantification does, leaves IPRED alone.
-        drawn = tasks is Tasks.BOTH and (not simulation.only or syntax.reads([statement]) & noisy)
+        drawn = tasks is Tasks.BOTH and (not simulation.only or dataflow.reads([statement]) & noisy)
         body += _either(statement, call) if drawn else _during((statement,), SIMULATING)
     draft.code["ERROR"] = body
-    if call in syntax.reads(body):
-        simulated = syntax.join("!=", _drawn_error(draft), ZERO)
+    if call in dataflow.reads(body):
+        simulated = tree.join("!=", _drawn_error(draft), ZERO)
         why = " a residual error is 0, except in a simulation"
-        setting = syntax.when(simulated, Assign(call, Number(SIMULATING), comment=why))
-        draft.prepend("ERROR", Assign(call, Number(ESTIMATING)), setting)
+        setting = tree.when(simulated, assign(call, Number(SIMULATING), comment=why))
+        draft.prepend("ERROR", assign(call, Number(ESTIMATING)), setting)
 
 
-def has_simulation_code(code: syntax.Code) -> bool:
-    return any(map(_reads_call, syntax.everything(code)))
+def has_simulation_code(code: dataflow.Code) -> bool:
+    return any(map(_reads_call, dataflow.everything(code)))
 
 
-def _reads_call(statement: syntax.Statement) -> bool:
+def _reads_call(statement: tree.Statement) -> bool:
     if isinstance(statement, If):
         conditions = filter(None, (branch.condition for branch in statement.branches))
         inside = (inner for branch in statement.branches for inner in branch.body)
-        return "ICALL" in syntax.names(*conditions) or any(map(_reads_call, inside))
-    return isinstance(statement, Assign) and "ICALL" in syntax.names(statement.value)
+        return "ICALL" in tree.names(*conditions) or any(map(_reads_call, inside))
+    return isinstance(statement, Assign) and "ICALL" in tree.names(statement.value)
 
 
-def _either(statement: syntax.Statement, call: str) -> Body:
+def _either(statement: tree.Statement, call: str) -> Body:
     """The statement, reading the variable `call` if simulation and estimation differ in it."""
     estimating, simulating = (_during((statement,), task) for task in (ESTIMATING, SIMULATING))
     if _acting(estimating) == _acting(simulating):
         return estimating
     body = _with_call((statement,), Name(call), {})
-    return syntax.substituted({"ERROR": body}, {"IREP": Name(REPLICATE)})["ERROR"]
+    return dataflow.substituted({"ERROR": body}, {"IREP": Name(REPLICATE)})["ERROR"]
 
 
 def _during(body: Body, task: int) -> Body:
@@ -126,10 +136,10 @@ def _during(body: Body, task: int) -> Body:
 
 def _with_call(body: Body, call: Expression, known: dict[str, int]) -> Body:
     """With `call` for ICALL. A branch for ICALL 0 or 1 stays as it is, to be refused."""
-    result: list[syntax.Statement] = []
+    result: list[tree.Statement] = []
     for statement in body:
         if isinstance(statement, Assign):
-            value = syntax.substitute(statement.value, {"ICALL": call})
+            value = tree.substitute(statement.value, {"ICALL": call})
             result.append(replace(statement, value=value))
         elif isinstance(statement, If):
             result += _branches_with_call(statement, call, known)
@@ -146,12 +156,12 @@ def _branches_with_call(statement: If, call: Expression, known: dict[str, int]) 
         if condition and set(during) == {ZERO}:
             branches.append(branch)
             continue
-        condition = condition and syntax.substitute(settled(condition, known), {"ICALL": call})
+        condition = condition and tree.substitute(settled(condition, known), {"ICALL": call})
         if condition == ZERO:
             continue
-        always = condition in (None, syntax.ONE)
+        always = condition in (None, tree.ONE)
         branches.append(
-            syntax.Branch(None if always else condition, _with_call(branch.body, call, known))
+            tree.Branch(None if always else condition, _with_call(branch.body, call, known))
         )
         if always:
             break
@@ -177,16 +187,19 @@ def _acting(body: Body) -> list[object]:
 
 def _simulated_dv(draft: Draft, simulation: Simulation) -> None:
     """Code may assign DV. NONMEM then still takes Y as the simulated value, unless NOPREDICTION."""
-    assigned = syntax.targets(draft.code["ERROR"])
+    assigned = dataflow.targets(draft.code["ERROR"])
     spellings = [key for key in assigned if draft.data.synonyms.get(key) == "DV"]
-    if not spellings or syntax.targets(_during(draft.code["ERROR"], ESTIMATING)).keys() & spellings:
+    if (
+        not spellings
+        or dataflow.targets(_during(draft.code["ERROR"], ESTIMATING)).keys() & spellings
+    ):
         return
     value, line = draft.fresh("DV_SIMULATED"), assigned[spellings[0]]
-    draft.code |= syntax.renamed({"ERROR": draft.code["ERROR"]}, dict.fromkeys(spellings, value))
-    draft.prepend("ERROR", Assign(value, Name("DV"), line))
+    draft.code |= dataflow.renamed({"ERROR": draft.code["ERROR"]}, dict.fromkeys(spellings, value))
+    draft.prepend("ERROR", assign(value, Name("DV"), line))
     if simulation.sets_dv:
-        taken = Assign("Y", Name(value), line)
-        draft.append("ERROR", syntax.when(syntax.equals("ICALL", SIMULATING), taken))
+        taken = assign("Y", Name(value), line)
+        draft.append("ERROR", tree.when(tree.equals("ICALL", SIMULATING), taken))
 
 
 def _drawn_error(draft: Draft) -> Name:

@@ -2,8 +2,8 @@
 
 import re
 
-from pkdsl.language.syntax import tree as syntax
-from pkdsl.language.syntax.tree import Assign, Name
+from pkdsl.language.syntax import dataflow
+from pkdsl.language.syntax.tree import Name, assign
 from pkdsl.nonmem.stream.options import Option, note_unused, read_options
 from pkdsl.nonmem.translation.draft import Draft
 
@@ -12,7 +12,7 @@ OUR_OWN = ("PRED", "IPRED", "IWRES", "CWRES")
 
 def list_table_variables(draft: Draft) -> None:
     """Variables are read at the end of each record, by statements `TABLE(X) = X`."""
-    assigned = syntax.targets(draft.statements)
+    assigned = dataflow.targets(draft.statements)
     listed: dict[str, int] = {}
     ours: list[Option] = []
     unused: list[Option] = []
@@ -27,7 +27,7 @@ def list_table_variables(draft: Draft) -> None:
             ours.append(option)
         elif not (alone and sides and sides[0] in {*draft.data.synonyms, *draft.data.columns}):
             unused.append(option)
-    draft.append("ERROR", *(Assign(f"TABLE({k})", Name(k), line) for k, line in listed.items()))
+    draft.append("ERROR", *(assign(f"TABLE({k})", Name(k), line) for k, line in listed.items()))
     reason = "a fit writes its own PRED, IPRED (the mean of Y), IWRES, CWRES and etas"
     note_unused(draft.stream, "TABLE", ours, reason)
     note_unused(draft.stream, "TABLE", unused, "a fit writes one table.csv, without them")

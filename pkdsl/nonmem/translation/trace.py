@@ -10,8 +10,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from pkdsl.language.lowering.code.arithmetic import IN_FLOATS
-from pkdsl.language.syntax import tree as syntax
-from pkdsl.language.syntax.tree import Assign, Body, Call, Chain, Code, Expression, If, Name, Number
+from pkdsl.language.syntax import dataflow
+from pkdsl.language.syntax.dataflow import Code
+from pkdsl.language.syntax.tree import (
+    Assign,
+    Body,
+    Call,
+    Chain,
+    Expression,
+    If,
+    Name,
+    Number,
+)
+from pkdsl.nonmem.stream.operators import OPERATORS
 from pkdsl.nonmem.translation.draft import Draft, kind_of
 
 FUNCTIONS = {name: f for name, f in IN_FLOATS.items() if name not in ("LOGIT", "EXPIT")}
@@ -48,7 +59,7 @@ def _apply(name: str, values: list[Value], infix: bool) -> Value:
     terms = [value for value in values if isinstance(value, Term)]
     if not terms:
         try:
-            return float((syntax.OPERATORS if infix else _CALLS)[name](*values))
+            return float((OPERATORS if infix else _CALLS)[name](*values))
         except (ArithmeticError, ValueError):
             return math.nan
     if infix and (simple := _simplified(name, *values)) is not None:
@@ -91,6 +102,7 @@ class Machine:
             return _unknown(expression.key) if value is None else value
         if isinstance(expression, Number):
             return float(expression.value)
+        assert isinstance(expression, Call | Chain)
         values = [self.evaluate(operand) for operand in expression.operands]
         if isinstance(expression, Call):
             return _apply(expression.function, values, infix=False)
@@ -130,7 +142,7 @@ class Machine:
             machine.run(body)
             self.stale_reads |= machine.stale_reads
         self.stale = set().union(*(machine.stale for machine in machines))
-        for key in syntax.targets(statement for body in bodies for statement in body):
+        for key in dataflow.targets(statement for body in bodies for statement in body):
             values = [machine.values.get(key, 0.0) for machine in machines]
             self.values[key] = Term(None, random | random_part(*values))
 
@@ -142,12 +154,12 @@ def constant(expression: Expression) -> float | None:
 
 def slice_for(draft: Draft, keys: Iterable[str]) -> tuple[Code, Iterator[dict[str, float]]]:
     """The code that the keys depend on, and each record's values of the columns that it reads."""
-    edges = syntax.dependencies(draft.statements)
-    needed = syntax.upstream(set(keys), edges)
+    edges = dataflow.dependencies(draft.statements)
+    needed = dataflow.upstream(set(keys), edges)
     columns = {key: draft.data.columns[key] for key in needed if key in draft.data.columns}
     rows = zip(draft.data.lines, *(column.tolist() for column in columns.values()), strict=True)
     records = (dict(zip(columns, row[1:], strict=True)) for row in rows)
-    return syntax.without(draft.code, edges.keys() - needed), records
+    return dataflow.without(draft.code, edges.keys() - needed), records
 
 
 def settled_keys(draft: Draft) -> set[str]:
@@ -155,7 +167,7 @@ def settled_keys(draft: Draft) -> set[str]:
     read: set[str] = set()
     settled: dict[str, bool] = {}
     for statement in draft.statements:
-        edges = syntax.dependencies([statement])
+        edges = dataflow.dependencies([statement])
         read.update(*(sources - {target} for target, sources in edges.items()))
         settled |= {target: target not in read for target in edges}
     return {key for key, holds in settled.items() if holds}

@@ -6,8 +6,14 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from pkdsl.language.lowering.scope import STANDARD_COLUMNS
-from pkdsl.language.syntax import tree as syntax
-from pkdsl.language.syntax.tree import Assign, Body, Comment, Expression, If, show_number
+from pkdsl.language.syntax import dataflow
+from pkdsl.language.syntax.printer import Printer, show
+from pkdsl.language.syntax.tree import (
+    Body,
+    Bracket,
+    Expression,
+    Number,
+)
 from pkdsl.nonmem.stream.parameters import Block, Parameter, Theta
 from pkdsl.nonmem.translation.draft import DOSE_TERMS, Draft
 from pkdsl.nonmem.translation.naming import Names
@@ -28,7 +34,7 @@ class _Writer:
         self.labels = {parameter.comment for parameter in draft.parameters}
         self.special: dict[str, dict[str, Expression]] = {}
         """The values of `LAG(1)`, `TABLE(CL)` and the like, by subscript and kind."""
-        for statement, _ in syntax.assignments(draft.statements):
+        for statement, _ in dataflow.assignments(draft.statements):
             kind, _, subscript = statement.target[:-1].partition("(")
             if kind in (*DOSE_TERMS, "TABLE") and subscript:
                 self.special.setdefault(subscript, {})[kind] = statement.value
@@ -46,13 +52,13 @@ class _Writer:
             self._section(self._thetas(parameters.thetas), "THETA"),
             self._section(self._blocks("OMEGA", parameters.omegas), "OMEGA"),
             self._section(self._blocks("SIGMA", parameters.sigmas), "SIGMA"),
-            *(self._block(*item) for item in syntax.without(draft.code, hidden).items()),
+            *(self._block(*item) for item in dataflow.without(draft.code, hidden).items()),
             self._section(ending, "ESTIMATION", "COVARIANCE", "SIMULATION", "TABLE"),
         ]
         return [line for section in sections if section for line in (*section, ("", 0))]
 
     def _show(self, expression: Expression) -> str:
-        return syntax.show(expression, self.names)
+        return show(expression, self.names)
 
     def _heading(self) -> list[str]:
         stream = self.draft.stream
@@ -80,7 +86,7 @@ class _Writer:
     def _inputs(self) -> list[str]:
         draft, names = self.draft, self.names
         occasions = {block.per for block in draft.parameters.omegas}
-        used, ruled = syntax.reads(draft.statements) | occasions, draft.between_records()
+        used, ruled = dataflow.reads(draft.statements) | occasions, draft.between_records()
         plain, derived = [], []
         for key in draft.data.columns:
             entry = names(key) + " NOCB" * (key in ruled)
@@ -129,32 +135,17 @@ class _Writer:
         records = [r for r in self.draft.stream.records if r.name.replace("PRED", "ERROR") == name]
         above = [(f";{text}", 0) for record in records for text in record.above]
         lines = [(f"${name}", 0)]
-        for line in self._code(body, _INDENT):
+        for line in self._code(body):
             if line[0] or (lines[-1][0] and lines[1:]):
                 lines.append(line)
         if not lines[-1][0]:
             lines.pop()
         return above + (lines if lines[1:] else [])
 
-    def _code(self, body: Body, indent: str) -> Iterator[Text]:
-        for statement in body:
-            match statement:
-                case Comment(text):
-                    yield (f"{indent};{text}" if text else ""), 0
-                case Assign():
-                    yield indent + self._assignment(statement), statement.line
-                case If((syntax.Branch(condition, (Assign() as only,)),), line) if condition:
-                    yield f"{indent}IF ({self._show(condition)}) {self._assignment(only)}", line
-                case If(branches, line):
-                    for index, branch in enumerate(branches):
-                        test = branch.condition and f"IF ({self._show(branch.condition)}) THEN"
-                        yield f"{indent}{'ELSE ' * (index > 0)}{test or ''}".rstrip(), line
-                        yield from self._code(branch.body, indent + _INDENT)
-                    yield f"{indent}END IF", line
-
-    def _assignment(self, statement: Assign) -> str:
-        text = f"{self.names(statement.target)} = {self._show(statement.value)}"
-        return f"{text}  ;{statement.comment}" if statement.comment else text
+    def _code(self, body: Body) -> Iterator[Text]:
+        for text, line in Printer(self.names).lines(body, _INDENT):
+            code = text.removeprefix("\n")
+            yield ("" if code.strip() == ";" else code.removesuffix("  ;")), line
 
 
 def _label(parameter: Parameter, name: str) -> str:
@@ -167,10 +158,9 @@ def _theta(theta: Theta) -> str:
     numbers = [theta.lower, theta.value, theta.upper]
     while math.isinf(numbers[-1]):
         numbers.pop()
-    listed = f"({', '.join(map(show_number, numbers))})"
-    return (show_number(theta.value) if numbers == [-math.inf, theta.value] else listed) + (
-        " FIX" * theta.fixed
-    )
+    is_free = numbers == [-math.inf, theta.value]
+    value = Number(theta.value) if is_free else Bracket(tuple(map(Number, numbers)))
+    return show(value) + " FIX" * theta.fixed
 
 
 def _rows(block: Block) -> Iterator[tuple[Parameter, str]]:
@@ -179,7 +169,7 @@ def _rows(block: Block) -> Iterator[tuple[Parameter, str]]:
     for member, row in zip(block.members, block.rows, strict=True):
         fixed = [block.fixed if alone else not (value or block.fixed) for value in row]
         pairs = zip(row, fixed, strict=True)
-        yield member, ", ".join(show_number(value) + " FIX" * fix for value, fix in pairs)
+        yield member, ", ".join(show(Number(value)) + " FIX" * fix for value, fix in pairs)
 
 
 def _aligned(lines: Iterable[tuple[str, str]]) -> list[str]:

@@ -13,8 +13,10 @@ from sympy import Add, Expr
 from pkdsl.drawing import style
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model, Network
-from pkdsl.model.notation import Latex, Printed, Text, plain_name
+from pkdsl.model.notation import Latex, Text
+from pkdsl.model.precedence import Printed
 from pkdsl.model.printing import Code, route_text, text_levels
+from pkdsl.model.symbols import plain_name
 
 MOST_TYPESET = 80
 LONGEST = 160

@@ -7,7 +7,8 @@ from enum import Enum
 from typing import Literal
 
 from pkdsl.errors import ModelError, UsageError
-from pkdsl.language import editing, parse
+from pkdsl.language import parse
+from pkdsl.language.edits.formulas import declared_names, free_names, renamed
 
 LONGEST_CHAIN = 20
 
@@ -186,7 +187,7 @@ def of_entry() -> list[Form]:
         Form("transit shape", _GAMMA, _TRANSIT, False),
     ]
     for length in range(1, LONGEST_CHAIN + 1):
-        shape = editing.renamed(_GAMMA, {"NTR": str(length - 1)})
+        shape = renamed(_GAMMA, {"NTR": str(length - 1)})
         name = f"transit chain of {length}"
         whole.append(Form(name, shape, _TRANSIT[:1], False, Structure.CHAIN, length))
     fraction = Parameter("BIO", "xy", "fraction of the dose that enters")
@@ -225,8 +226,8 @@ def read_form(written: str) -> Form:
             f" not {str(written)[:80]!r}"
         )
     name, expression, entries = found[1], found[2].strip(), found[3] or ""
-    names = [word for word in editing.free_names(expression) if word.upper() != "X"]
-    declared = set(map(str.upper, editing.free_names(entries)))
+    names = [word for word in free_names(expression) if word.upper() != "X"]
+    declared = set(map(str.upper, declared_names(entries)))
     entries += "".join(f" {word} = (0, 1)" for word in names if word.upper() not in declared)
     try:
         model = parse(formula_text(expression, entries), f"the form {name}")

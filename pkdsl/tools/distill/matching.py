@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pkdsl.engines.contract import Floats
-from pkdsl.language import editing, parse
+from pkdsl.language import parse
+from pkdsl.language.edits.formulas import as_factor, renamed
 from pkdsl.model.evaluate import evaluate, evaluate_code
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model
@@ -38,9 +39,9 @@ class Piece:
     @cached_property
     def expression(self) -> str:
         """The form with its reference value written in. Its input is still `X`, its sign as is."""
-        reference = editing.as_factor(f"{self.site.reference:g}")
+        reference = as_factor(f"{self.site.reference:g}")
         is_own = any(parameter.unit == "any" for parameter in self.form.parameters)
-        return editing.renamed(self.form.expression, {} if is_own else {"M": reference})
+        return renamed(self.form.expression, {} if is_own else {"M": reference})
 
     @cached_property
     def _formula(self) -> Model:

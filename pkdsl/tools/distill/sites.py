@@ -1,6 +1,5 @@
 """The places for formulas: each input of each network, with its curve and the forms it may take."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,13 +11,15 @@ from pkdsl.engines.contract import Floats
 from pkdsl.engines.learned import network_uses
 from pkdsl.errors import UsageError
 from pkdsl.estimation.networks.roles import Role, find_roles
-from pkdsl.language import editing
+from pkdsl.language.edits.formulas import free_names, renamed
+from pkdsl.language.edits.terms import find_term, inlined
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model, Network, Route
 from pkdsl.results.fit import Fit
 from pkdsl.results.networks import POINTS
 from pkdsl.tools.distill import forms
 from pkdsl.tools.distill.forms import Form, Link
+from pkdsl.tools.distill.outline import outline, placeholder
 
 _CLOCKS = frozenset({CLOCK, SINCE_DOSE, symbol("TIME")})
 
@@ -42,27 +43,6 @@ class Site:
     """Whether it is a per-dose term, whose value at any time bears on all later observations."""
     absorber: str | None = None
     """A theta that multiplies the network's exponential, and does nothing else."""
-
-
-def placeholder(network: Network) -> str:
-    return f"_{network.name}_network_"
-
-
-def outline(model: Model) -> str:
-    """The model's text without `$WEIGHTS`, and with a placeholder for each network."""
-    cuts = sorted([(*n.span, placeholder(n)) for n in model.networks], reverse=True)
-    if any(inner[0] < outer[1] for inner, outer in zip(cuts, cuts[1:], strict=False)):
-        raise UsageError(
-            f"{model.source}: one network is written inside another; assign the inner one to a"
-            " variable, and fit again"
-        )
-    text = model.text
-    for start, end, _ in list(cuts):  # a comment within the brackets moves above its line
-        above, comments = text.rfind("\n", 0, start) + 1, re.findall(";.*\n", text[start:end])
-        cuts.append((above, above, "".join(comments)))
-    for start, end, new in sorted([*cuts, (*(model.layout.weights or (0, 0)), "")], reverse=True):
-        text = text[:start] + new + text[end:]
-    return editing.with_setting(text.rstrip() + "\n", "OPTIMIZER", "")
 
 
 def find_sites(fit: Fit, own_forms: Sequence[Form]) -> list[Site]:
@@ -112,7 +92,7 @@ def _site(fit: Fit, index: int, role: Role, which: int) -> Site:
     if is_free and (network.bias or not is_clock):
         offered += [forms.plus_constant(form) for form in offered if not form.structure]
     if role.inputs[which] != network.inputs[which]:
-        text = editing.renamed(text, {"T": "TAD"})
+        text = renamed(text, {"T": "TAD"})
     name = network.name if is_alone else f"{network.name}({network.input_texts[which]})"
     accumulates = is_clock and role.per_dose
     return Site(
@@ -160,7 +140,7 @@ def _is_dosed(model: Model, amount: Expr) -> bool:
 def _time_forms(model: Model, network: Network, decays: bool, is_since_dose: bool) -> list[Form]:
     """A structure can take the place only of a term that is just `DOSE * NN`."""
     name = placeholder(network)
-    term = editing.find_term(editing.inlined(outline(model), name), name)
+    term = find_term(inlined(outline(model), name), name)
     if not (is_since_dose and term and term.dose and term.compartment):
         return forms.of_time(decays)
     own, dosed = (
@@ -202,4 +182,4 @@ def _link(model: Model, output: Symbol) -> tuple[Link, str | None]:
 
 def stem(site: Site) -> str:
     """What stands for `X` in a parameter's name: the first name in the input."""
-    return editing.free_names(site.input)[0]
+    return free_names(site.input)[0]

@@ -1,6 +1,5 @@
 """The user's own text, with formulas or compartments in place of its networks."""
 
-import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -8,13 +7,33 @@ from itertools import count, groupby
 
 import numpy as np
 
-from pkdsl.language import editing, parse
+from pkdsl.language import parse
+from pkdsl.language.edits import declarations, statements, terms
+from pkdsl.language.edits.formulas import as_factor, renamed
 from pkdsl.language.lowering.scope import STANDARD_COLUMNS
-from pkdsl.model.ir import Model
+from pkdsl.language.syntax.parser import parse_expression, parse_file, parse_items
+from pkdsl.language.syntax.printer import print_file
+from pkdsl.language.syntax.tree import (
+    ONE,
+    ZERO,
+    Entry,
+    Expression,
+    File,
+    Number,
+    Row,
+    join,
+    replaced,
+    spelled,
+    with_gap,
+)
+from pkdsl.language.syntax.tree import names as names_in
+from pkdsl.model.ir import Model, Theta
+from pkdsl.model.methods import POOLED
 from pkdsl.results.fit import Fit
 from pkdsl.tools.distill.forms import Parameter, Structure
 from pkdsl.tools.distill.matching import Piece
-from pkdsl.tools.distill.sites import outline, placeholder, stem
+from pkdsl.tools.distill.outline import outline, placeholder
+from pkdsl.tools.distill.sites import stem
 
 
 @dataclass(frozen=True)
@@ -29,8 +48,8 @@ class Written:
 class _Names:
     """Hands out names that neither the model nor its data have."""
 
-    def __init__(self, text: str, headers: Iterable[str]) -> None:
-        self._taken = {*editing.words(text), *map(str.upper, headers), *STANDARD_COLUMNS}
+    def __init__(self, file: File, headers: Iterable[str]) -> None:
+        self._taken = {*names_in(file), *map(str.upper, headers), *STANDARD_COLUMNS}
 
     def take(self, *wishes: str) -> str:
         numbered = (f"{wishes[0]}_{number}" for number in count(2))
@@ -44,8 +63,8 @@ class _Names:
 
 def write(fit: Fit, pieces: Sequence[Piece]) -> Written:
     """Each new theta starts at its match to the curve."""
-    text = outline(fit.model)
-    pool = _Names(text, fit.study.columns)
+    file = outline(fit.model)
+    pool = _Names(file, fit.study.columns)
     names = [
         {p.name: _theta_name(pool, piece, p) for p in piece.form.parameters} for piece in pieces
     ]
@@ -54,7 +73,7 @@ def write(fit: Fit, pieces: Sequence[Piece]) -> Written:
         for piece, own in zip(pieces, names, strict=True)
         for parameter in piece.form.parameters
     ]
-    text = editing.with_declarations(text, "THETA", entries)
+    file = declarations.with_declarations(file, "THETA", entries)
 
     formulas, structures = {}, []
     for network, group in groupby(
@@ -63,12 +82,13 @@ def write(fit: Fit, pieces: Sequence[Piece]) -> Written:
         parts = list(group)
         formulas[network.name] = "" if parts[0][0].form.structure else _combined(parts)
         if formulas[network.name]:
-            text = editing.substituted(text, placeholder(network), formulas[network.name])
+            formula = parse_expression(formulas[network.name])
+            file = terms.substituted(file, placeholder(network), formula)
         else:
             structures += parts
     for piece, own in sorted(structures, key=lambda s: s[0].form.structure != Structure.PERIPHERAL):
-        text, formulas[piece.site.network.name] = _with_structure(text, piece, own, pool)
-    return Written(text, names, list(formulas.values()))
+        file, formulas[piece.site.network.name] = _with_structure(file, piece, own, pool)
+    return Written(print_file(file).rstrip() + "\n", names, list(formulas.values()))
 
 
 def _theta_name(pool: _Names, piece: Piece, parameter: Parameter) -> str:
@@ -76,43 +96,41 @@ def _theta_name(pool: _Names, piece: Piece, parameter: Parameter) -> str:
     return pool.take(wish, f"{wish}_{piece.site.network.name}")
 
 
-def _entry(piece: Piece, parameter: Parameter, names: dict[str, str]) -> str:
-    value, lower, upper = piece.match[1][parameter.name], parameter.lower, parameter.upper
-    numbers = [lower, value, upper][: 3 if math.isfinite(upper) else 2]
-    written = "({})".format(", ".join(repr(n).removesuffix(".0") for n in numbers))
-    written = repr(value) if math.isinf(lower) and math.isinf(upper) else written
+def _entry(piece: Piece, parameter: Parameter, names: dict[str, str]) -> Row:
     texts = names | {"X": piece.site.input, "M": f"{piece.site.input} = {piece.site.reference:g}"}
     label = re.sub(r"\w+", lambda word: texts.get(word[0], word[0]), parameter.label)
     if parameter.name == "X50" and piece.site.absorber:
         label += f", which {piece.site.absorber} now is"
-    return f"{names[parameter.name]} = {written}{' FIX' * parameter.fixed}  ; {label}"
+    value, name = piece.match[1][parameter.name], names[parameter.name]
+    theta = Theta(name, value, parameter.lower, parameter.upper, parameter.fixed, label)
+    return declarations.theta_declaration(theta)
 
 
 def _formula(piece: Piece, names: dict[str, str]) -> str:
     given = piece.site.input
     x = given if re.fullmatch(r"\w+", given) else f"({given})"
-    formula = editing.renamed(piece.expression, names | {"X": x})
-    return formula if piece.match[0] > 0 else f"-{editing.as_factor(formula)}"
+    formula = renamed(piece.expression, names | {"X": x})
+    return formula if piece.match[0] > 0 else f"-{as_factor(formula)}"
 
 
 def _combined(parts: list[tuple[Piece, dict[str, str]]]) -> str:
     """The formulas of a network's inputs: a sum, times the exponential of another."""
 
     def total(is_factor: bool) -> str:
-        terms = (_formula(*part) for part in parts if part[0].site.is_factor == is_factor)
-        return " + ".join(term for term in terms if term != "0").replace(" + -", " - ")
+        summands = (_formula(*part) for part in parts if part[0].site.is_factor == is_factor)
+        return " + ".join(term for term in summands if term != "0").replace(" + -", " - ")
 
     main, exponent = total(False), total(True)
-    return f"{editing.as_factor(main)}*EXP({exponent})" if main and exponent else main or "0"
+    return f"{as_factor(main)}*EXP({exponent})" if main and exponent else main or "0"
 
 
 def _with_structure(
-    text: str, piece: Piece, names: dict[str, str], pool: _Names
-) -> tuple[str, str]:
-    """The new text, and what the structure adds to its compartment's rate."""
+    file: File, piece: Piece, names: dict[str, str], pool: _Names
+) -> tuple[File, str]:
+    """The new tree, and what the structure adds to its compartment's rate."""
     name, form = placeholder(piece.site.network), piece.form
-    text = editing.inlined(text, name)
-    term = editing.find_term(text, name)
+    file = terms.inlined(file, name)
+    term = terms.find_term(file, name)
     assert term and term.compartment
     own, rates = term.compartment, {}
     if form.structure is Structure.PERIPHERAL:
@@ -123,20 +141,29 @@ def _with_structure(
             rates[other] = f"{there} - {back}"
             flows.append(f"- {there} + {back}")
         added = " ".join(flows)
-        return editing.with_compartments(editing.with_term(text, term, added), own, rates), added
+        return _with_flows(file, term, added, rates), added
 
-    share = f"F = {names['BIO']}" if "BIO" in names else ""
+    fraction = f"F = {names['BIO']}" if "BIO" in names else ""
     if form.structure is Structure.BOLUS:
-        text = editing.with_entry(editing.with_term(text, term, ""), own, share)
-        return text, f"$DOSE {own} {share}".rstrip()
+        file = terms.with_term(file, term, None)
+        file = statements.with_route(file, own, parse_items(f"{own} {fraction}", "DOSE")[1:])
+        return file, f"$DOSE {own} {fraction}".rstrip()
     rate, chain = names["KTR"], [pool.take(f"transit{k + 1}") for k in range(form.length)]
     rates = {chain[0]: f"-{rate}*{chain[0]}"}
     rates |= {b: f"{rate}*({a} - {b})" for a, b in zip(chain, chain[1:], strict=False)}
-    text = editing.with_term(text, term, f"+ {rate}*{chain[-1]}")
-    text = editing.with_compartments(text, own, rates)
-    closed = "NOBOLUS" if editing.reads_dose(text, own) else "F = 0"
-    route = f"{chain[0]} FROM {own} {share}".rstrip()
-    return editing.with_entry(text, own, closed, [route]), f"{rate}*{chain[-1]}"
+    added = f"{rate}*{chain[-1]}"
+    file = _with_flows(file, term, added, rates)
+    closed = spelled("NOBOLUS") if statements.reads_dose(file, own) else Entry(spelled("F"), ZERO)
+    route = Row(parse_items(f"{chain[0]} FROM {own} {fraction}", "DOSE"))
+    return statements.with_route(file, own, [closed], [route]), added
+
+
+def _with_flows(file: File, term: terms.Term, added: str, rates: dict[str, str]) -> File:
+    """With flows in place of the term, and the compartments that they come from or go to."""
+    assert term.compartment
+    file = terms.with_term(file, term, parse_expression(added))
+    equations = {name: parse_expression(rate) for name, rate in rates.items()}
+    return statements.with_compartments(file, term.compartment, equations)
 
 
 def with_residual_error(fit: Fit) -> Model:
@@ -145,35 +172,36 @@ def with_residual_error(fit: Fit) -> Model:
     Unless it has an error of its own, each `Y` gets a combined one, and `LOG(Y)` an additive one.
     """
     model = fit.model
-    text = editing.with_setting(model.text, "OPTIMIZER", "")
-    text = editing.with_setting(text, "LOSS", "" if model.settings.method else "METHOD = POOLED")
+    file = declarations.without_option(parse_file(model.text, model.source), "OPTIMIZER")
+    pooled = [] if model.settings.method else [Entry(spelled("METHOD"), spelled(POOLED.name))]
+    file = declarations.without_option(file, "LOSS", *pooled)
     if any(error.name in model.errors for error in model.reads([model.observation])):
-        return parse(text, model.source)
-    pool, places = _Names(text, fit.study.columns), editing.observations(text)
+        return parse(print_file(file), model.source)
+    pool = _Names(file, fit.study.columns)
     observed = fit.study.observed
     squares = (fit.study.dv - fit.sheets["table"]["IPRED"])[observed] ** 2
     additive = float(np.mean(squares) + 1e-8 * np.mean(fit.study.dv[observed] ** 2)) / 4
-    entries: list[str] = []
+    entries: list[Row] = []
 
-    def error(name: str, variance: float, label: str) -> str:
-        name = pool.take(name)
-        entries.append(f"{name} = {variance:.3g}  ; {label}")
-        return name
+    def error(name: str, variance: float, label: str) -> Expression:
+        name, text = pool.take(name), f"{variance:.3g}"
+        entries.append(declarations.declaration(name, Number(float(text), text), label))
+        return spelled(name)
 
-    values = [
-        _with_error(text[start:end], is_log, additive, error) for start, end, is_log in places
-    ]
-    for (start, end, _), value in reversed(list(zip(places, values, strict=True))):
-        text = text[:start] + value + text[end:]
-    text = editing.with_declarations(text, "SIGMA", entries)
-    return parse(text, model.source)
+    for statement in statements.assignments_to(file, "Y", "LOG(Y)"):
+        value = _with_error(
+            with_gap(statement.value, None), statement.target != "Y", additive, error
+        )
+        value = with_gap(value, statement.value.layout.before)
+        file = replaced(file, statement.value, value)
+    file = declarations.with_declarations(file, "SIGMA", entries)
+    return parse(print_file(file), model.source)
 
 
 def _with_error(
-    value: str, is_log: bool, additive: float, error: Callable[[str, float, str], str]
-) -> str:
+    value: Expression, is_log: bool, additive: float, error: Callable[[str, float, str], Expression]
+) -> Expression:
     if is_log:
-        return f"{value} + {error('ERR', 0.04, 'log-normal error')}"
-    proportional = error("PROP", 0.04, "proportional error")
-    value = f"({value})" if editing.is_sum(value) else value
-    return f"{value} * (1 + {proportional}) + {error('ADD', additive, 'additive error')}"
+        return join("+", value, error("ERR", 0.04, "log-normal error"))
+    factor = with_gap(join("+", ONE, error("PROP", 0.04, "proportional error")), " * ")
+    return join("+", join("*", value, factor), error("ADD", additive, "additive error"))

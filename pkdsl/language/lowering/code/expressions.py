@@ -1,4 +1,7 @@
-"""From the tree of an expression to SymPy. As it stands, it reads data columns, for `$IGNORE`."""
+"""From the tree of an expression to SymPy.
+
+`Translator` knows only data columns, as `$IGNORE` does. Its subclass adds the names of the code.
+"""
 
 from collections.abc import Callable
 from itertools import count
@@ -7,29 +10,41 @@ import sympy
 from sympy import Expr, S
 
 from pkdsl.language import hints
-from pkdsl.language.diagnostics import Fault, nearest
+from pkdsl.language.diagnostics import Fault, Span, nearest
 from pkdsl.language.lowering.code import arithmetic
+from pkdsl.language.lowering.items import (
+    read_number,
+)
 from pkdsl.language.lowering.scope import Role, Scope
-from pkdsl.language.syntax.parser import Node, read_number
-from pkdsl.model import functions
-from pkdsl.model.functions import BUILT_IN, And, Equal, Less, LessEqual, Not, Or, number, symbol
+from pkdsl.language.syntax.lines import blanked
+from pkdsl.language.syntax.printer import one_line
+from pkdsl.language.syntax.tree import (
+    COMPARISONS,
+    Broken,
+    Call,
+    Chain,
+    Expression,
+    Name,
+    Number,
+    String,
+    is_call,
+)
+from pkdsl.model import functions, symbols
+from pkdsl.model.functions import BUILT_IN, And, Equal, Less, LessEqual, Not, Or, number
 
 MODEL_CALLS = ("NN", "DOSE", "VARIANCE", "DADT", "A_0")
 
-_CONDITIONS = ("expression", "conjunction", "negation", "comparison")
-_EQUALS = ("==", ".EQ.", ".EQN.")
-_DIFFERS = ("!=", "/=", ".NE.", ".NEN.")
 _RELATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
-    **dict.fromkeys(_EQUALS, Equal),
-    **dict.fromkeys(_DIFFERS, lambda a, b: Not(Equal(a, b))),
-    **dict.fromkeys(("<", ".LT."), Less),
-    **dict.fromkeys(("<=", ".LE."), LessEqual),
-    **dict.fromkeys((">", ".GT."), lambda a, b: Less(b, a)),
-    **dict.fromkeys((">=", ".GE."), lambda a, b: LessEqual(b, a)),
+    "==": Equal,
+    "!=": lambda a, b: Not(Equal(a, b)),
+    "<": Less,
+    "<=": LessEqual,
+    ">": lambda a, b: Less(b, a),
+    ">=": lambda a, b: LessEqual(b, a),
 }
 _DEEPEST = 12
 """Parts this deep in an expression are set apart, since SymPy differentiates by recursion."""
-_HIGHEST_SPREAD = 4
+_HIGHEST_DISTRIBUTED = 4
 """SymPy turns `(a/b)**n` into `a**n/b**n`, which for a higher `n` may overflow needlessly."""
 
 
@@ -41,28 +56,13 @@ class Translator:
         self.report = scope.report
         self._depth = 0
         self._unknowns = count(1)
-        self._rules: dict[str, Callable[[Node], Expr]] = {
-            "NUMBER": lambda node: number(read_number(node)),
-            "NAME": self.name,
-            "STRING": self._stray_string,
-            "argument": self._stray_option,
-            "call": self._call,
-            "power": self._power,
-            "signed": lambda node: self._signed(*node.children),
-            "product": self._product,
-            "sum": self._sum,
-            "comparison": self._comparison,
-            "negation": lambda node: Not(self.condition(node.children[1])),
-            "conjunction": lambda node: self._joined(And, node),
-            "expression": lambda node: self._joined(Or, node),
-        }
 
-    def value(self, node: Node) -> Expr:
+    def value(self, node: Expression) -> Expr:
         self._depth += 1
         try:
             with self.report.catching():
                 try:
-                    result = self._rules[node.kind](node)
+                    result = self._lowered(node)
                 except ArithmeticError as error:
                     raise Fault(node, str(error)) from None
                 return result if self._depth % _DEEPEST else self.set_apart(result)
@@ -70,101 +70,118 @@ class Translator:
         finally:
             self._depth -= 1
 
-    def condition(self, node: Node) -> Expr:
-        if node.kind not in _CONDITIONS:
+    def _lowered(self, node: Expression) -> Expr:
+        match node:
+            case Number():
+                return number(read_number(node))
+            case Name():
+                return self.name(node)
+            case String():
+                remedy = 'compare it with a column of text, as in IF (SEX == "F")'
+                raise Fault(node, "a quoted string is not a number", remedy)
+            case Call("NOT", (operand,)):
+                return Not(self.condition(operand))
+            case Call("+" | "-" as sign, (operand,)):
+                return self._signed(sign, operand)
+            case Call():
+                return self._call(node)
+            case Chain(("+" | "-", *_), (first, *rest)):
+                return arithmetic.add([self.value(first), *map(self._signed, node.operators, rest)])
+            case Chain(("*" | "/", *_)):
+                return self._product(node)
+            case Chain(("**",)):
+                return self._power(node)
+            case Chain(("AND" | "OR" as word, *_), operands):
+                conditions = [self.condition(operand) for operand in operands]
+                return arithmetic.pairwise(And if word == "AND" else Or, conditions)
+            case Chain():
+                return self._comparison(node)
+        raise Fault(node, "only NN(...) takes options", "to compare, write ==")
+
+    def condition(self, node: Expression) -> Expr:
+        if isinstance(node, Broken):
+            return self.unknown()
+        is_logical = isinstance(node, Chain) and node.operators[0] in (*COMPARISONS, "AND", "OR")
+        if not (is_logical or is_call(node, "NOT")):
             self.report.add(node, "a condition is needed here", "compare it, as in FLAG == 1")
             return self.unknown()
         return self.value(node)
 
     def unknown(self) -> Expr:
-        return symbol(f"#unknown#{next(self._unknowns)}")
+        return symbols.numbered(symbols.unnamed("unknown"), next(self._unknowns))
 
-    def name(self, node: Node) -> Expr:
+    def name(self, node: Expression) -> Expr:
         return self.scope.numeric_column(node)
 
-    def is_column(self, node: Node) -> bool:
-        return node.kind == "NAME"
+    def is_column(self, node: Expression) -> bool:
+        return isinstance(node, Name)
 
-    def model_call(self, node: Node) -> Expr:
+    def model_call(self, node: Call) -> Expr:
         raise Fault(node, "$IGNORE reads only data columns")
 
     def set_apart(self, value: Expr) -> Expr:
         """The value, in a form that SymPy will not merge with what surrounds it."""
         return value if value.is_Atom else functions.Power(value, S.One)
 
-    def operand(self, node: Node) -> Expr:
+    def operand(self, node: Expression) -> Expr:
         """A value that is about to be used other than as a term or a factor."""
         return self.value(node)
 
-    def check_factors(self, factors: list[Expr], node: Node) -> None:
+    def check_factors(self, factors: list[Expr], node: Expression) -> None:
         """Raises `Fault` if these may not be multiplied together."""
 
-    def _stray_string(self, node: Node) -> Expr:
-        remedy = 'compare it with a column of text, as in IF (SEX == "F")'
-        raise Fault(node, "a quoted string is not a number", remedy)
+    def _signed(self, sign: str, node: Expression) -> Expr:
+        return -self.value(node) if sign == "-" else self.value(node)
 
-    def _stray_option(self, node: Node) -> Expr:
-        raise Fault(node, "only NN(...) takes options", "to compare, write ==")
-
-    def _signed(self, sign: Node, node: Node) -> Expr:
-        return -self.value(node) if sign.text == "-" else self.value(node)
-
-    def _sum(self, node: Node) -> Expr:
-        first, *rest = node.children
-        return arithmetic.add([self.value(first), *map(self._signed, rest[::2], rest[1::2])])
-
-    def _product(self, node: Node) -> Expr:
-        first, *rest = node.children
+    def _product(self, node: Chain) -> Expr:
+        first, *rest = node.operands
         factors, divisors = [self.value(first)], []
-        for operator, child in zip(rest[::2], rest[1::2], strict=True):
-            if operator.text == "*":
+        for operator, child in zip(node.operators, rest, strict=True):
+            if operator == "*":
                 factors.append(self.value(child))
             else:
                 divisors.append(self.operand(child))
         self.check_factors(factors, node)
         return arithmetic.multiply(factors, divisors)
 
-    def _power(self, node: Node) -> Expr:
-        base, exponent = map(self.operand, node.children)
-        if exponent.is_Integer and abs(exponent) > _HIGHEST_SPREAD and base.is_Mul:
+    def _power(self, node: Chain) -> Expr:
+        base, exponent = map(self.operand, node.operands)
+        if exponent.is_Integer and abs(exponent) > _HIGHEST_DISTRIBUTED and base.is_Mul:
             base = self.set_apart(base)
         return arithmetic.raise_to(base, exponent)
 
-    def _joined(self, join: Callable[[Expr, Expr], Expr], node: Node) -> Expr:
-        return arithmetic.pairwise(join, [self.condition(child) for child in node.children])
-
-    def _comparison(self, node: Node) -> Expr:
-        left, relation, right = node.children
-        operator = relation.text.upper()
+    def _comparison(self, node: Chain) -> Expr:
+        (operator,), (left, right) = node.operators, node.operands
         for column, other in ((left, right), (right, left)):
-            if other.kind == "STRING":
-                if operator not in _EQUALS + _DIFFERS:
-                    raise Fault(relation, "text has no order", "compare it with == or !=")
+            if isinstance(other, String):
+                if operator not in ("==", "!="):
+                    raise Fault(
+                        _operator_before(right), "text has no order", "compare it with == or !="
+                    )
                 return _RELATIONS[operator](*self.text_match(column, other))
             if column.word == "CMT" and self.scope.role(other) is Role.COMPARTMENT:
-                remedy = f'to mean the compartment, put it in quotes: "{other.text}"'
-                raise Fault(other, f"{other.text} is the amount in that compartment", remedy)
+                remedy = f'to mean the compartment, put it in quotes: "{one_line(other)}"'
+                raise Fault(other, f"{one_line(other)} is the amount in that compartment", remedy)
         return _RELATIONS[operator](self.operand(left), self.operand(right))
 
-    def text_match(self, column: Node, string: Node) -> tuple[Expr, Expr]:
+    def text_match(self, column: Expression, string: Expression) -> tuple[Expr, Expr]:
         if column.word == "CMT":
             return self.value(column), number(self.scope.compartment(string) + 1)
         if self.is_column(column):
-            name, level = self.scope.level(column, string.text[1:-1])
+            name, level = self.scope.level(column, one_line(string)[1:-1])
             return name, number(level)
-        if column.kind == "NAME" and self.scope.role(column) is None:
+        if isinstance(column, Name) and self.scope.role(column) is None:
             self.scope.report_undefined(column)
             return self.unknown(), S.Zero
         raise Fault(column, "only a data column can be compared with a quoted string")
 
-    def _call(self, node: Node) -> Expr:
-        function, *children = node.children
-        name = function.word
+    def _call(self, node: Call) -> Expr:
+        name = node.function
         if name in MODEL_CALLS:
             return self.model_call(node)
         if name not in BUILT_IN:
             raise self.not_a_function(node)
-        arguments = [self.operand(child) for child in children]
+        arguments = [self.operand(child) for child in node.operands]
         if name in ("MIN", "MAX"):
             if len(arguments) < 2:
                 raise Fault(node, f"{name} takes 2 or more arguments")
@@ -181,15 +198,15 @@ class Translator:
             raise ArithmeticError("$IGNORE cannot take TANH of a power or a quotient")
         return arithmetic.apply(name, kept)
 
-    def not_a_function(self, node: Node) -> Fault:
-        function, first = node.children[:2]
-        if function.word == "A" and first.kind == "NUMBER" and self.scope.compartments:
+    def not_a_function(self, node: Call) -> Fault:
+        function, first = node.name, node.operands[0]
+        if function.word == "A" and isinstance(first, Number) and self.scope.compartments:
             try:
                 self.scope.compartment(first)
             except Fault as fault:
                 return Fault(node, fault.message, f"{fault.remedy}, which stands for the amount")
         if function.word in hints.CALLS:
-            return Fault(node, f"there is no {node.text}", hints.CALLS[function.word])
+            return Fault(node, f"there is no {one_line(node)}", hints.CALLS[function.word])
         if self.scope.role(function):
             remedy = f"to multiply, write {function.text}*(...)"
         elif match := nearest(function.text, [*BUILT_IN, *MODEL_CALLS]):
@@ -197,6 +214,12 @@ class Translator:
         else:
             remedy = f"the functions are {', '.join(BUILT_IN)}"
         return Fault(function, f"{function.text} is not a function", remedy)
+
+
+def _operator_before(operand: Expression) -> Span:
+    gap = blanked(operand.layout.before or "")
+    end = operand.start - len(operand.layout.opening)
+    return Span(end - len(gap.lstrip()), end - len(gap) + len(gap.rstrip()))
 
 
 def _is_fragile(function: str, argument: Expr) -> bool:

@@ -8,6 +8,7 @@ from sympy import Expr, S, Symbol
 
 from pkdsl.model.functions import And, Not, Select, symbol
 from pkdsl.model.ir import Assignment, roots_of
+from pkdsl.model.symbols import CONDITION, PATH, is_unnamed, numbered
 
 
 @dataclass(slots=True)
@@ -28,7 +29,7 @@ class _IfBlock:
 
 
 class Flow:
-    """Variables go by the stem of their symbols: the user's name, or `#hint`."""
+    """Variables go by the stem of their symbols: see `model.symbols`."""
 
     def __init__(self, watched: frozenset[Symbol]) -> None:
         self.code: list[Assignment] = []
@@ -50,7 +51,7 @@ class Flow:
         """Assigns the value to a new symbol."""
         self._counts[stem] += 1
         number = self._counts[stem]
-        target = symbol(stem if number == 1 and stem[0] != "#" else f"{stem}#{number}")
+        target = symbol(stem) if number == 1 and not is_unnamed(stem) else numbered(stem, number)
         self.code.append(Assignment(target, value, self.block, self.guard, self.line))
         self._roots[target] = self.reads(value)
         return target
@@ -61,8 +62,8 @@ class Flow:
     def begin_branch(self, condition: Expr | None) -> None:
         block = self._open[-1]
         if condition is not None:
-            condition = self.emit("#if", condition)
-            reached = self.emit("#path", self.guard) if self.guard.func is And else self.guard
+            condition = self.emit(CONDITION, condition)
+            reached = self.emit(PATH, self.guard) if self.guard.func is And else self.guard
             self.guard, block.untaken = And(reached, condition), And(reached, Not(condition))
         block.branches.append(_Branch(condition, self.guard))
         self.values = self.values.new_child(block.branches[-1].values)

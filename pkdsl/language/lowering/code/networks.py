@@ -1,6 +1,7 @@
 """`NN(...)`: its options, its inputs and its name."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +11,18 @@ from pkdsl.language import limits
 from pkdsl.language.diagnostics import Fault, suggestion
 from pkdsl.language.lowering.code.expressions import Translator
 from pkdsl.language.lowering.code.flow import Flow
-from pkdsl.language.syntax.parser import Node, read_number
+from pkdsl.language.lowering.items import (
+    read_number,
+)
+from pkdsl.language.syntax.printer import one_line
+from pkdsl.language.syntax.tree import (
+    Call,
+    Entry,
+    Expression,
+)
 from pkdsl.model.functions import NetworkCall, symbol
 from pkdsl.model.ir import Network
+from pkdsl.model.symbols import unnamed
 
 ACTIVATIONS = ("softplus", "relu", "tanh")
 _FLAGS = {"NEG": "negative", "BIAS": "bias"}
@@ -29,42 +39,42 @@ class Networks:
         self._numbers: Counter[str] = Counter()
         self._weights = 0
 
-    def add(self, call: Node, stem: str, *, alone: bool = False) -> Expr:
+    def add(self, call: Call, stem: str, *, alone: bool = False) -> Expr:
         """A network in a statement about `stem`; `alone` if it is all that is assigned to it."""
         options: dict[str, Any] = {}
         inputs, texts = [], []
-        for node, text in zip(call.children[1:], _argument_texts(call), strict=True):
-            if node.kind == "argument" or node.word in _FLAGS:
+        for node in call.operands:
+            if isinstance(node, Entry) or node.word in _FLAGS:
                 option, value = self._option(node)
                 if option in options:
                     raise Fault(node, "this option is given twice")
                 options[option] = value
             else:
                 inputs.append((node, self.translator.operand(node)))
-                texts.append(text)
+                texts.append(one_line(node, brackets=True))
         self._check_inputs(call, inputs, options.get("negative", False))
         values = tuple(value for _, value in inputs)
         name = self._name(stem, alone)
         called = NetworkCall(Integer(len(self.found)), *values)
-        network = Network(name, values, self.flow.emit(stem if alone else f"#{name}", called))
-        network = replace(network, input_texts=tuple(texts), span=(call.start, call.end), **options)
+        network = Network(name, values, self.flow.emit(stem if alone else unnamed(name), called))
+        network = replace(network, input_texts=tuple(texts), **options)
         self._weights += network.size
         limits.WEIGHTS.check(self._weights, call)
         self.found.append(network)
         return network.output
 
-    def _option(self, node: Node) -> tuple[str, Any]:
-        if node.kind == "NAME":
+    def _option(self, node: Expression) -> tuple[str, Any]:
+        if not isinstance(node, Entry):
             if role := self.scope.role(node):
-                message = f"{node.text} is an option of NN, and also {role}"
+                message = f"{one_line(node)} is an option of NN, and also {role}"
                 raise Fault(node, message, "give the latter another name")
             return _FLAGS[node.word], True
-        name, value = node.children
+        name, value = node.name, node.value
         if name.word == "ACT":
-            written = value.text.strip("\"'").lower()
+            written = one_line(value).strip("\"'").lower()
             if written not in ACTIVATIONS:
                 remedy = suggestion(written, ACTIVATIONS)
-                raise Fault(value, f"{value.text} is not an activation", remedy)
+                raise Fault(value, f"{one_line(value)} is not an activation", remedy)
             return "activation", written
         if name.word == "HIDDEN":
             units = read_number(value)
@@ -73,11 +83,13 @@ class Networks:
             limits.HIDDEN.check(units, value)
             return "hidden", int(units)
         if name.word in _FLAGS:
-            raise Fault(node, f"{name.text} takes no value", f"write {name.text} alone")
-        remedy = suggestion(name.text, ("hidden", "act", "neg", "bias"))
-        raise Fault(name, f"{name.text} is not an option of NN", remedy)
+            raise Fault(node, f"{one_line(name)} takes no value", f"write {one_line(name)} alone")
+        remedy = suggestion(one_line(name), ("hidden", "act", "neg", "bias"))
+        raise Fault(name, f"{one_line(name)} is not an option of NN", remedy)
 
-    def _check_inputs(self, call: Node, inputs: list[tuple[Node, Expr]], negative: bool) -> None:
+    def _check_inputs(
+        self, call: Call, inputs: Sequence[tuple[Expression, Expr]], negative: bool
+    ) -> None:
         if not inputs:
             raise Fault(call, "the network has no input", "write NN(central) or NN(t, neg)")
         for node, value in inputs:
@@ -96,13 +108,3 @@ class Networks:
             is_free = name.upper() not in self._names and name.upper() not in self.scope.names
         self._names.add(name.upper())
         return name
-
-
-def _argument_texts(call: Node) -> list[str]:
-    """The arguments as written, with any brackets around them."""
-    code, offset = call.line.code, call.line.start
-    function, *arguments = call.children
-    cuts = [code.index("(", function.end - offset)]
-    cuts += [code.index(",", argument.end - offset) for argument in arguments[:-1]]
-    ends = [*cuts[1:], call.end - offset - 1]
-    return [" ".join(code[cut + 1 : end].split()) for cut, end in zip(cuts, ends, strict=True)]

@@ -7,6 +7,7 @@ from pkdsl.language.lowering.code import arithmetic
 from pkdsl.language.lowering.code.flow import Flow
 from pkdsl.model.functions import Select
 from pkdsl.model.ir import Kind
+from pkdsl.model.symbols import PART, applied, unnamed
 
 KINDS = {
     "Y": Kind.NORMAL,
@@ -14,7 +15,15 @@ KINDS = {
     "LIKELIHOOD": Kind.LOGLIKELIHOOD,
     "LOGLIKELIHOOD": Kind.LOGLIKELIHOOD,
 }
-_STEMS = {Kind.NORMAL: "Y", Kind.LOGNORMAL: "#LOG_Y", Kind.LOGLIKELIHOOD: "LOGLIKELIHOOD"}
+_STEMS = {
+    Kind.NORMAL: "Y",
+    Kind.LOGNORMAL: applied("LOG", "Y"),
+    Kind.LOGLIKELIHOOD: "LOGLIKELIHOOD",
+}
+
+
+def _flag_stem(kind: Kind) -> str:
+    return unnamed(f"is_{kind.name.lower()}")
 
 
 class Observation:
@@ -38,9 +47,7 @@ class Observation:
     def assign(self, target: str, value: Expr) -> None:
         if target == "LIKELIHOOD":
             impossible = value.is_Number and value <= 0
-            value = arithmetic.apply(
-                "LOG", [self.flow.emit("#part", value) if impossible else value]
-            )
+            value = arithmetic.apply("LOG", [self.flow.emit(PART, value) if impossible else value])
         self._set(self.flow.emit(_STEMS[KINDS[target]], value), KINDS[target])
 
     def read(self, name: str) -> Expr | None:
@@ -49,15 +56,15 @@ class Observation:
             if self._flag(Kind.NORMAL) == 0 and self._flag(Kind.LOGNORMAL) == 0:
                 return None
             value = Select(self._flag(Kind.LOGNORMAL), sympy.exp(self.value), self.value)
-            return self.flow.emit("#part", value) if value.func is Select else value
+            return self.flow.emit(PART, value) if value.func is Select else value
         if self._flag(Kind.LOGLIKELIHOOD) == 0:
             return None
         return sympy.exp(self.value) if name == "LIKELIHOOD" else self.value
 
     def _flag(self, kind: Kind) -> Expr:
-        return self.flow.values[f"#is_{kind.name.lower()}"]
+        return self.flow.values[_flag_stem(kind)]
 
     def _set(self, value: Expr, kind: Kind) -> None:
         self.flow.values["Y"] = value
         for other in Kind:
-            self.flow.values[f"#is_{other.name.lower()}"] = S.One if other is kind else S.Zero
+            self.flow.values[_flag_stem(other)] = S.One if other is kind else S.Zero

@@ -10,9 +10,16 @@ from pkdsl.language.lowering.code.flow import Flow
 from pkdsl.language.lowering.code.networks import Networks
 from pkdsl.language.lowering.code.observation import KINDS, Observation
 from pkdsl.language.lowering.scope import STANDARD_COLUMNS, Role, Scope
-from pkdsl.language.syntax.parser import Node
+from pkdsl.language.syntax.printer import one_line
+from pkdsl.language.syntax.tree import (
+    Call,
+    Expression,
+    Name,
+    Number,
+)
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, dose_symbol, variance_symbol
+from pkdsl.model.symbols import PART, applied
 
 _PER_DOSE = "it must be a factor of a term of a DADT, as in DOSE(central)*NN(t, neg)"
 
@@ -32,7 +39,7 @@ class CodeTranslator(Translator):
         self.used: set[str] = set()
         """The upper-case names of the variables that have been read."""
 
-    def name(self, node: Node) -> Expr:
+    def name(self, node: Expression) -> Expr:
         key, role = node.word, self.scope.role(node)
         if key in ("T", "TAD"):
             return CLOCK if key == "T" else SINCE_DOSE
@@ -49,16 +56,16 @@ class CodeTranslator(Translator):
         self.used.add(key)
         return self._variable(node, name.spelling)
 
-    def is_column(self, node: Node) -> bool:
+    def is_column(self, node: Expression) -> bool:
         return self.scope.role(node) is Role.COLUMN
 
-    def text_match(self, column: Node, string: Node) -> tuple[Expr, Expr]:
+    def text_match(self, column: Expression, string: Expression) -> tuple[Expr, Expr]:
         if column.word in STANDARD_COLUMNS and column.word not in ("ID", "CMT", "DVID"):
-            raise Fault(column, f"{column.text} is a number", "compare it without quotes")
+            raise Fault(column, f"{one_line(column)} is a number", "compare it without quotes")
         return super().text_match(column, string)
 
-    def model_call(self, node: Node) -> Expr:
-        function = node.children[0].word
+    def model_call(self, node: Call) -> Expr:
+        function = node.function
         if function == "NN":
             if self.network_stem is None:
                 raise Fault(node, "a network cannot stand in $DOSE", "assign it in $PK")
@@ -72,36 +79,36 @@ class CodeTranslator(Translator):
         compartment = self.compartment_of(node)
         if function == "DOSE":
             return dose_symbol(compartment)
-        return self._variable(node, f"#{function}_{compartment}")
+        return self._variable(node, applied(function, compartment))
 
-    def compartment_of(self, call: Node) -> str:
+    def compartment_of(self, call: Call) -> str:
         return self.compartments[self.scope.compartment(_only_argument(call))]
 
     def set_apart(self, value: Expr) -> Expr:
-        return value if value.is_Atom else self.flow.emit("#part", value)
+        return value if value.is_Atom else self.flow.emit(PART, value)
 
-    def operand(self, node: Node) -> Expr:
+    def operand(self, node: Expression) -> Expr:
         value = self.value(node)
         if dose := self._first(value, self.doses):
             self.report.add(node, f"{dose} cannot be used in this way", _PER_DOSE)
             return self.unknown()
         return value
 
-    def check_factors(self, factors: list[Expr], node: Node) -> None:
+    def check_factors(self, factors: list[Expr], node: Expression) -> None:
         if sum(bool(self._first(factor, self.doses)) for factor in factors) > 1:
             raise Fault(node, "a term can have only one DOSE(...) as a factor")
 
-    def check_rate(self, value: Expr, place: Node, what: str) -> None:
+    def check_rate(self, value: Expr, place: Expression, what: str) -> None:
         remedy = "residual errors belong in Y; declare variability between subjects in $OMEGA"
         self._forbid(value, self.errors, place, what, remedy)
 
-    def check_output(self, value: Expr, place: Node, what: str) -> None:
+    def check_output(self, value: Expr, place: Expression, what: str) -> None:
         self._forbid(value, self.doses, place, what, _PER_DOSE)
 
-    def check_likelihood(self, value: Expr, place: Node, what: str) -> None:
+    def check_likelihood(self, value: Expr, place: Expression, what: str) -> None:
         self._forbid(value, self.errors, place, what, "for its variance, write VARIANCE(name)")
 
-    def check_at_record(self, value: Expr, place: Node, what: str) -> None:
+    def check_at_record(self, value: Expr, place: Expression, what: str) -> None:
         """For `A_0` and the terms of `$DOSE`, which are settled before the solver runs."""
         self.check_rate(value, place, what)
         self.check_output(value, place, what)
@@ -110,7 +117,7 @@ class CodeTranslator(Translator):
         self._forbid(value, [SINCE_DOSE, *self.amounts], place, what, remedy)
 
     def _forbid(
-        self, value: Expr, banned: Iterable[Symbol], place: Node, what: str, remedy: str
+        self, value: Expr, banned: Iterable[Symbol], place: Expression, what: str, remedy: str
     ) -> None:
         for expression in (value, self.flow.guard):
             if culprit := self._first(expression, banned):
@@ -121,10 +128,10 @@ class CodeTranslator(Translator):
         """The name of one of the symbols that the value depends on, if there is any."""
         return min((s.name for s in self.flow.reads(value).intersection(symbols)), default="")
 
-    def _variable(self, node: Node, stem: str) -> Expr:
+    def _variable(self, node: Expression, stem: str) -> Expr:
         return self._assigned(node, self.flow.values.get(stem), partly=stem in self.flow.values)
 
-    def _assigned(self, node: Node, value: Expr | None, partly: bool) -> Expr:
+    def _assigned(self, node: Expression, value: Expr | None, partly: bool) -> Expr:
         if value is not None:
             return value
         if node.word in self.report.excused:
@@ -132,15 +139,15 @@ class CodeTranslator(Translator):
         self.report.excuse(node.word)
         if partly:
             remedy = "give it a value before the IF, or add an ELSE"
-            raise Fault(node, f"{node.text} is not assigned on every path to here", remedy)
+            raise Fault(node, f"{one_line(node)} is not assigned on every path to here", remedy)
         name = self.scope.names.get(node.word)
         where = f"it is first assigned on line {self.report.line(name.place)}; " if name else ""
         remedy = f"{where}code runs from the top, in the order $PK, $DOSE, $DES, $ERROR"
-        raise Fault(node, f"{node.text} is read before it is assigned", remedy)
+        raise Fault(node, f"{one_line(node)} is read before it is assigned", remedy)
 
 
-def _only_argument(call: Node) -> Node:
-    function, first, *rest = call.children
-    if rest or first.kind not in ("NAME", "NUMBER"):
-        raise Fault(call, f"{function.word} takes one name")
+def _only_argument(call: Call) -> Expression:
+    first, *rest = call.operands
+    if rest or not isinstance(first, Name | Number):
+        raise Fault(call, f"{call.function} takes one name")
     return first

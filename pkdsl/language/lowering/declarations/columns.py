@@ -4,28 +4,40 @@ from dataclasses import replace
 
 from pkdsl.language import limits
 from pkdsl.language.diagnostics import Fault, Report
+from pkdsl.language.lowering.items import (
+    items_of,
+)
 from pkdsl.language.lowering.scope import Role, Scope
-from pkdsl.language.syntax.lines import Section
-from pkdsl.language.syntax.parser import Node, misplaced, parse_items
+from pkdsl.language.syntax.mistakes import misplaced
+from pkdsl.language.syntax.printer import one_line
+from pkdsl.language.syntax.tree import (
+    Block,
+    Entry,
+    Expression,
+    Name,
+    String,
+)
 from pkdsl.model.ir import Column
 
 
-def read_title(sections: list[Section], report: Report) -> str:
-    lines = sections[0].lines if sections else ()
+def read_title(blocks: list[Block], report: Report) -> str:
+    lines = items_of(*blocks[:1])
     if len(lines) > 1:
         report.add(lines[1], "the title is one line", "start each further line with ;")
-    return lines[0].code.partition(";")[0].rstrip() if lines else ""
+    return one_line(lines[0]).partition(";")[0].rstrip() if lines else ""
 
 
-def read_columns(sections: list[Section], scope: Scope) -> None:
-    for section in sections:
+def read_columns(blocks: list[Block], scope: Scope) -> None:
+    for block in blocks:
         latest = None
-        for item in parse_items(section, scope.report):
+        for item in items_of(block):
             with scope.report.catching():
                 if item.word not in ("LOCF", "NOCB"):
                     latest = _read_column(item, scope)
                 elif latest is None or scope.columns[latest].carry:
-                    raise Fault(item, f"{item.text} follows no column", f"write CRCL {item.word}")
+                    raise Fault(
+                        item, f"{one_line(item)} follows no column", f"write CRCL {item.word}"
+                    )
                 else:
                     column = scope.columns[latest]
                     scope.columns[latest] = replace(
@@ -33,27 +45,27 @@ def read_columns(sections: list[Section], scope: Scope) -> None:
                     )
 
 
-def _read_column(item: Node, scope: Scope) -> str:
-    name, header = item.children if item.kind == "entry" else (item, item)
-    if name.kind != "NAME":
+def _read_column(item: Expression, scope: Scope) -> str:
+    name, header = (item.name, item.value) if isinstance(item, Entry) else (item, item)
+    if not isinstance(name, Name):
         raise misplaced(name, "INPUT")
     spelling = scope.declare(name, Role.COLUMN)
     if header.word in ("DROP", "SKIP"):
         remedy = "leave it out: $INPUT lists only the columns that the code reads, in any order"
         raise Fault(item, "columns need not be dropped", remedy)
-    if header.kind not in ("NAME", "STRING"):
+    if not isinstance(header, Name | String):
         raise misplaced(header, "INPUT")
-    written = header.text[1:-1] if header.kind == "STRING" else header.text
+    written = one_line(header)[1:-1] if isinstance(header, String) else one_line(header)
     scope.columns[name.word] = Column(spelling, spelling if header is name else written)
     return name.word
 
 
-def read_compartments(sections: list[Section], scope: Scope) -> tuple[str, ...]:
+def read_compartments(blocks: list[Block], scope: Scope) -> tuple[str, ...]:
     names: list[str] = []
-    for item in (item for section in sections for item in parse_items(section, scope.report)):
+    for item in items_of(*blocks):
         with scope.report.catching():
-            if item.kind != "NAME":
-                scope.report.excuse(item.text)
+            if not isinstance(item, Name):
+                scope.report.excuse(one_line(item))
                 raise misplaced(item, "COMPARTMENTS")
             limits.COMPARTMENTS.check(len(names) + 1, item)
             spelling = scope.declare(item, Role.COMPARTMENT)

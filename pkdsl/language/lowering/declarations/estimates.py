@@ -8,9 +8,23 @@ import numpy as np
 
 from pkdsl.language import limits
 from pkdsl.language.diagnostics import Fault
+from pkdsl.language.lowering.items import (
+    Declaration,
+    declarations,
+    has_broken_row,
+    read_number,
+)
 from pkdsl.language.lowering.scope import Role, Scope
-from pkdsl.language.syntax.lines import Section
-from pkdsl.language.syntax.parser import Entry, Node, group, misplaced, parse_items, read_number
+from pkdsl.language.syntax import tree
+from pkdsl.language.syntax.mistakes import misplaced
+from pkdsl.language.syntax.printer import one_line
+from pkdsl.language.syntax.tree import (
+    Bracket,
+    Call,
+    Expression,
+    Name,
+    Number,
+)
 from pkdsl.model.ir import Block, Theta
 from pkdsl.model.parameters import covariance_matrix
 
@@ -30,10 +44,10 @@ class Estimates:
         self.places: list[tuple[int, int, float]] = []
         """The start, end and value of each estimate."""
 
-    def thetas(self, sections: list[Section]) -> tuple[Theta, ...]:
+    def thetas(self, sections: list[tree.Block]) -> tuple[Theta, ...]:
         thetas: list[Theta] = []
         for section in sections:
-            leading, entries = group(parse_items(section, self.report))
+            leading, entries = declarations(section)
             with self.report.catching():
                 self._refuse(leading, "THETA")
             for entry in entries:
@@ -42,10 +56,10 @@ class Estimates:
                     thetas.append(self._theta(entry))
         return tuple(thetas)
 
-    def _theta(self, entry: Entry) -> Theta:
+    def _theta(self, entry: Declaration) -> Theta:
         name = self.scope.declare(entry.name, Role.THETA)
         first, *rest = entry.values
-        numbers = list(first.children) if first.kind == "bracket" else [first]
+        numbers = list(first.items) if isinstance(first, Bracket) else [first]
         if len(numbers) > 1 and numbers[-1].word in FIX:
             rest.insert(0, numbers.pop())
         self._refuse([node for node in rest if node.word not in FIX], "THETA")
@@ -62,12 +76,12 @@ class Estimates:
             raise Fault(first, f"the bounds of {name} are equal", f"write {name} = {value:g} FIX")
         return Theta(name, value, lower, upper, bool(rest), self._label(entry))
 
-    def blocks(self, sections: list[Section], role: Role) -> tuple[Block, ...]:
+    def blocks(self, sections: list[tree.Block], role: Role) -> tuple[Block, ...]:
         blocks: list[Block] = []
         limit, count = limits.ETAS if role is Role.ETA else limits.ERRORS, 0
         for section in sections:
             known_faults = len(self.report.faults)
-            leading, entries = group(parse_items(section, self.report))
+            leading, entries = declarations(section)
             for entry in entries:
                 with self.report.catching():
                     count += 1
@@ -75,16 +89,17 @@ class Estimates:
                 self.scope.declare(entry.name, role)
             with self.report.catching():
                 is_block, fixed, per = self._options(leading, section.name)
-                if is_block and not entries and len(self.report.faults) == known_faults:
-                    raise Fault(section.header, "the block has no rows")
-                if is_block and len(self.report.faults) > known_faults:
+                is_whole = len(self.report.faults) == known_faults and not has_broken_row(section)
+                if is_block and not entries and is_whole:
+                    raise Fault(section, "the block has no rows")
+                if is_block and not is_whole:
                     continue  # With a row missing, every later one would seem too long.
                 for rows in [entries] if is_block else [[entry] for entry in entries]:
                     with self.report.catching():
                         blocks.append(replace(self._block(rows, fixed, section.name), per=per))
         return tuple(blocks)
 
-    def _options(self, words: list[Node], block: str) -> tuple[bool, bool, str | None]:
+    def _options(self, words: list[Expression], block: str) -> tuple[bool, bool, str | None]:
         """Whether BLOCK and FIX are given, and the column after PER."""
         is_block, fixed, per = False, False, None
         rest = iter(words)
@@ -95,21 +110,21 @@ class Estimates:
                 fixed = True
             elif node.word == "PER" and block == "OMEGA" and per is None:
                 per = self._occasion_column(node, next(rest, node))
-            elif node.kind == "bracket" and is_block:
+            elif isinstance(node, Bracket) and is_block:
                 remedy = f"write ${block} BLOCK, then a named row a line: B = covariance, variance"
                 raise Fault(node, "BLOCK takes no size", remedy)
             else:
                 self._refuse([node, *rest], block)
         return is_block, fixed, per
 
-    def _occasion_column(self, per: Node, column: Node) -> str:
-        if column is per or column.kind != "NAME":
+    def _occasion_column(self, per: Expression, column: Expression) -> str:
+        if column is per or not isinstance(column, Name):
             raise Fault(per, "PER needs the column of occasions", "write $OMEGA PER OCC")
         if self.scope.role(column) is None:
             self.scope.declare(column, Role.COLUMN)
         return self.scope.column(column).name
 
-    def _block(self, entries: list[Entry], fixed: bool, kind: str) -> Block:
+    def _block(self, entries: list[Declaration], fixed: bool, kind: str) -> Block:
         rows, zeros = [], set()
         for i, entry in enumerate(entries):
             cells = self._cells(entry, i + 1, kind)
@@ -130,13 +145,15 @@ class Estimates:
         _check_definite(block, entries)
         return block
 
-    def _cells(self, entry: Entry, size: int, kind: str) -> list[tuple[Node, Node | None]]:
+    def _cells(
+        self, entry: Declaration, size: int, kind: str
+    ) -> list[tuple[Expression, Expression | None]]:
         """The numbers of a row, each with the FIX that follows it."""
-        cells: list[tuple[Node, Node | None]] = []
+        cells: list[tuple[Expression, Expression | None]] = []
         for node in entry.values:
             if node.word in FIX and cells:
                 cells[-1] = (cells[-1][0], node)
-            elif node.kind == "number":
+            elif isinstance(node, Number | Call):
                 cells.append((node, None))
             else:
                 self._refuse([node], kind)
@@ -148,18 +165,18 @@ class Estimates:
             raise Fault(entry.name, message, remedy)
         return cells
 
-    def _estimate(self, node: Node) -> float:
+    def _estimate(self, node: Expression) -> float:
         value = read_number(node)
         self.places.append((node.start, node.end, value))
         return value
 
-    def _label(self, entry: Entry) -> str:
+    def _label(self, entry: Declaration) -> str:
         comment = _COMMENT.match(self.report.text, entry.values[-1].end)
         return " ".join(comment[1].split()) if comment else ""
 
-    def _refuse(self, nodes: list[Node], block: str) -> None:
+    def _refuse(self, nodes: list[Expression], block: str) -> None:
         for node in nodes:
-            self.report.excuse(node.text)
+            self.report.excuse(one_line(node))
         if nodes and nodes[0].word == "SAME":
             remedy = "for variability between occasions, declare the eta once in $OMEGA PER OCC"
             raise Fault(nodes[0], "there is no SAME", remedy)
@@ -167,16 +184,16 @@ class Estimates:
             raise misplaced(nodes[0], block)
 
 
-def _check_definite(block: Block, entries: list[Entry]) -> None:
+def _check_definite(block: Block, entries: list[Declaration]) -> None:
     """A fitted block may be singular, so positive semi-definite is enough."""
-    spreads = [math.sqrt(row[-1]) for row in block.rows]
+    sds = [math.sqrt(row[-1]) for row in block.rows]
     for i, j in block.entries():
-        if j < i and abs(block.rows[i][j]) > spreads[i] * spreads[j] * (1 + ROUNDING):
+        if j < i and abs(block.rows[i][j]) > sds[i] * sds[j] * (1 + ROUNDING):
             message = f"the correlation of {block.names[i]} and {block.names[j]} is beyond 1"
-            remedy = f"their covariance can be at most {spreads[i] * spreads[j]:.4g} in size"
+            remedy = f"their covariance can be at most {sds[i] * sds[j]:.4g} in size"
             raise Fault(entries[i].name, message, remedy)
-    if len(spreads) > 2:
-        scale = np.array([spread or 1.0 for spread in spreads])
+    if len(sds) > 2:
+        scale = np.array([sd or 1.0 for sd in sds])
         if np.linalg.eigvalsh(covariance_matrix(block) / scale / scale[:, None])[0] < -ROUNDING:
             message = f"the block that starts with {block.names[0]} is not positive definite"
             raise Fault(entries[0].name, message, "make the covariances smaller")

@@ -5,8 +5,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from pkdsl.language.diagnostics import Fault, Report
-from pkdsl.language.syntax.lines import Section
-from pkdsl.language.syntax.parser import Node, misplaced, parse_items, read_number
+from pkdsl.language.lowering.items import (
+    items_of,
+    read_number,
+)
+from pkdsl.language.syntax.mistakes import misplaced
+from pkdsl.language.syntax.printer import one_line
+from pkdsl.language.syntax.tree import (
+    Block,
+    Bracket,
+    Entry,
+    Expression,
+)
 from pkdsl.model.ir import Network, Weights
 
 _REMEDY = "undo the change, or delete this network's lines from $WEIGHTS and fit the model again"
@@ -51,12 +61,9 @@ def _compact(text: str) -> str:
     return re.sub(r"""[\s"']""", "", text)
 
 
-def read_weights(section: Section, networks: list[Network], report: Report) -> list[Network]:
+def read_weights(block: Block, networks: list[Network], report: Report) -> list[Network]:
     """The networks, each with its weights if the block has them."""
-    known_faults = len(report.faults)
-    items = parse_items(section, report)
-    if len(report.faults) > known_faults:
-        return networks
+    items = items_of(block)
     starts = [i for i, item in enumerate(items) if i == 0 or _key(item) == "NETWORK"]
     by_name = {network.name.upper(): network for network in networks}
     for start, end in zip(starts, [*starts[1:], len(items)], strict=False):
@@ -65,31 +72,31 @@ def read_weights(section: Section, networks: list[Network], report: Report) -> l
             name = entries.take("NETWORK")
             network = by_name.get(name.word)
             if network is None:
-                raise Fault(name, f"the model has no network called {name.text}", _REMEDY)
+                raise Fault(name, f"the model has no network called {one_line(name)}", _REMEDY)
             if network.weights:
-                raise Fault(name, f"{name.text} has weights twice", "delete one set")
+                raise Fault(name, f"{one_line(name)} has weights twice", "delete one set")
             by_name[name.word] = replace(network, weights=_weights(network, entries))
     return list(by_name.values())
 
 
-def _key(item: Node) -> str:
-    return item.children[0].word if item.kind == "entry" else ""
+def _key(item: Expression) -> str:
+    return item.name.key if isinstance(item, Entry) else ""
 
 
 class _Entries:
     """One network's entries, which come in a fixed order."""
 
-    def __init__(self, items: list[Node]) -> None:
+    def __init__(self, items: list[Expression]) -> None:
         self.items = items
         self.rest = iter(items)
 
-    def take(self, key: str) -> Node:
+    def take(self, key: str) -> Expression:
         item = next(self.rest, None)
         if item is None:
             raise Fault(self.items[-1], f"{key} is missing after this", _REMEDY)
-        if _key(item) != key:
+        if not isinstance(item, Entry) or item.name.key != key:
             raise Fault(item, f"{key} is expected here", _REMEDY)
-        return item.children[1]
+        return item.value
 
     def scale(self, key: str) -> float:
         node = self.take(key)
@@ -99,16 +106,18 @@ class _Entries:
 
     def numbers(self, key: str, size: int) -> tuple[float, ...]:
         node = self.take(key)
-        if node.kind != "bracket" or len(node.children) != size:
+        if not isinstance(node, Bracket) or len(node.items) != size:
             raise Fault(node, f"{key} needs {size} numbers in brackets", _REMEDY)
-        return tuple(read_number(child, infinite=key == "RANGE") for child in node.children)
+        return tuple(read_number(child, infinite=key == "RANGE") for child in node.items)
 
 
 def _weights(network: Network, entries: _Entries) -> Weights:
     def expect(key: str, now: str) -> None:
         stored = entries.take(key)
-        if stored.text.upper() != now.upper():
-            message = f"{network.name} was trained with {key} = {stored.text}, but now has {now}"
+        if one_line(stored).upper() != now.upper():
+            message = (
+                f"{network.name} was trained with {key} = {one_line(stored)}, but now has {now}"
+            )
             raise Fault(stored, message, _REMEDY)
 
     for key, value in _form(network).items():

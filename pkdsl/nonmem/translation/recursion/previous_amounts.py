@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pkdsl.language.syntax import tree as syntax
-from pkdsl.language.syntax.tree import Assign, Expression, Name
+from pkdsl.language.syntax import tree
+from pkdsl.language.syntax.tree import Assign, Expression, Name, assign
 from pkdsl.nonmem.translation.draft import Draft
 from pkdsl.nonmem.translation.trace import Term
 
@@ -26,15 +26,15 @@ def amounts_on(draft: Draft, row: int) -> dict[str, Term]:
 
 def dated(formula: Expression) -> Iterator[tuple[int, int]]:
     """The compartment and the row of each earlier amount in a formula."""
-    for amount, _, row in (key.partition("@") for key in syntax.names(formula)):
+    for amount, _, row in (key.partition("@") for key in tree.names(formula)):
         if row:
             yield int(amount[2:-1]), int(row)
 
 
 def undated(formula: Expression) -> Expression:
     """With `A(2)` for `A(2)@7`."""
-    keys = {key: Name(key.partition("@")[0]) for key in syntax.names(formula)}
-    return syntax.substitute(formula, keys)
+    keys = {key: Name(key.partition("@")[0]) for key in tree.names(formula)}
+    return tree.substitute(formula, keys)
 
 
 def _readings(kept: Kept) -> dict[int, list[tuple[int, int]]]:
@@ -82,9 +82,9 @@ class Gains:
         for number, readings in sorted(_readings(kept).items()):
             compartments.append(f"{compartments[number - 1]}_gain")
             gain = len(compartments)
-            self.rates.append(Assign(f"DADT({gain})", Name(f"DADT({number})"), line))
+            self.rates.append(assign(f"DADT({gain})", Name(f"DADT({number})"), line))
             self.emptied += {(earlier, gain) for earlier, _ in readings if not first[earlier]}
-            written[f"A({number})"] = syntax.join("-", Name(f"A({number})"), Name(f"A({gain})"))
+            written[f"A({number})"] = tree.join("-", Name(f"A({number})"), Name(f"A({gain})"))
         return written
 
     def finish(self) -> None:

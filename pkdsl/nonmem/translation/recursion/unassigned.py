@@ -3,8 +3,9 @@
 from collections import Counter
 from itertools import product
 
-from pkdsl.language.syntax import tree as syntax
+from pkdsl.language.syntax import dataflow, tree
 from pkdsl.language.syntax.tree import Assign, Body, Call, Chain, Expression, If, Name
+from pkdsl.nonmem.stream.operators import OPERATORS
 
 Path = tuple[Expression, ...]
 """The conditions that hold on the way to a statement."""
@@ -23,7 +24,7 @@ class Unassigned:
         """Those read where no assignment can have come first."""
         self.reassigned: set[str] = set()
         """Those assigned again after such a read."""
-        self._variables = syntax.targets(body).keys()
+        self._variables = dataflow.targets(body).keys()
         self._paths: dict[str, list[Path]] = {}
         self._versions: Counter[str] = Counter()
         self._walk(body, (), set(), set())
@@ -51,8 +52,8 @@ class Unassigned:
                 ways.append(path)
                 break
             self._read(branch.condition, path, sure, maybe)
-            versions = {k: Name(f"{k}@{self._versions[k]}") for k in syntax.names(branch.condition)}
-            condition = syntax.substitute(branch.condition, versions)
+            versions = {k: Name(f"{k}@{self._versions[k]}") for k in tree.names(branch.condition)}
+            condition = tree.substitute(branch.condition, versions)
             ways.append((*path, condition))
             path = (*path, Call("NOT", (condition,)))
         for branch, way in zip(statement.branches, ways, strict=True):
@@ -63,7 +64,7 @@ class Unassigned:
             sure.update(set.intersection(*(assigned for assigned, _ in outcomes)))
 
     def _read(self, expression: Expression, path: Path, sure: set[str], maybe: set[str]) -> None:
-        for key in sorted(syntax.names(expression) - sure):
+        for key in sorted(tree.names(expression) - sure):
             if key not in self._variables:
                 continue
             self.unproven[key] = None
@@ -97,9 +98,9 @@ def _is_logical(condition: Expression) -> bool:
 
 
 def _comparison(condition: Expression) -> tuple[str, Pair]:
-    if isinstance(condition, Chain) and condition.operators[0] in syntax.COMPARISONS:
+    if isinstance(condition, Chain) and condition.operators[0] in tree.COMPARISONS:
         return condition.operators[0], condition.operands
-    return "!=", (condition, syntax.ZERO)
+    return "!=", (condition, tree.ZERO)
 
 
 def _pairs(condition: Expression) -> list[Pair]:
@@ -116,4 +117,4 @@ def _holds(condition: Expression, order: dict[Pair, int]) -> bool:
             return not parts[0]
         return all(parts) if condition.operators[0] == "AND" else any(parts)
     relation, pair = _comparison(condition)
-    return bool(syntax.OPERATORS[relation](order[pair], 0))
+    return bool(OPERATORS[relation](order[pair], 0))

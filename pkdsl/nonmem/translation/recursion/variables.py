@@ -11,8 +11,16 @@ from itertools import count
 
 import numpy as np
 
-from pkdsl.language.syntax import tree as syntax
-from pkdsl.language.syntax.tree import ZERO, Assign, Body, Expression, Name, Number, Statement
+from pkdsl.language.syntax import dataflow, tree
+from pkdsl.language.syntax.tree import (
+    ZERO,
+    Body,
+    Expression,
+    Name,
+    Number,
+    Statement,
+    assign,
+)
 from pkdsl.nonmem.translation.draft import DOSE_TERMS, Draft, kind_of
 from pkdsl.nonmem.translation.recursion.previous_amounts import (
     Gains,
@@ -68,21 +76,21 @@ def hold_between_calls(draft: Draft) -> None:
     latest = np.maximum.accumulate(np.where(called, np.arange(len(called)), 0))
     meaning = "the subject's first record" if flag else "the first record at this time"
     held = {}
-    for key in sorted(syntax.reads(draft.code["PK"]) & data.columns.keys()):
+    for key in sorted(dataflow.reads(draft.code["PK"]) & data.columns.keys()):
         if not np.array_equal(values := data.columns[key][latest], data.columns[key]):
             held[key] = draft.derive(f"{key}_FIRST", values, f"{key} on {meaning} (CALLFL={flag})")
         draft.assumed_constant.add(held[key].key if key in held else key)
-    draft.code |= syntax.substituted({"PK": draft.code["PK"]}, held)
+    draft.code |= dataflow.substituted({"PK": draft.code["PK"]}, held)
 
 
 def write_out_carried(draft: Draft) -> None:
     found = Unassigned(draft.statements)
     carried = found.stale - _zero_when_unassigned(draft, found)
     draft.give_up(_at_extra_calls(draft, carried, found))
-    histories = _histories(draft, carried & syntax.targets(draft.statements).keys())
+    histories = _histories(draft, carried & dataflow.targets(draft.statements).keys())
     reasons = {key: _obstacle(draft, key, past) for key, past in histories.items() if past.matters}
     draft.give_up({key: reason for key, reason in reasons.items() if reason})
-    assigned = syntax.targets(draft.statements)
+    assigned = dataflow.targets(draft.statements)
     replaceable = settled_keys(draft) - set(draft.outputs)
     starts: dict[str, Body] = {}
     columns, gains = set(), Gains(draft)
@@ -95,7 +103,7 @@ def write_out_carried(draft: Draft) -> None:
         _note(draft, key, history, line)
         if not history.matters:
             if key != "Y" or key in found.early:  # `.pkm` reports an observation without a Y
-                starts[key] = (Assign(key, ZERO, line),)
+                starts[key] = (assign(key, ZERO, line),)
         elif key in replaceable and history.is_data:
             meaning = f"kept from record to record; set on line {line} of the control stream"
             columns.add(draft.add_column(key, np.array(history.final), meaning).key)
@@ -103,7 +111,7 @@ def write_out_carried(draft: Draft) -> None:
             restored = tuple(_restore(draft, key, history, gains, line, key in of_data))
             starts[key] = tuple(s for s in restored if not _reads_amounts(s))
             with_amounts += filter(_reads_amounts, restored)
-    code = syntax.without(draft.code, columns)
+    code = dataflow.without(draft.code, columns)
     code["ERROR"] = (*with_amounts, *code["ERROR"])
     draft.code = {block: tuple(_with_starts(body, starts)) for block, body in code.items()}
     gains.finish()
@@ -111,21 +119,21 @@ def write_out_carried(draft: Draft) -> None:
 
 def _made_of_data(draft: Draft) -> set[str]:
     """The variables of the fit that take a value from the data when an event sets them."""
-    by_events = syntax.downstream(
-        {"TIME", "DV", *DOSE_ITEMS}, syntax.dependencies(draft.statements)
+    by_events = dataflow.downstream(
+        {"TIME", "DV", *DOSE_ITEMS}, dataflow.dependencies(draft.statements)
     )
-    return syntax.downstream(draft.data.columns, _value_sources(draft)) & by_events & draft.live()
+    return dataflow.downstream(draft.data.columns, _value_sources(draft)) & by_events & draft.live()
 
 
 def _value_sources(draft: Draft) -> dict[str, set[str]]:
     sources: dict[str, set[str]] = {}
-    for statement, _ in syntax.assignments(draft.statements):
-        sources.setdefault(statement.target, set()).update(syntax.names(statement.value))
+    for statement, _ in dataflow.assignments(draft.statements):
+        sources.setdefault(statement.target, set()).update(tree.names(statement.value))
     return sources
 
 
 def _reads_amounts(statement: Statement) -> bool:
-    return any(kind_of(key) == "A" for key in syntax.reads([statement]))
+    return any(kind_of(key) == "A" for key in dataflow.reads([statement]))
 
 
 def _note(draft: Draft, key: str, history: _History, line: int) -> None:
@@ -142,32 +150,32 @@ def _note(draft: Draft, key: str, history: _History, line: int) -> None:
 def _with_outputs_read(draft: Draft) -> Body:
     """An initial amount or a rate that the code leaves unassigned is 0, on every path."""
     outputs = [key for key in draft.outputs if kind_of(key) in ("DADT", "A_0")]
-    return (*draft.statements, *(Assign("", Name(key)) for key in outputs))
+    return (*draft.statements, *(assign("", Name(key)) for key in outputs))
 
 
 def _zero_when_unassigned(draft: Draft, found: Unassigned) -> set[str]:
     """Variables of etas or amounts, less those that the code keeps on purpose."""
-    roots = [k for k in syntax.reads(draft.statements) if kind_of(k) in ("ETA", "EPS", "A")]
+    roots = [k for k in dataflow.reads(draft.statements) if kind_of(k) in ("ETA", "EPS", "A")]
     edges = _value_sources(draft)
     first: dict[str, set[str]] = {}
-    for statement, _ in syntax.assignments(draft.statements):
-        first.setdefault(statement.target, syntax.names(statement.value))
-    random = syntax.downstream(roots, edges) & edges.keys()
+    for statement, _ in dataflow.assignments(draft.statements):
+        first.setdefault(statement.target, tree.names(statement.value))
+    random = dataflow.downstream(roots, edges) & edges.keys()
     started_plain = {key for key in random if not first[key] & (random | set(roots))}
     return (random - found.early - (found.reassigned & started_plain)) | {"F_FLAG"}
 
 
 def _at_extra_calls(draft: Draft, carried: set[str], found: Unassigned) -> dict[str, str]:
     """What cannot be written where CALLFL has `$PK` run more or less often than once a record."""
-    flag, assigned = draft.calling.get("PK", -1), syntax.targets(draft.code["PK"])
+    flag, assigned = draft.calling.get("PK", -1), dataflow.targets(draft.code["PK"])
     lagged = any(kind_of(key) == "LAG" for key in assigned)
     if flag != -2 or not (lagged or draft.data.column("ADDL").any()):
-        draft.code = syntax.substituted(draft.code, {"DOSTIM": ZERO})
+        draft.code = dataflow.substituted(draft.code, {"DOSTIM": ZERO})
         kept = sorted(carried & assigned.keys() & found.reassigned) if flag >= 0 else []
         return {key: f"{key}, which builds on its own value, with CALLFL={flag}" for key in kept}
-    edges = syntax.dependencies(draft.statements)
-    timed = syntax.downstream(DOSE_ITEMS | {"DOSTIM"}, edges) & assigned.keys()
-    solved = syntax.upstream([key for key in edges if kind_of(key) == "DADT"], edges)
+    edges = dataflow.dependencies(draft.statements)
+    timed = dataflow.downstream(DOSE_ITEMS | {"DOSTIM"}, edges) & assigned.keys()
+    solved = dataflow.upstream([key for key in edges if kind_of(key) == "DADT"], edges)
     for record in draft.stream.named("BIND"):
         raise draft.stream.refusal(record.line, "$BIND with CALLFL=-2")
     draft.dose_record_columns = DOSE_ITEMS - solved
@@ -183,7 +191,7 @@ def _histories(draft: Draft, carried: set[str]) -> dict[str, _History]:
     histories = {key: _History() for key in sorted(carried)}
     if not carried:
         return histories
-    edges, data = syntax.dependencies(draft.statements), draft.data
+    edges, data = dataflow.dependencies(draft.statements), draft.data
     code, records = slice_for(draft, carried | {key for key in edges if edges[key] & carried})
     evid = data.column("EVID") * bool(draft.compartments)
     runs_error = (evid == 0) | (draft.calling.get("ERROR") != 0)
@@ -237,7 +245,7 @@ def _shape(formula: Expression) -> tuple[Expression, list[float]]:
         numbers.append(node.value)
         return Name(str(len(numbers) - 1))
 
-    return syntax.rewrite(undated(formula), hollow), numbers
+    return tree.transform(undated(formula), hollow), numbers
 
 
 def _restore(
@@ -268,14 +276,14 @@ def _restore(
             parts[str(slot)] = (
                 Number(float(values[0])) if same else draft.derive(f"{stem}_KEPT", column, meaning)
             )
-        statement = Assign(key, syntax.substitute(shape, parts), line)
-        yield syntax.when(syntax.equals(selector.key, number), statement) if number else statement
+        statement = assign(key, tree.substitute(shape, parts), line)
+        yield tree.when(tree.equals(selector.key, number), statement) if number else statement
 
 
 def _with_starts(body: Body, starts: dict[str, Body]) -> Iterator[Statement]:
     """Each key's statements go before the first one that mentions it, and leave `starts`."""
     for statement in body:
-        edges = syntax.dependencies([statement])
+        edges = dataflow.dependencies([statement])
         for key in sorted(set(edges).union(*edges.values())):
             yield from starts.pop(key, ())
         yield statement
