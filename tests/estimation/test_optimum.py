@@ -9,7 +9,7 @@ from scipy import optimize
 from studies import INTERCEPT, ORAL, by_subject, concentration, dosed, estimates, fit, oral_values
 
 import pkdsl
-from pkdsl.estimation.optimum import choice, exploration, starts, typical
+from pkdsl.estimation.optimum import choice, exploration, neighbours, searches, starts, typical
 
 TIMES = np.array([0.25, 0.5, 1, 2, 4, 8, 12, 24])
 DATA = dosed(oral_values(24, times=TIMES), TIMES)
@@ -58,7 +58,9 @@ def test_any_start_within_a_factor_of_1000(best, decades):
     ("module", "name"),
     [
         *((starts, name) for name in ("SCATTER", "FITS", "DRAWS", "BETTER", "RIVAL", "DISTINCT")),
-        *((exploration, name) for name in ("FAR", "ROUGHLY", "PATIENCE")),
+        *((searches, name) for name in ("ROUGHLY", "PATIENCE", "RUNAWAY")),
+        (exploration, "FAR"),
+        (neighbours, "CLOSE"),
         *((typical, name) for name in ("SUBJECTS", "LONGEST_STEP", "SETTLED", "UNUSABLE")),
         (choice, "NEGLIGIBLE"),
     ],

@@ -23,6 +23,9 @@ MOST_ITERATIONS = 500
 OPTIMISM = 6.0
 """A search may yet gain this many times its last gain, or its next predicted one."""
 
+Futility = Callable[[Point, float], bool]
+"""Whether to give a search up, at a point and given the lowest OFV that it may yet reach."""
+
 
 @dataclass
 class Progress:
@@ -38,6 +41,7 @@ class Progress:
 
     def __post_init__(self) -> None:
         self.start = self.point.x
+        self._remarks: list[str] = []
         self.advance(self.point)
 
     @property
@@ -50,6 +54,16 @@ class Progress:
 
     def stop(self, reason: StopReason, detail: object = "") -> None:
         self.stop_reason, self.message = reason, reason.value.format(detail)
+
+    def remark(self, *notes: str) -> None:
+        """Add notes that hold only for the present end. They go if the search goes on."""
+        self._remarks += notes
+        self.notes += notes
+
+    def resume(self) -> None:
+        self.notes[:] = [note for note in self.notes if note not in self._remarks]
+        self._remarks.clear()
+        self.stop(StopReason.INTERRUPTED)  # until it ends otherwise
 
     def advance(self, point: Point) -> None:
         self.point = point
@@ -65,16 +79,13 @@ def minimise(
     prior: Prior | None = None,
     tolerance: float = CONVERGED,
     most_iterations: int = MOST_ITERATIONS,
-    is_futile: Callable[[Point, float], bool] | None = None,
+    is_futile: Futility | None = None,
 ) -> None:
-    """Improve `progress.point` until it has converged, and say why the search ended.
-
-    It is given up once `is_futile` holds for a point and the lowest OFV that may yet be reached.
-    """
+    """Improve `progress.point` until it has converged, and say why the search ended."""
     stepper = Stepper(objective, prior)
     pairs: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
     gains: deque[float] = deque(maxlen=8)
-    progress.stop(StopReason.INTERRUPTED)  # until it ends otherwise
+    progress.resume()
     for _ in range(most_iterations):
         point = progress.point
         value, gradient = stepper.penalised(point)
@@ -130,7 +141,7 @@ def _end_without_step(stepper: Stepper, progress: Progress, tolerance: float) ->
         progress.stop(StopReason.NO_DESCENT)
     else:
         progress.stop(StopReason.AT_JUMP)
-        progress.notes.append(
+        progress.remark(
             "the OFV jumps right beside the estimates, as it does where a subject's lag or duration"
             " meets a sample time or an IF on an eta switches; other starts may end a little lower"
         )

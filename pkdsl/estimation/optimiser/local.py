@@ -5,7 +5,7 @@ import numpy as np
 from pkdsl.errors import UsageError
 from pkdsl.estimation.contract import StopReason
 from pkdsl.estimation.networks.training import TRAINED, Training
-from pkdsl.estimation.optimiser.iterations import CONVERGED, Progress, minimise
+from pkdsl.estimation.optimiser.iterations import CONVERGED, Futility, Progress, minimise
 from pkdsl.likelihood.initial_values import with_best_variance
 from pkdsl.likelihood.marginal.differences import DifferencedObjective
 from pkdsl.likelihood.marginal.objective import Objective, Point
@@ -42,6 +42,7 @@ def search(
     options: Options,
     maxeval: float,
     training: Training | None,
+    is_futile: Futility | None = None,
 ) -> None:
     """Warm starts follow one mode of each subject. The result must not depend on that history, so
     the modes are sought afresh at the end, and the search goes on if they differ."""
@@ -50,30 +51,41 @@ def search(
     if training:
         training.find_strengths(progress, maxeval)
     prior = training.prior.current() if training else None
-    ends: list[Point] = []
+    ends: list[tuple[Point, list[str]]] = []
     for _ in range(MODE_ROUNDS):
-        _descend(objective, progress, options.gradient, maxeval, prior)
+        _descend(objective, progress, options.gradient, maxeval, prior, is_futile)
+        if progress.stop_reason is StopReason.GIVEN_UP:
+            return
         followed = progress.point
-        fresh = _afresh(objective, followed, progress)
+        fresh, remarks = _afresh(objective, followed, progress)
         if fresh is followed:
+            progress.remark(*remarks)
             return
         progress.advance(fresh)
-        ends.append(fresh)
-        if len(ends) > 1 and min(end.ofv for end in ends[:-1]) < fresh.ofv + WORTH_A_ROUND:
-            progress.point = min(ends, key=lambda end: end.ofv)
-            progress.notes.append(
+        is_circling = any(end.ofv < fresh.ofv + WORTH_A_ROUND for end, _ in ends)
+        ends.append((fresh, remarks))
+        if is_circling:
+            progress.point, remarks = min(ends, key=lambda end: end[0].ofv)
+            progress.remark(
+                *remarks,
                 f"the etas of ID {objective.ids(_differing(followed, fresh))} have two modes"
-                " near the estimates, where the OFV jumps"
+                " near the estimates, where the OFV jumps",
             )
             return
     progress.stop(StopReason.CHANGING_MODES)
 
 
 def _descend(
-    objective: Objective, progress: Progress, gradient: str, maxeval: float, prior: Prior | None
+    objective: Objective,
+    progress: Progress,
+    gradient: str,
+    maxeval: float,
+    prior: Prior | None,
+    is_futile: Futility | None,
 ) -> None:
     if gradient == "exact":
-        minimise(objective, progress, maxeval, prior, TRAINED if prior else CONVERGED)
+        tolerance = TRAINED if prior else CONVERGED
+        minimise(objective, progress, maxeval, prior, tolerance, is_futile=is_futile)
         return
     differenced = DifferencedObjective(objective, gradient)
     progress.point = differenced.evaluate_from(progress.point.x, progress.point.modes.z)
@@ -83,40 +95,45 @@ def _descend(
         progress.point = objective.evaluate_from(progress.point.x, progress.point.modes.z)
 
 
-def _afresh(objective: Objective, followed: Point, progress: Progress) -> Point:
-    """The point as an evaluation at its estimates finds it, or `followed` if that is the same."""
+def _afresh(objective: Objective, followed: Point, progress: Progress) -> tuple[Point, list[str]]:
+    """The point as an evaluation at its estimates finds it, or `followed` if that is the same;
+    and what must be said of its modes."""
+    remarks: list[str] = []
     if not objective.etas:
-        return followed
+        return followed, remarks
     fresh = objective.with_chosen_modes(objective.evaluate(followed.x))
     if not objective.seeks_best:
-        fresh = _reconsidered(objective, fresh, progress)
+        fresh, remarks = _reconsidered(objective, fresh, progress)
     missed = fresh.modes.values > followed.modes.values + FAR_BETTER
     if objective.seeks_best and missed.any():
-        progress.notes.append(
+        remarks.append(
             f"the etas of ID {objective.ids(missed)} are in a far better mode than a fresh"
             " search finds, so an evaluation of the saved model gives a higher OFV"
         )
         fresh = objective.evaluate_from(
             fresh.x, np.where(missed[:, None], followed.modes.z, fresh.modes.z)
         )
-    return fresh if fresh.ofv < np.inf and _differing(followed, fresh).any() else followed
+    differs = fresh.ofv < np.inf and _differing(followed, fresh).any()
+    return fresh if differs else followed, remarks
 
 
-def _reconsidered(objective: Objective, nearest: Point, progress: Progress) -> Point:
+def _reconsidered(
+    objective: Objective, nearest: Point, progress: Progress
+) -> tuple[Point, list[str]]:
     """Under `MODES = NEAREST`, go over to the best modes if they give a lower OFV."""
     best = objective.with_best_modes(nearest)
     if best is nearest or not _differing(nearest, best).any():
-        return nearest
+        return nearest, []
     ids, change = objective.ids(_differing(nearest, best)), best.ofv - nearest.ofv
-    objective.seeks_best = change < -WORTH_A_ROUND
-    outcome = (
-        "the fit went on with MODES = BEST" if objective.seeks_best else "MODES = BEST uses it"
-    )
-    progress.notes[:] = [
+    finding = (
         f"the etas of ID {ids} have a better mode than the one nearest to zero, which changes the"
-        f" OFV by {change:+.2f}; {outcome}"
-    ]
-    return best if objective.seeks_best else nearest
+        f" OFV by {change:+.2f}"
+    )
+    objective.seeks_best = change < -WORTH_A_ROUND
+    if not objective.seeks_best:
+        return nearest, [f"{finding}; MODES = BEST uses it"]
+    progress.notes[:] = [f"{finding}; the fit went on with MODES = BEST"]
+    return best, []
 
 
 def _differing(one: Point, other: Point) -> np.ndarray:

@@ -30,6 +30,17 @@ MOST_DAMPING, FLAT = 1.0, 1e-3
 `FLAT` do not count: the expected Hessian is zero where two rates are equal, unlike the OFV's."""
 
 
+def signed_error_thetas(objective: Objective, point: Point) -> Integers:
+    """Among the directions, the thetas that may change sign and move only the variances."""
+    thetas = objective.engine.job.model.thetas
+    signed = [k for k, theta in enumerate(thetas) if theta.lower < 0 < theta.upper]
+    if not signed:
+        return NO_DIRECTIONS
+    design = point.modes.design[:, :, objective.etas :]
+    columns = np.flatnonzero(~design[:, 0].any(axis=0) & design[:, 1].any(axis=0))
+    return columns[np.isin(objective.directions[columns], signed)]
+
+
 class Stepper:
     def __init__(self, objective: Objective, prior: Prior | None) -> None:
         self.objective, self.prior = objective, prior
@@ -42,10 +53,7 @@ class Stepper:
         """Whether a trial has met a jump since the OFV last fell by as much as one."""
         self.damping = 0.0
         """Levenberg and Marquardt's, once steps have had to be shortened."""
-        thetas = objective.engine.job.model.thetas
-        self._signed = [k for k, theta in enumerate(thetas) if theta.lower < 0 < theta.upper]
-        self._in_variance: Integers | None = None if self._signed else NO_DIRECTIONS
-        """Among the directions, the thetas that may change sign and move only the variances."""
+        self._in_variance: Integers | None = None
 
     def is_far(self, decrease: float) -> bool:
         """Whether a step gains so much that a coarse solver's error is no matter."""
@@ -98,9 +106,7 @@ class Stepper:
     def _shrinking(self, point: Point, step: Floats) -> float:
         """The largest relative loss of a row's residual SD through the step's unbounded thetas."""
         if self._in_variance is None:
-            design = point.modes.design[:, :, self.objective.etas :]
-            columns = np.flatnonzero(~design[:, 0].any(axis=0) & design[:, 1].any(axis=0))
-            self._in_variance = columns[np.isin(self.objective.directions[columns], self._signed)]
+            self._in_variance = signed_error_thetas(self.objective, point)
         if not len(self._in_variance):
             return 0.0
         change = point.position.slopes[self.objective.directions[self._in_variance]] @ step

@@ -9,7 +9,8 @@ from pkdsl.engines.contract import Floats
 from pkdsl.estimation.contract import OtherOptimum, StopReason
 from pkdsl.estimation.optimiser.iterations import Progress
 from pkdsl.estimation.optimum.rates import RateMatrix
-from pkdsl.estimation.optimum.twins import faster_than_absorption
+from pkdsl.estimation.optimum.twins import RateChanges
+from pkdsl.estimation.optimum.typical import TypicalCurve
 from pkdsl.likelihood.marginal.objective import Objective
 
 DECISIVE = 10.0
@@ -25,6 +26,9 @@ NEGLIGIBLE = 1.0
 SAME_OFV = 0.1
 """OFVs of rough searches that differ by less may be the same."""
 
+SAME_CURVE = 0.03
+"""So may their typical curves, if those differ by less than this fraction on average."""
+
 
 @dataclass(eq=False)
 class Optimum:
@@ -32,13 +36,14 @@ class Optimum:
 
     progress: Progress
     objective: Objective
+    curve: TypicalCurve
     rates: RateMatrix
-    distance: float
-    """From the initial values."""
     is_finished: bool
     """Whether it was searched to the full precision, with each subject's other modes."""
     seeks_best: bool
     """Whether it takes the subjects' best modes, as a search under NEAREST may come to."""
+    is_spurious: bool = False
+    """Whether its OFV is rounding error."""
 
     @property
     def ofv(self) -> float:
@@ -51,6 +56,16 @@ class Optimum:
     @property
     def is_from_initial_values(self) -> bool:
         return np.array_equal(self.progress.start, self.objective.transform.start)
+
+    @cached_property
+    def distance(self) -> float:
+        """From the initial values."""
+        scale = self.curve.scale
+        return float(np.linalg.norm(scale.differences(self.parameters, scale.initial)))
+
+    @cached_property
+    def rate_changes(self) -> RateChanges:
+        return RateChanges(self.rates, self.curve.scale, self.parameters)
 
     @cached_property
     def information(self) -> Floats:
@@ -66,7 +81,7 @@ class Optimum:
 
     @cached_property
     def faster_than_absorption(self) -> int:
-        return faster_than_absorption(self.rates, self.parameters)
+        return self.rate_changes.faster_than_absorption()
 
     def differs_from(self, other: "Optimum") -> np.ndarray:
         """For each free theta, whether each optimum's value is outside the other's 95% interval."""
@@ -74,11 +89,20 @@ class Optimum:
         return abs(self.progress.point.x - other.progress.point.x)[: len(errors)] > 2 * errors
 
     def is_same_as(self, other: "Optimum") -> bool:
-        """Two that only swap their estimates' names or signs are the same too."""
-        if not self.differs_from(other).any():
-            return True
+        return not self.differs_from(other).any() or self.is_copy_of(other)
+
+    def is_copy_of(self, other: "Optimum") -> bool:
+        """Whether the estimates only swap their names or signs, or give the same predictions by
+        the same rates, as a phase does after a whole period. A flip-flop is no copy."""
+        if not abs(self.ofv - other.ofv) < SAME_OFV:
+            return False
         own, others = np.sort(abs(self.parameters)), np.sort(abs(other.parameters))
-        return abs(self.ofv - other.ofv) < SAME_OFV and np.allclose(own, others, rtol=0.05)
+        if np.allclose(own, others, rtol=0.05):
+            return True
+        own, others = (end.progress.point.contributions.ofvs for end in (self, other))
+        gaps = self.curve.residuals(self.parameters) - self.curve.residuals(other.parameters)
+        is_alike = np.sum((own - others) ** 2) < NEGLIGIBLE and np.mean(gaps**2) < SAME_CURVE**2
+        return bool(is_alike) and self.rate_changes.has_rates_of(other.rate_changes)
 
     def repeats(self, other: "Optimum") -> bool:
         return self is other or (abs(self.ofv - other.ofv) < NEGLIGIBLE and self.is_same_as(other))
@@ -114,11 +138,15 @@ class Optimum:
 
 
 def distinct(optima: list[Optimum]) -> list[Optimum]:
-    """One end for each basin: the lowest, but for a gain that is too small to matter."""
+    """One end for each basin: the lowest, but for a gain that is too small to matter. Of its
+    copies, the nearest to the initial values stands for it."""
     kept: list[Optimum] = []
-    for optimum in sorted(optima, key=_rank):
-        if not any(optimum.is_same_as(other) for other in kept):
+    for optimum in sorted([end for end in optima if not end.is_spurious] or optima, key=_rank):
+        same = next((other for other in kept if optimum.is_same_as(other)), None)
+        if same is None:
             kept.append(optimum)
+        elif optimum.progress.converged and optimum.differs_from(same).any():
+            kept[kept.index(same)] = min(same, optimum, key=lambda copy: copy.distance)
     return kept
 
 
@@ -129,6 +157,8 @@ def _rank(optimum: Optimum) -> float:
 
 def chosen(optima: list[Optimum]) -> Optimum:
     """The nearest to the initial values of those that no other displaces."""
+    if len(optima) == 1:
+        return optima[0]
     basins = distinct(optima)
     standing = [
         optimum for optimum in basins if not any(other.displaces(optimum) for other in basins)
@@ -141,7 +171,7 @@ def alternatives(best: Optimum, optima: list[Optimum]) -> tuple[list[OtherOptimu
     transform = best.objective.transform
     others, warnings = [], []
     for other in distinct(optima):
-        if other is best or not other.progress.converged:
+        if other is best or not other.progress.converged or other.is_same_as(best):
             continue
         places = transform.owners[np.flatnonzero(best.differs_from(other))]
         thetas = {transform.named[k].name: float(other.parameters[k]) for k in places}

@@ -1,18 +1,19 @@
-"""A model's first-order rates, in numbers: its equations linearised at small amounts."""
+"""A model's first-order rates, lags and frequencies, in numbers, for a typical subject."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sympy import Expr, Symbol, exp
+from sympy import Expr, Symbol, cos, exp, sin
 
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
+from pkdsl.estimation.optimum.scale import STEP
 from pkdsl.model.evaluate import evaluate, evaluate_code
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model, dose_symbol
-from pkdsl.model.parameters import named_parameters
+from pkdsl.model.parameters import Parameter
 
 Known = dict[Symbol, ArrayLike]
 
@@ -21,12 +22,11 @@ CLOCKS = (CLOCK, SINCE_DOSE, symbol("TIME"))
 TRACE = 1e-6
 """The equations are linearised where each compartment has gained this fraction of a dose."""
 
-STEP = 1e-3
-"""For differences, relative to an amount or a theta."""
-
 
 class RateMatrix:
     """The matrix K of `dA/dt = K A`, for a subject with the study's median covariates and no etas.
+
+    The equations are linearised at small amounts.
 
     An input that takes time, through a modelled duration or a per-dose term, follows the model's
     compartments as a further one that holds a dose back as long on average. A curve that is
@@ -34,28 +34,36 @@ class RateMatrix:
     others.
     """
 
-    def __init__(self, model: Model, study: Study) -> None:
+    def __init__(self, model: Model, study: Study, parameters: Sequence[Parameter]) -> None:
         self._model, records = model, study.records
         self._amounts = [symbol(name) for name in model.compartments]
         self._trace = TRACE * (records["amount"].max() or 1.0)
-        self._parameters = [parameter.symbol for parameter in named_parameters(model)]
+        self._parameters = [parameter.symbol for parameter in parameters]
         self._known = _typical_record(model, study)
         self._times = records["time"], study.starts
 
         dosed = set(records["compartment"][records["amount"] > 0].tolist())
         routes = [route for route in model.routes if route.source in dosed]
         self._infusions = [route for route in routes if route.duration is not None]
+        self._lags = [route.lag for route in routes if not route.lag.is_Number]
+        self.has_parallel_routes = len({route.source for route in routes}) < len(routes)
+        """Whether one dose is shared among routes, any of which could explain the first peak."""
+        self.timings = len(self._lags) + len(self._infusions) + self.has_parallel_routes
+        """How many lags, durations and shares there are."""
+        self.angles = _arguments_in_time(model, sin, cos)
         doses = {dose_symbol(name) for name in model.compartments}
         self._per_dose = [k for k, rate in enumerate(model.rates) if doses & model.reads([rate])]
         self._exponents = [] if self._amounts else _exponents_in_time(model)
 
         inputs, read = len(self._infusions) + len(self._per_dose), model.reads([model.observation])
         self.is_observed = np.array([a in read for a in self._amounts] + [False] * inputs, bool)
+        self.starts_empty = np.array([a == 0 for a in model.initial] + [True] * inputs, bool)
         self.dosed = dosed | {route.target for route in routes}
         self.dosed |= set(range(len(self._amounts), len(self.is_observed)))
         """The compartments that doses enter."""
         if self._exponents:
             self.is_observed = np.arange(len(self._exponents)) > 0
+            self.starts_empty = np.ones(len(self._exponents), bool)
             self.dosed = {0} if _names_absorption(self._exponents[0]) else set()
 
     @cached_property
@@ -68,7 +76,7 @@ class RateMatrix:
 
     def at(self, vectors: Floats) -> Floats:
         """A matrix for each parameter vector."""
-        known = self._known | {s: vectors[:, k, None] for k, s in enumerate(self._parameters)}
+        known = self._known_at(vectors)
         matrices = np.zeros((len(vectors), *self.is_observed.shape * 2))
         if self._exponents:
             exponents = self._evaluate(self._exponents, known | dict.fromkeys(CLOCKS, [1.0, 2.0]))
@@ -91,6 +99,24 @@ class RateMatrix:
         for k, (target, delay) in enumerate(self._delays(known), start=size):
             matrices[:, k, k], matrices[:, target, k] = -1 / delay, 1 / delay
         return matrices
+
+    def lags(self, vectors: Floats) -> Floats:
+        """By parameter vector, the lags that are not constants."""
+        lags = np.empty((len(vectors), len(self._lags)))
+        for k, lag in enumerate(self._evaluate(self._lags, self._known_at(vectors))):
+            lags[:, k] = lag[:, 0]
+        return lags
+
+    def waves(self, vectors: Floats) -> tuple[Floats, Floats]:
+        """By parameter vector, each of `angles` at time 0, and its growth in a unit of time."""
+        known = self._known_at(vectors) | dict.fromkeys(CLOCKS, [0.0, 1.0])
+        angles = np.empty((len(vectors), len(self.angles), 2))
+        for k, angle in enumerate(self._evaluate(self.angles, known)):
+            angles[:, k] = angle
+        return angles[..., 0], angles[..., 1] - angles[..., 0]
+
+    def _known_at(self, vectors: Floats) -> Known:
+        return self._known | {s: vectors[:, k, None] for k, s in enumerate(self._parameters)}
 
     def _delays(self, known: Known) -> Iterator[tuple[int, Floats]]:
         """For each input that takes time, its compartment and its mean time of arrival."""
@@ -119,12 +145,17 @@ def _typical_record(model: Model, study: Study) -> Known:
     }
 
 
+def _arguments_in_time(model: Model, *functions: type) -> list[Expr]:
+    """The arguments of these functions that change with time."""
+    values = [*(line.value for line in model.code), *model.rates, model.observation]
+    calls = (call for value in values for call in sorted(value.atoms(*functions), key=str))
+    arguments = dict.fromkeys(call.args[0] for call in calls)
+    return [argument for argument in arguments if not model.reads([argument]).isdisjoint(CLOCKS)]
+
+
 def _exponents_in_time(model: Model) -> list[Expr]:
     """The arguments of EXP that change with time, that of absorption first."""
-    calls = (call for line in model.code for call in sorted(line.value.atoms(exp), key=str))
-    exponents = dict.fromkeys(call.args[0] for call in calls)
-    in_time = (e for e in exponents if not model.reads([e]).isdisjoint(CLOCKS))
-    return sorted(in_time, key=lambda exponent: not _names_absorption(exponent))
+    return sorted(_arguments_in_time(model, exp), key=lambda e: not _names_absorption(e))
 
 
 def _names_absorption(exponent: Expr) -> bool:

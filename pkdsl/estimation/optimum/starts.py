@@ -1,6 +1,6 @@
 """Starts for the population fit, from pooled fits all around the initial values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from pkdsl.engines.contract import Floats
 from pkdsl.estimation.optimum.rates import RateMatrix
 from pkdsl.estimation.optimum.twins import RateChanges
 from pkdsl.estimation.optimum.typical import ROUNDING, TypicalCurve, TypicalFit
+from pkdsl.estimation.optimum.waves import Waves
 from pkdsl.model.exponents import exponent_terms, powers
 from pkdsl.model.ir import Block
 from pkdsl.model.parameters import named_parameters
@@ -16,7 +17,8 @@ SCATTER = 2.3
 """The SD of a scattered theta's logarithm: two in three lie within a factor of 10."""
 
 FITS = 4
-"""In each round, from drawn rates, and again from scattered thetas."""
+"""In each round, from drawn rates, and again from scattered thetas. Each lag, duration or
+parallel route adds twice as many drawn rates."""
 
 DRAWS = 4
 """Scattered thetas are the best of so many."""
@@ -40,29 +42,37 @@ USUAL_VARIANCE = 0.1
 
 
 def pooled_starts(
-    curve: TypicalCurve, rates: RateMatrix, initial: Floats, ends: list[Floats], far_rounds: int
+    curve: TypicalCurve, rates: RateMatrix, waves: Waves, ends: list[Floats], far_rounds: int
 ) -> list[Floats]:
     """The best distinct minima of the pooled fit, with variances that suit them.
 
     `ends` are the population fits so far. The first `far_rounds` scatter the initial values ever
     more widely. Each round then sets out from the best pooled fit: from its twins, from rates that
-    the samples can show, from the edges of any plateau that it lies on, and from scattered thetas.
+    the samples can show, from other periods and signs, from the edges of any plateau that it lies
+    on, and from scattered thetas.
     """
-    random = np.random.default_rng(far_rounds)
-    fits = [curve.fit(start) for start in (initial, *ends)]
+
+    def fitted(starts: Iterable[Floats]) -> list[TypicalFit]:
+        found = map(curve.fit, starts)
+        return [fit for fit in found if not curve.is_rounding_error(fit.parameters)]
+
+    random, initial = np.random.default_rng(far_rounds), curve.scale.initial
+    fits = fitted([initial, *ends]) or [TypicalFit(initial, np.inf, curve.fit(initial).information)]
     for number in range(MOST_ROUNDS):
         if number < far_rounds or is_hopeless(curve, min(fits, key=_misfit)):
             centre = _without_powers(curve, initial) if number % 2 else initial
-            fits += map(curve.fit, _scattered(curve, centre, (1 + number / 2) * SCATTER, random))
+            fits += fitted(_scattered(curve, centre, (1 + number / 2) * SCATTER, random))
         best = min(fits, key=_misfit)
         changes = RateChanges(rates, curve.scale, best.parameters)
         starts = [
             *changes.twins(),
-            *changes.in_window(random, FITS),
+            *changes.in_window(random, FITS * (1 + 2 * rates.timings)),
+            *waves.starts(curve, best.parameters),
+            *_other_signs(curve, best),
             *plateau_edges(curve, best),
             *_scattered(curve, _without_powers(curve, best.parameters), SCATTER, random),
         ]
-        fits += map(curve.fit, starts)
+        fits += fitted(starts)
         is_settled = min(map(_misfit, fits)) > best.misfit - BETTER
         if is_settled and number + 1 >= far_rounds and not is_hopeless(curve, best):
             break
@@ -71,9 +81,8 @@ def pooled_starts(
 
 def is_hopeless(curve: TypicalCurve, fit: TypicalFit) -> bool:
     """Whether a fit has a row without a likelihood, or twice the variance left by a constant."""
-    return not curve.is_usable(fit.parameters) or fit.misfit > curve.misfit_of_constants() + np.log(
-        2
-    )
+    is_worse = fit.misfit > curve.misfit_of_constants + np.log(2)
+    return is_worse or not curve.is_usable(fit.parameters)
 
 
 def _misfit(fit: TypicalFit) -> float:
@@ -86,6 +95,18 @@ def _without_powers(curve: TypicalCurve, parameters: Floats) -> Floats:
     is_power = np.isin([model.thetas[k].name for k in curve.scale.places], list(powers(model)))
     usual = np.where(is_power & ~curve.scale.has_no_size, np.clip(coordinates, -1, 1), coordinates)
     return curve.scale.with_coordinates(parameters, usual)
+
+
+def _other_signs(curve: TypicalCurve, fit: TypicalFit) -> Iterator[Floats]:
+    """A theta of the wrong sign shrinks towards 0, so it takes its initial size with the other."""
+    scale = curve.scale
+    for k in np.intersect1d(scale.signed, scale.places[fit.information.any(axis=0)]):
+        for around in (fit.parameters, scale.initial):
+            flipped = around.copy()
+            flipped[k] = np.copysign(scale.initial[k], -fit.parameters[k])
+            theta = curve.engine.job.model.thetas[k]
+            flipped[k] = np.clip(flipped[k], theta.lower / 2, theta.upper / 2)
+            yield flipped
 
 
 def standard_errors(fit: TypicalFit) -> Floats:
@@ -146,12 +167,15 @@ def with_variances(curve: TypicalCurve, fit: TypicalFit, initial: Floats) -> Flo
     model, parameters = curve.engine.job.model, initial.copy()
     is_fitted = fit.information.any(axis=0)
     parameters[curve.scale.places[is_fitted]] = fit.parameters[curve.scale.places[is_fitted]]
+    unfitted = curve.scale.places[~is_fitted]
+    for k in np.intersect1d(unfitted, curve.scale.signed):  # terms of an SD must not cancel
+        parameters[k] = min(abs(parameters[k]), model.thetas[k].upper)
 
     places = {p.name: k for k, p in enumerate(named_parameters(model))}
     for block in (block for block in model.omegas if not block.fixed):
         _rescale(block, places, exponent_terms(model), parameters)
     lone_errors = [b.names[0] for b in model.sigmas if len(b.names) == 1 and not b.fixed]
-    others = [*curve.scale.places[~is_fitted], *(places[name] for name in lone_errors)]
+    others = [*unfitted, *(places[name] for name in lone_errors)]
     return curve.with_residual_variance(parameters, np.array(others)) if others else parameters
 
 
@@ -165,3 +189,5 @@ def _rescale(
         factors.append(np.sqrt(USUAL_VARIANCE / row[-1]) if is_odd else 1.0)
     for k, (i, j) in enumerate(block.entries(), start=places[block.names[0]]):
         parameters[k] *= factors[i] * factors[j]
+        if i == j and block.names[i] in logarithms:
+            parameters[k] = parameters[k] or USUAL_VARIANCE

@@ -7,13 +7,14 @@ start for a pooled fit, since the size of the curve is not kept.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import combinations, product
 
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.estimation.optimum.rates import STEP, RateMatrix
-from pkdsl.estimation.optimum.scale import LogScale
+from pkdsl.estimation.optimum.rates import RateMatrix
+from pkdsl.estimation.optimum.scale import STEP, LogScale
 
 ALIKE = 0.05
 """Rates whose logarithms are closer than this have nothing to gain by changing places."""
@@ -25,12 +26,18 @@ class RateChanges:
     def __init__(self, rates: RateMatrix, scale: LogScale, parameters: Floats) -> None:
         self._rates, self._scale, self._parameters = rates, scale, parameters
         self._coordinates = scale.coordinates(parameters)
-        moved = self._coordinates + STEP * np.eye(1 + len(scale.places), len(scale.places), -1)
-        vectors = np.tile(parameters, (len(moved), 1))
-        vectors[:, scale.places] = scale.values(moved)[0]
-        self._matrices = rates.at(vectors)
+        self._vectors = scale.stepped(parameters)
+        self._matrices = rates.at(self._vectors)
         """At the vector, and then after a small step in each theta."""
         self._is_known = bool(self._matrices.size and np.isfinite(self._matrices).all())
+
+    @cached_property
+    def _groups(self) -> tuple[list[list[int]], np.ndarray]:
+        return _blocks(self._matrices[0])
+
+    def has_rates_of(self, other: "RateChanges") -> bool:
+        own, others = self._matrices[0], other._matrices[0]
+        return np.allclose(own, others, rtol=2 * ALIKE, atol=0, equal_nan=True)
 
     def twins(self) -> Iterator[Floats]:
         """For each way to swap rates, the nearest thetas that do it."""
@@ -42,22 +49,26 @@ class RateChanges:
                 yield self._scale.with_coordinates(self._parameters, self._coordinates + step)
 
     def in_window(self, random: np.random.Generator, count: int) -> Iterator[Floats]:
-        """Thetas with rates drawn from those that the sample times can show. A compartment that
-        is far too fast or too slow has no effect, and no small change of thetas gives it one."""
+        """Thetas with rates and lags drawn from those that the sample times can show, and
+        fractions from anywhere between their bounds. A compartment that is far too fast, too slow
+        or too late has no effect, and no small change of thetas gives it one."""
         if not self._is_known:
             return
-        columns = []
-        for block in _blocks(self._matrices[0])[0]:
+        scale, columns = self._scale, [1 / self._rates.lags(self._vectors)]
+        for block in self._groups[0]:
             own = self._matrices[:, block][:, :, block]
             losses, transfers = own.sum(axis=1), own[:, ~np.eye(len(block), dtype=bool)]
             is_loss = abs(losses[0]) > 1e-6 * abs(own[0].diagonal())
             columns += [losses[:, is_loss], transfers[:, transfers[0] != 0]]
         rates = np.hstack(columns)
+        rates = rates[:, np.isfinite(rates).all(axis=0)]
+        is_fraction = (scale.lower >= 0) & (scale.upper <= 1) & (rates[1:] == rates[0]).all(axis=1)
         for _ in range(count if rates.size else 0):
             slowest, fastest = self._rates.window
             targets = slowest * (fastest / slowest) ** random.random(rates.shape[1])
-            step = self._step_to(rates, targets)[0]
-            yield self._scale.with_coordinates(self._parameters, self._coordinates + step)
+            moved = self._coordinates + self._step_to(rates, targets)[0]
+            moved[is_fraction] = random.logistic(size=is_fraction.sum())
+            yield scale.with_coordinates(self._parameters, moved)
 
     def _step_to(self, rates: Floats, targets: Floats) -> tuple[Floats, float]:
         """The shortest step of the thetas towards these rates, and the fraction that it misses."""
@@ -69,7 +80,7 @@ class RateChanges:
     def _swaps(self) -> Iterator[tuple[Floats, list[int]]]:
         """Rates by parameter vector, and the order in which a twin has them."""
         matrices, is_observed = self._matrices, self._rates.is_observed
-        blocks, feeds = _blocks(matrices[0])
+        blocks, feeds = self._groups
         reaches = feeds & np.array([[not is_observed[block].any()] for block in blocks])
         for _ in blocks:
             reaches |= reaches @ reaches
@@ -88,25 +99,30 @@ class RateChanges:
                 numbers = np.cumsum(links).reshape(links.shape) - 1
                 yield matrices[:, links], numbers[np.ix_(order, order)][links].tolist()
 
-
-def faster_than_absorption(rates: RateMatrix, parameters: Floats) -> int:
-    """How many rates of distribution and elimination are faster than the slowest step of
-    absorption. After an oral dose to one compartment, it is 1 for a flip-flop and else 0."""
-    matrices = rates.at(parameters[None])
-    if not (matrices.size and np.isfinite(matrices).all()):
-        return 0
-    blocks, feeds = _blocks(matrices[0])
-    waiting = [k for k, block in enumerate(blocks) if rates.dosed.intersection(block)]
-    absorption: set[int] = set()
-    disposition: set[int] = set()
-    while waiting:
-        k = waiting.pop()
-        passes_on = len(blocks[k]) == 1 and feeds[k].any() and not rates.is_observed[blocks[k][0]]
-        if passes_on and k not in absorption:
-            waiting += np.flatnonzero(feeds[k]).tolist()
-        (absorption if passes_on else disposition).add(k)
-    slowest = min((_eigenvalues(matrices, blocks[k]).item() for k in absorption), default=np.inf)
-    return sum(int((_eigenvalues(matrices, blocks[k]) > slowest).sum()) for k in disposition)
+    def faster_than_absorption(self) -> int:
+        """How many rates of distribution and elimination are faster than the slowest step of
+        absorption. After an oral dose to one compartment, it is 1 for a flip-flop and else 0."""
+        if not self._is_known:
+            return 0
+        rates, matrices, (blocks, _) = self._rates, self._matrices[:1], self._groups
+        # A response with a baseline, as in a K-PD model, is driven by the drug but receives none.
+        matrix = matrices[0] * ~np.eye(len(matrices[0]), dtype=bool)
+        is_whole_loss = abs(matrix + matrices[0].diagonal()) < ALIKE * matrix
+        receives = (matrix > 0) & (rates.starts_empty[:, None] | is_whole_loss)
+        waiting = [k for k, block in enumerate(blocks) if rates.dosed.intersection(block)]
+        absorption: set[int] = set()
+        disposition: set[int] = set()
+        while waiting:
+            k = waiting.pop()
+            first, *others = blocks[k]
+            fed = [j for j, block in enumerate(blocks) if receives[block, first].any()]
+            passes_on = fed and not others and not rates.is_observed[first]
+            if passes_on and k not in absorption:
+                waiting += fed
+            (absorption if passes_on else disposition).add(k)
+        steps = (_eigenvalues(matrices, blocks[k]).item() for k in absorption)
+        slowest = min(steps, default=np.inf)
+        return sum(int((_eigenvalues(matrices, blocks[k]) > slowest).sum()) for k in disposition)
 
 
 def _swapped(size: int, i: int, j: int) -> list[int]:

@@ -6,6 +6,7 @@ population fit. It works on a logarithmic scale, and has a value even where the 
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,10 @@ SETTLED = 2e-3
 ROUNDING = 1e-10
 """A ridge of this much of a matrix's diagonal keeps it positive definite despite rounding."""
 
+LAST_DIGITS, NOISE = 1e-12, 1e-4
+"""Residuals are rounding error if a relative change of the thetas by the first moves one of them
+by the second."""
+
 DENSITY_OFFSET = 20.0
 """Added to a LIKELIHOOD row's -2 log likelihood, which may be negative, to take its root."""
 
@@ -52,14 +57,18 @@ class TypicalFit(NamedTuple):
     information: Floats
     """About the coordinates of `TypicalCurve.scale`, if the rows were independent."""
 
+    @property
+    def is_perfect(self) -> bool:
+        return bool(self.misfit < np.log(2 * SMALLEST_VARIANCE))
+
 
 class TypicalCurve:
     """The predictions at eta = 0 for some of a study's subjects, as a function of the thetas."""
 
-    def __init__(self, objective: Objective, subjects: Integers) -> None:
+    def __init__(self, objective: Objective, subjects: Integers, initial: Floats) -> None:
         job = objective.engine.job
         self.engine, self.subjects = objective.engine.coarse(), subjects
-        self.scale = LogScale(job.model, free_thetas(job.model))
+        self.scale = LogScale(job.model, free_thetas(job.model), initial)
         positions = row_positions(job.starts, subjects)
         self._rows, in_study = objective.rows[positions], np.flatnonzero(job.wanted)[positions]
         self._etas = np.zeros((len(subjects), objective.etas))
@@ -75,6 +84,7 @@ class TypicalCurve:
             own = self._endpoints == endpoint
             self._knees[own] = _knee(y[own])
         self._targets = self._compressed(y)[0]
+        self._last: tuple[bytes, tuple[Floats, np.ndarray]] | None = None
 
     def through(self, parameters: Floats) -> "TypicalCurve":
         """The same with the predictions at `parameters` in place of the data."""
@@ -84,11 +94,27 @@ class TypicalCurve:
         return twin
 
     def misfit(self, parameters: Floats) -> float:
-        return _weights(self._residuals(parameters, order=0)[0], self._endpoints)[0]
+        return _weights(self.residuals(parameters), self._endpoints)[0]
+
+    def residuals(self, parameters: Floats) -> Floats:
+        return self._residuals(parameters, order=0)[0]
+
+    def promise(self, parameters: Floats) -> float:
+        """The misfit that a fit from here would reach if the predictions were linear in thetas."""
+        residuals, jacobian = self._residuals(parameters, order=1)
+        jacobian = jacobian / (np.linalg.norm(jacobian, axis=0) + 1e-300)
+        left = residuals - jacobian @ np.linalg.lstsq(jacobian, residuals, rcond=1e-6)[0]
+        return _weights(left, self._endpoints)[0]
+
+    def is_rounding_error(self, parameters: Floats) -> bool:
+        """As in `GAMLN(N + 1/THETA) - GAMLN(1/THETA)` at a theta of 1e-15."""
+        change = self.residuals(parameters) - self.residuals(parameters * (1 - LAST_DIGITS))
+        return bool(abs(change).max() > NOISE)
 
     def is_usable(self, parameters: Floats) -> bool:
         return bool(self._solve(parameters)[1].all())
 
+    @cached_property
     def misfit_of_constants(self) -> float:
         """Of each endpoint's mean, which any model should beat."""
         if self._by_likelihood:
@@ -101,7 +127,7 @@ class TypicalCurve:
         """The nearest minimum."""
 
         def residuals(coordinates: Floats) -> tuple[Floats, Floats]:
-            moved[self.scale.places], slopes = self.scale.values(coordinates)
+            moved[self.scale.places], slopes = self.scale.values(coordinates, start)
             values, jacobian = self._residuals(moved, order=1)
             return values, jacobian * slopes
 
@@ -114,10 +140,10 @@ class TypicalCurve:
     def with_residual_variance(self, parameters: Floats, places: Integers) -> Floats:
         """With the parameters at `places` set so that the residual errors are as large as the
         scatter around the typical curve. That is too large, which is the safe side for a start."""
-        scale, moved = LogScale(self.engine.job.model, places), parameters.copy()
+        scale, moved = LogScale(self.engine.job.model, places, parameters), parameters.copy()
 
         def residuals(coordinates: Floats) -> tuple[Floats, Floats]:
-            moved[places], slopes = scale.values(coordinates)
+            moved[places], slopes = scale.values(coordinates, parameters)
             jets, is_usable = self._solve(moved, places)
             errors, variances = abs(self._rows["y"] - jets[:, 0, 0]), jets[:, 1, :1]
             used = is_usable & (self._rows["kind"] == MEASURED) & (errors > 0)
@@ -132,6 +158,8 @@ class TypicalCurve:
     ) -> tuple[Floats, np.ndarray]:
         """By row, the mean and the variance with their derivatives; and which are usable."""
         if directions is None:
+            if self._last and self._last[0] == parameters.tobytes():
+                return self._last[1]
             jets, starts, status = self.engine.solve(self.subjects, parameters, self._etas)
             jets = jets[:, :, 0]
         else:
@@ -144,6 +172,8 @@ class TypicalCurve:
         is_usable = has_likelihood(self._rows, jets[:, 0, 0], jets[:, 1, 0])
         if status.any():
             is_usable &= np.repeat(status == 0, np.diff(starts))
+        if directions is None:
+            self._last = parameters.tobytes(), (jets, is_usable)
         return jets, is_usable
 
     def _compressed(self, values: Floats) -> tuple[Floats, Floats]:
@@ -165,7 +195,7 @@ class TypicalCurve:
             residuals, slopes = counts * np.arcsinh(errors), counts * slopes / np.hypot(errors, 1)
         jacobian = jets[:, 0, 1:] * slopes[:, None]
         if not (is_usable.all() and abs(jacobian).sum() + abs(residuals).sum() < 1e100):
-            is_usable &= np.isfinite(residuals)
+            is_usable = is_usable & np.isfinite(residuals)
             jacobian = np.where(is_usable[:, None] & (abs(jacobian) < 1e100), jacobian, 0.0)
             residuals = np.where(is_usable, residuals, UNUSABLE ** (1 + self._by_likelihood))
         return residuals, jacobian

@@ -10,12 +10,16 @@ from pkdsl.data.study import row_positions
 from pkdsl.engines.contract import Engine, Floats, Integers, Solution
 from pkdsl.likelihood.families.normal import MEASURED
 from pkdsl.likelihood.modes.newton import BEST, LONGEST_STEP, RADIUS, take_round
+from pkdsl.model.functions import symbol
 
 Solver = Callable[[Integers, Floats], Solution]
 """Means and variances for subjects at their etas."""
 
 FAR_START = 2.0
 """Other modes are sought from this many standard deviations along each eta, both ways."""
+
+NEAR_STARTS = (-0.6, -0.3, -0.1, 0.1, 0.3, 0.6)
+"""In standard deviations from a known mode, along an eta that moves a lag."""
 
 POOR_AT_ONCE = 64
 """Poorly fitted subjects have many starts each, so only so many are searched at a time."""
@@ -64,7 +68,7 @@ class ModeSearch:
         self, engine: Engine, rows: NDArray[np.void], solver: Solver, factor: Floats
     ) -> None:
         self.starts, self.noise = engine.job.starts, engine.tolerance
-        self.etas = engine.job.etas
+        self.etas, self.model = engine.job.etas, engine.job.model
         self.rows, self.solver, self.factor = rows, solver, factor
 
     def run(
@@ -95,7 +99,8 @@ class ModeSearch:
         """Search from fixed starts, and put any better mode in `modes.z`. Returns how many.
 
         Every subject tries the ends of each eta's axis. One that its mode fits poorly, as a wrong
-        mode often does, also tries points all over the prior.
+        mode often does, also tries points all over the prior. A lag has a mode on each side of a
+        nearby sample time, so its etas are also tried close to the best mode so far.
         """
         declared = np.array(self.etas.declared)  # all of an eta's occasions move together
         axes = FAR_START * (np.unique(declared)[:, None] == declared)
@@ -108,7 +113,11 @@ class ModeSearch:
             found += self._try(
                 FAR_START * np.concatenate([scattered, -scattered]), subjects[chosen], part, coarse
             )
-            modes.z[chosen] = part.z
+            modes.z[chosen], modes.values[chosen] = part.z, part.values
+        lags = self.model.reads(route.lag for route in self.model.routes)
+        if of_lags := [k for k, eta in enumerate(declared) if symbol(self.model.etas[eta]) in lags]:
+            steps = np.multiply.outer(NEAR_STARTS, np.eye(len(declared))[of_lags])
+            found += self._try(steps.reshape(-1, len(declared)), subjects, modes, None)
         return found
 
     def _fits_poorly(self, subjects: Integers, modes: ConditionalModes) -> NDArray[np.bool_]:
@@ -124,15 +133,24 @@ class ModeSearch:
         return ~(total + (modes.z**2).sum(axis=1) <= counts + 4 * np.sqrt(2 * counts))
 
     def _try(
-        self, starts: Floats, subjects: Integers, modes: ConditionalModes, coarse: "ModeSearch"
+        self,
+        starts: Floats,
+        subjects: Integers,
+        modes: ConditionalModes,
+        coarse: "ModeSearch | None",
     ) -> int:
-        """Nearly all searches head for the known mode, which a `coarse` solver is enough to see."""
+        """Nearly all searches head for the known mode, which a `coarse` solver is enough to see.
+        Without one, the starts are steps from that mode, and each is followed to its end."""
         count, size = modes.z.shape
         others = ConditionalModes.empty(count * len(starts), size, size)
         others.z[:] = np.tile(starts, (count, 1))
         known = np.where(np.isfinite(modes.values)[:, None], modes.z, np.inf)
         tasks = np.repeat(subjects, len(starts))
-        coarse.run(tasks, others, 0.05, np.repeat(known, len(starts), axis=0))
+        if coarse:
+            coarse.run(tasks, others, 0.05, np.repeat(known, len(starts), axis=0))
+        else:
+            others.z[:] += np.repeat(modes.z, len(starts), axis=0)
+            self.run(tasks, others, 0.05)
         close = np.flatnonzero(others.values < np.repeat(modes.values, len(starts)) + 2)
         if not len(close):
             return 0
