@@ -19,7 +19,7 @@ _MODULES = {
     "Fit": "pkdsl.results.fit",
     "load_fit": "pkdsl.results.loading",
     "npde": "pkdsl.api.diagnostics.npde",
-    **{module.rpartition(".")[2]: f"pkdsl.api.{module}" for module in COMMANDS.values()},
+    **{module.rpartition(".")[2]: f"pkdsl.api.{module}" for module, _ in COMMANDS.values()},
 }
 
 __all__ = ["DataError", "ModelError", "PkdslError", "UsageError", *_MODULES]

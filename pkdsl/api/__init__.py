@@ -1,27 +1,26 @@
 """The commands. Each has one module, which serves both Python and the command line.
 
-- The module's docstring is its line in `pkdsl --help`.
 - The function with the module's name is `pkdsl.NAME`. Its signature is also the command line's: a
   parameter annotated with an `Option` is an option, and any other is an argument.
 - `command` takes what was typed, calls that function, and returns the `Reply` to print. Its
   docstring is the text of `pkdsl NAME --help`.
 
-`--help` imports all these modules, so each imports the code that does its work inside its function.
+That `--help` imports the module, so the code that does the work is imported inside the function.
 """
 
 COMMANDS = {
-    "examples": "models.examples",
-    "check": "models.check",
-    "fit": "fits.fit",
-    "report": "diagnostics.report",
-    "vpc": "diagnostics.vpc",
-    "compare": "diagnostics.compare",
-    "simulate": "simulations.simulate",
-    "predict": "simulations.predict",
-    "distill": "fits.distill",
-    "bootstrap": "fits.bootstrap",
-    "sir": "fits.sir",
-    "export": "models.export",
-    "import": "models.import_nonmem",
+    "examples": ("models.examples", "List the model library, or copy one of its models."),
+    "check": ("models.check", "Show a model as it is understood, and check its data."),
+    "fit": ("fits.fit", "Estimate a model's parameters, and write a fit folder."),
+    "report": ("diagnostics.report", "Write a fit's report as one HTML page."),
+    "vpc": ("diagnostics.vpc", "Draw a visual predictive check."),
+    "compare": ("diagnostics.compare", "Set fits side by side."),
+    "simulate": ("simulations.simulate", "Simulate a design or a dosing regimen."),
+    "predict": ("simulations.predict", "Forecast new patients from their own samples."),
+    "distill": ("fits.distill", "Replace networks by formulas, and rank the refits."),
+    "bootstrap": ("fits.bootstrap", "Intervals from refits to resampled subjects."),
+    "sir": ("fits.sir", "Intervals by sampling importance resampling."),
+    "export": ("models.export", "Write a model as a standalone SciPy or PyTorch module."),
+    "import": ("models.import_nonmem", "Translate a NONMEM control stream and its data."),
 }
-"""Each command's module in this package, in the order of `--help`."""
+"""Each command's module in this package, and its line in `pkdsl --help`, which keeps this order."""

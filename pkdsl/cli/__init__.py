@@ -3,12 +3,12 @@
 import gc
 import io
 import sys
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
 
 from pkdsl.api import COMMANDS
-from pkdsl.cli.commands import make_command
 from pkdsl.cli.terminal import messages, show_error
 from pkdsl.errors import PkdslError
 from pkdsl.version import VERSION
@@ -18,7 +18,27 @@ INTERRUPTED = 130
 GARBAGE_THRESHOLD = 300_000
 
 
+class _LazyCommands(Mapping[str, click.Command]):
+    """A command's module is imported only when that command is called."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        from pkdsl.cli.commands import make_command
+
+        module, short_help = COMMANDS[name]
+        return make_command(name, f"pkdsl.api.{module}", short_help)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(COMMANDS)
+
+    def __len__(self) -> int:
+        return len(COMMANDS)
+
+
 class _Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, line) for name, (_, line) in COMMANDS.items()])
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -56,7 +76,7 @@ class _Commands(click.Group):
 
 @click.group(
     "pkdsl",
-    commands={name: make_command(name, f"pkdsl.api.{module}") for name, module in COMMANDS.items()},
+    commands=_LazyCommands(),
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

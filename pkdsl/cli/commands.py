@@ -18,7 +18,7 @@ _PATH = click.Path(readable=False)
 """The function that opens a path is the one that says what is wrong with it."""
 
 
-def make_command(name: str, module_name: str) -> click.Command:
+def make_command(name: str, module_name: str, short_help: str = "") -> click.Command:
     module = import_module(module_name)
     function = getattr(module, module_name.rpartition(".")[2])
 
@@ -31,7 +31,7 @@ def make_command(name: str, module_name: str) -> click.Command:
         callback=run,
         params=list(map(_parameter, inspect.signature(function).parameters.values())),
         help=module.command.__doc__,
-        short_help=module.__doc__,
+        short_help=short_help,
     )
 
 

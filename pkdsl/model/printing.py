@@ -1,7 +1,7 @@
 """A model as it was understood, rebuilt from its IR rather than copied from its text."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import fields
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from pkdsl.model.ir import Assignment, Block, Column, Model, Network, Route, Set
 from pkdsl.model.notation import Text, latex_of, text_of
 from pkdsl.model.precedence import Printed, number_text
 from pkdsl.model.symbols import CONDITION, PART, PATH, is_unnamed, stem_of
+from pkdsl.output.tables import table_lines
 
 __all__ = ["describe", "latex_of", "text_of"]
 
@@ -27,9 +28,9 @@ def describe(model: Model) -> str:
         "Data columns": map(_column, model.columns),
         "Rows dropped where": (Text(levels).show(condition).text for condition in model.ignore),
         "Compartments": (f"{k}  {name}" for k, name in enumerate(model.compartments, 1)),
-        "Thetas": _aligned(map(_theta, model.thetas)),
-        "Etas (variances)": _aligned(row for block in model.omegas for row in _rows(block)),
-        "Residual errors (variances)": _aligned(row for b in model.sigmas for row in _rows(b)),
+        "Thetas": table_lines(map(_theta, model.thetas)),
+        "Etas (variances)": table_lines(row for block in model.omegas for row in _rows(block)),
+        "Residual errors (variances)": table_lines(row for b in model.sigmas for row in _rows(b)),
         "Individual parameters": code.lines("PK"),
         "Doses": (route_text(route, model, code.text) for route in model.routes),
         "Differential equations": code.lines("DES"),
@@ -118,13 +119,6 @@ class Code:
 
 def _is_condition(assignment: Assignment) -> bool:
     return stem_of(assignment.target) == CONDITION
-
-
-def _aligned(rows: Iterable[tuple[str, ...]]) -> list[str]:
-    table = list(rows)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    padded = ([c.ljust(w) for c, w in zip(row, widths, strict=True) if w] for row in table)
-    return ["  ".join(cells).rstrip() for cells in padded]
 
 
 def _column(column: Column) -> str:

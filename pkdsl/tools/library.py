@@ -8,7 +8,7 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 
 from pkdsl.errors import UsageError
-from pkdsl.output.files import Earlier, new_folder
+from pkdsl.output.files import Earlier, PathLike, new_folder
 from pkdsl.results.ownership import fit_files
 
 FILES = ("model.pkm", "data.csv", "truth.pkm")
@@ -20,8 +20,8 @@ def titles() -> dict[str, str]:
     return {name: _title((folders[name] / FILES[0]).read_text("utf-8")) for name in sorted(folders)}
 
 
-def copy_example(name: str, target: Path, force: bool) -> Path:
-    folders = _folders()
+def copy_example(name: str, out: PathLike, force: bool) -> Path:
+    folders, target = _folders(), Path(out)
     if name not in folders:
         near = difflib.get_close_matches(name.lower(), folders, 1)
         hint = f"did you mean {near[0]}?" if near else "`pkdsl examples` lists them"

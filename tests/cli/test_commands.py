@@ -15,6 +15,12 @@ from pkdsl.model.methods import METHODS
 
 REGIMEN = "simulate t/model.pkm --dose 300 --times 1:24:1 --set WT=70"
 
+EVERY_HELP = """
+from pkdsl.cli import main
+for words in [[], *([name] for name in main.commands)]:
+    main([*words, "--help"], standalone_mode=False)
+"""
+
 NEW_COMMAND = """
 from typing import Annotated
 from pkdsl.api.declaration import Option, Reply
@@ -47,7 +53,7 @@ def run(tmp_path, monkeypatch):
 
 
 def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "pkdsl", "--help"]
+    command = [sys.executable, "-X", "importtime", "-c", EVERY_HELP]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
@@ -56,7 +62,8 @@ def test_help_imports_nothing_heavy():
 
 def test_the_choices_are_those_that_the_functions_take():
     def choices(command, option):
-        return next(set(p.type.choices) for p in main.commands[command].params if p.name == option)
+        options = main.commands[command].params
+        return next(set(p.type.choices) for p in options if p.name == option)
 
     assert choices("fit", "method") == set(METHODS)
     assert choices("fit", "engine") == set(ENGINES)

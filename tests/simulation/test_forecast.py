@@ -153,3 +153,11 @@ def test_a_sample_before_any_dose_has_no_likelihood(bolus):
     data = {"ID": 1, "TIME": [0, 1, 2], "AMT": [0, 100, 0], "WT": 70, "DV": [1, None, 9]}
     with pytest.raises(pkdsl.DataError, match=":1: ID 1, time 0"):
         pkdsl.predict(bolus(), data)
+
+
+def test_rows_to_forecast_draw_no_warning_but_text_that_no_patient_has_does(caplog):
+    text = "$INPUT SEX\n" + LINEAR.replace("Y = MU", '\nS = 0\nIF (SEX == "F") S = 1\nY = S + MU')
+    pkdsl.predict(pkdsl.parse(text), PATIENTS | {"SEX": ["W"] * 4}, samples=10)
+    warnings = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert len(warnings) == 2
+    assert "ID b: no DV" in warnings[0] and "SEX is never 'F'" in warnings[1]

@@ -1,4 +1,4 @@
-"""Set fits side by side."""
+"""`pkdsl compare` and `pkdsl.compare`."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any

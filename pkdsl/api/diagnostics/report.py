@@ -1,4 +1,4 @@
-"""Write a fit's report as one HTML page."""
+"""`pkdsl report` and `pkdsl.report`."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 

@@ -1,6 +1,5 @@
-"""Draw a visual predictive check."""
+"""`pkdsl vpc` and `pkdsl.vpc`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pkdsl.api.declaration import (
@@ -75,6 +74,8 @@ def command(out: str, **given: Any) -> Reply:
 
     The numbers are written beside the figure, as FILE.csv.
     """
+    from pathlib import Path
+
     table = vpc(out=out, **given).table.dropna()
     inside = table["observed"].between(table["lower"], table["upper"])
     return Reply(

@@ -1,6 +1,5 @@
-"""Intervals from refits to resampled subjects."""
+"""`pkdsl bootstrap` and `pkdsl.bootstrap`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pkdsl.api.declaration import (
@@ -57,6 +56,8 @@ def command(fit: str, **given: Any) -> Reply:
 
     The same command resumes a run that was interrupted.
     """
+    from pathlib import Path
+
     found = bootstrap(fit, **given)
     return Reply(
         repr(found), given.get("out") or Path(fit) / "bootstrap", found.result["converged"] >= 2

@@ -1,7 +1,6 @@
-"""Replace networks by formulas, and rank the refits."""
+"""`pkdsl distill` and `pkdsl.distill`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pkdsl.api.declaration import (
@@ -51,5 +50,7 @@ def command(fit: str, **given: Any) -> Reply:
 
     The best becomes the fit folder DIR/best.
     """
+    from pathlib import Path
+
     found = distill(fit, **given)
     return Reply(repr(found), given.get("out") or Path(fit) / "distill", found.best.converged)

@@ -1,4 +1,4 @@
-"""Estimate a model's parameters, and write a fit folder."""
+"""`pkdsl fit` and `pkdsl.fit`."""
 
 import os
 from typing import TYPE_CHECKING, Annotated, Any

@@ -1,6 +1,5 @@
-"""Intervals by sampling importance resampling."""
+"""`pkdsl sir` and `pkdsl.sir`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pkdsl.api.declaration import (
@@ -54,5 +53,7 @@ def command(fit: str, **given: Any) -> Reply:
 
     The same command resumes a run that was interrupted.
     """
+    from pathlib import Path
+
     found = sir(fit, **given)
     return Reply(repr(found), given.get("out") or Path(fit) / "sir")

@@ -1,4 +1,4 @@
-"""Show a model as it is understood, and check its data."""
+"""`pkdsl check` and `pkdsl.check`."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,4 +1,4 @@
-"""Write a model as a standalone SciPy or PyTorch module."""
+"""`pkdsl export` and `pkdsl.export`."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 

@@ -1,6 +1,5 @@
-"""Translate a NONMEM control stream and its data."""
+"""`pkdsl import` and `pkdsl.import_nonmem`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pkdsl.api.declaration import (
@@ -12,6 +11,8 @@ from pkdsl.api.declaration import (
 )
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from pkdsl.output.files import PathLike
 
 
@@ -21,7 +22,7 @@ def import_nonmem(
     out: Annotated["PathLike", Option("The folder.", "DIR")],
     method: StreamMethod = None,
     force: Force = False,
-) -> Path:
+) -> "Path":
     """Write `out/model.pkm` and `out/data.csv`, which give NONMEM's objective function value.
 
     `method` replaces the stream's own, and is needed where pkdsl lacks that one. What was skipped

@@ -1,4 +1,4 @@
-"""Forecast new patients from their own samples."""
+"""`pkdsl predict` and `pkdsl.predict`."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +11,6 @@ from pkdsl.api.declaration import (
     Reply,
 )
 from pkdsl.errors import UsageError
-from pkdsl.likelihood.options import checked_count, checked_seed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +44,7 @@ def predict(
     """
     from pkdsl.data import write_csv
     from pkdsl.inputs.arguments import input_files, read_inputs
+    from pkdsl.likelihood.options import checked_count, checked_seed
     from pkdsl.output.files import check_file, new_file
     from pkdsl.output.messages import show_notes
     from pkdsl.simulation.forecasts.forecast import forecast

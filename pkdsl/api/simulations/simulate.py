@@ -1,4 +1,4 @@
-"""Simulate a design or a dosing regimen."""
+"""`pkdsl simulate` and `pkdsl.simulate`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
