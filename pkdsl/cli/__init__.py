@@ -15,7 +15,8 @@ from pkdsl.version import VERSION
 
 BAD_INPUT = 2
 INTERRUPTED = 130
-GARBAGE_THRESHOLD = 300_000
+GARBAGE_THRESHOLD = 600_000
+"""New objects between collections: about twice as many as a small fit makes."""
 
 
 class _LazyCommands(Mapping[str, click.Command]):
