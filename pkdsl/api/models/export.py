@@ -8,7 +8,6 @@ from pkdsl.api.declaration import (
     Reply,
 )
 from pkdsl.errors import UsageError
-from pkdsl.language import check_text
 
 if TYPE_CHECKING:
     from pkdsl.inputs.arguments import ModelLike
@@ -28,6 +27,7 @@ def export(
     """
     from pkdsl.engines.export.standalone import TARGETS, module_source
     from pkdsl.inputs.arguments import input_files, read_model
+    from pkdsl.language import check_text
     from pkdsl.output.files import check_file, new_file
 
     if to not in TARGETS:
