@@ -9,7 +9,10 @@ from pkdsl.model.ir import Model, dose_symbol
 
 
 def fed_by(model: Model, dosed: set[int]) -> set[int]:
-    """Where doses to these compartments enter, and each whose DADT gains a term that those lose."""
+    """The compartments that drug reaches from doses given to `dosed`.
+
+    Drug passes on where one `DADT` adds a term that another subtracts.
+    """
     dosed = dosed | {route.target for route in model.routes if route.source in dosed}
     definitions = {assignment.target: assignment.value for assignment in model.code}
 

@@ -24,14 +24,14 @@ DEEPEST = 8
 class Flow(NamedTuple):
     source: int | None
     target: int | None
-    """Compartments. None is the outside."""
+    """Both are indices of compartments, or None for outside the model."""
     rate: Expr | None
     """None if the source only acts on the target, and gives it nothing."""
     networks: tuple[str, ...] = ()
 
 
 class _Term(NamedTuple):
-    home: int
+    compartment: int
     is_loss: bool
     constant: frozenset[Expr]
     moving: frozenset[Expr]
@@ -43,25 +43,33 @@ class _Term(NamedTuple):
 
 def flows(model: Model) -> list[Flow]:
     reader = _Reader(model)
-    terms = [term for home, rate in enumerate(model.rates) for term in reader.terms(home, rate)]
+    terms = [
+        term
+        for compartment, rate in enumerate(model.rates)
+        for term in reader.terms(compartment, rate)
+    ]
     found, matched = [], set()
     for loss, gain in product(terms, terms):
         if _is_transfer(loss, gain) and reader.drains(loss):
-            found.append(Flow(loss.home, gain.home, gain.value, reader.networks(gain.value)))
+            found.append(
+                Flow(loss.compartment, gain.compartment, gain.value, reader.networks(gain.value))
+            )
             matched |= {gain} | ({loss} if loss.constant >= gain.constant else set())
     for term in (term for term in terms if term not in matched):
         networks = reader.networks(term.value)
         if not term.is_loss:
-            found.append(Flow(None, term.home, term.value, networks))
+            found.append(Flow(None, term.compartment, term.value, networks))
         elif reader.drains(term) or networks:
-            found.append(Flow(term.home, None, term.value, networks))
-        found += [Flow(k, term.home, None) for k in reader.sources(term) if k != term.home]
+            found.append(Flow(term.compartment, None, term.value, networks))
+        found += [
+            Flow(k, term.compartment, None) for k in reader.sources(term) if k != term.compartment
+        ]
     joined = {(flow.source, flow.target) for flow in found if flow.rate is not None}
     return [f for f in dict.fromkeys(found) if f.rate is not None or f[:2] not in joined]
 
 
 def _is_transfer(loss: _Term, gain: _Term) -> bool:
-    is_opposite = loss.is_loss and not gain.is_loss and loss.home != gain.home
+    is_opposite = loss.is_loss and not gain.is_loss and loss.compartment != gain.compartment
     is_alike = loss.constant <= gain.constant or gain.constant <= loss.constant
     return is_opposite and is_alike and loss.moving == gain.moving
 
@@ -75,7 +83,7 @@ class _Reader:
         self.etas = set(map(symbol, model.etas))
         named = (a.value for a in model.code if not symbols.is_rate(a.target))
         self.quantities = set(filter(self._moves, set().union(*(v.free_symbols for v in named))))
-        """The changing variables that others are computed from, as a concentration is: no flows."""
+        """Time-varying variables that others read, such as a concentration. They are not flows."""
         self.calls: dict[Expr, frozenset[str]] = {}
         """For each variable, the networks that it changes with over time."""
         for target, value in self.values.items():
@@ -93,15 +101,15 @@ class _Reader:
         return [k for k, amount in enumerate(self.amounts) if amount in read]
 
     def drains(self, term: _Term) -> bool:
-        return term.home in self.sources(term)
+        return term.compartment in self.sources(term)
 
-    def terms(self, home: int, rate: Expr) -> Iterator[_Term]:
+    def terms(self, compartment: int, rate: Expr) -> Iterator[_Term]:
         for term in self._expanded(rate, DEEPEST):
             coefficient, rest = term.as_coeff_Mul()
             factors = {*Mul.make_args(rest), abs(coefficient)} - {1}
             moving = frozenset(filter(self._moves, factors))
             if coefficient != 0:
-                yield _Term(home, bool(coefficient < 0), frozenset(factors - moving), moving)
+                yield _Term(compartment, bool(coefficient < 0), frozenset(factors - moving), moving)
 
     def _expanded(self, node: Expr, depth: int) -> list[Expr]:
         """The summands. A variable keeps its name unless it stands for several flows."""

@@ -24,7 +24,10 @@ from pkdsl.nonmem.translation.likelihood import write_out_likelihood
 from pkdsl.nonmem.translation.naming import Names
 from pkdsl.nonmem.translation.occasions import write_out_same
 from pkdsl.nonmem.translation.predpp import write_out_predpp
-from pkdsl.nonmem.translation.recursion.variables import hold_between_calls, write_out_carried
+from pkdsl.nonmem.translation.recursion.variables import (
+    hold_between_calls,
+    write_out_recursive_variables,
+)
 from pkdsl.nonmem.translation.resolve import resolve
 from pkdsl.nonmem.translation.review import check_names, drop_unread_settings
 from pkdsl.nonmem.translation.simulation import (
@@ -51,7 +54,7 @@ class Translation:
 
 
 def translate_stream(path: Path, data: Any, method: str | None) -> Translation:
-    """With the code of both estimation and simulation, or else with that of the stream's task."""
+    """Translates the code of both estimation and simulation; failing that, of the stream's task."""
     stream = read_stream(path)
     step, simulation = read_steps(stream), read_simulation(stream)
     notes = dict(stream.notes)
@@ -81,7 +84,7 @@ def _translate(
     list_table_variables(draft)
     hold_between_calls(draft)
     check_names(draft)
-    write_out_carried(draft)
+    write_out_recursive_variables(draft)
     write_out_same(draft)
     write_out_likelihood(draft, step.flag)
     drop_unread_settings(draft)

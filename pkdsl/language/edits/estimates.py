@@ -9,12 +9,15 @@ from dataclasses import replace
 from itertools import accumulate
 
 from pkdsl.language.agreement import CHOSEN_IN_A_FIT, check_text
+from pkdsl.language.diagnostics import Report, Span
 from pkdsl.language.edits.declarations import with_option, without_option
 from pkdsl.language.lowering.declarations.weights import write_weights
 from pkdsl.language.reader import parse
+from pkdsl.language.syntax.lines import split
 from pkdsl.language.syntax.parser import parse_file
 from pkdsl.language.syntax.printer import print_file
-from pkdsl.model.ir import Layout, Model
+from pkdsl.language.syntax.tree import CODE_BLOCKS
+from pkdsl.model.ir import Layout, Model, Settings
 
 
 class _Edits:
@@ -65,15 +68,23 @@ def rewrite(model: Model) -> Model:
     model = replace(model, text=text, layout=layout, parsed=None)
     if model.settings == written.settings:
         return replace(model, parsed=model)
-    file = parse_file(text)
-    for option in CHOSEN_IN_A_FIT:
-        if (value := getattr(model.settings, option)) != getattr(written.settings, option):
-            file = (
-                with_option(file, option.upper(), value)
-                if value
-                else without_option(file, option.upper())
-            )
-    return parse(print_file(file), model.source)
+    return parse(_with_settings(text, model.settings, written.settings), model.source)
+
+
+def _with_settings(text: str, new: Settings, old: Settings) -> str:
+    """To save time, only `$ESTIMATION` is parsed, or else the name of the block it goes before."""
+    sections = split(Report(text, ""))
+    ends = [*(section.header.start for section in sections[1:]), len(text)]
+    pairs = zip(sections, ends, strict=True)
+    own = [Span(s.header.start, end) for s, end in pairs if s.name == "ESTIMATION"]
+    code = [section.header for section in sections if section.name in CODE_BLOCKS]
+    part = [*own, *code, sections[-1].header][0]
+    file = parse_file(text[part.start : part.end])
+    for name in CHOSEN_IN_A_FIT:
+        option, value = name.upper(), getattr(new, name)
+        if value != getattr(old, name):
+            file = with_option(file, option, value) if value else without_option(file, option)
+    return text[: part.start] + print_file(file) + text[part.end :]
 
 
 def _renumbered(model: Model, place: tuple[int, int], weights: str) -> Model:

@@ -1,5 +1,8 @@
-"""From a tree to text: what was parsed comes out as it was written, and the rest in the standard
-layout, with the brackets that precedence needs."""
+"""From a tree to text.
+
+What was parsed comes out as it was written. The rest has the standard layout, and the brackets
+that precedence needs.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

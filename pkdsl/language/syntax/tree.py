@@ -1,7 +1,7 @@
 """The syntax tree of a .pkm file, as plain data. NONMEM's code is read into the same nodes.
 
-Nodes are equal if they say the same. Where a node stood and how it was laid out is kept beside
-that, so a parsed tree prints as its text, and a new node prints in the standard layout.
+A node keeps how it was spelled and laid out, which equality ignores. So a parsed tree prints as
+its text, and a new node prints in the standard layout.
 
 A new kind of statement is a class here, a rule in the grammar, and a case in each of the parser,
 the printer and the lowering. A new block of declarations needs no class: it is made of `Row`s.
@@ -139,7 +139,7 @@ class Row(Node):
 class Assign(Node):
     left: Expression
     value: Expression
-    line: int = field(default=0, compare=False)
+    line: int = 0
     comment: str | None = None
     PARTS = ("left", "value")
 
@@ -163,7 +163,7 @@ class Branch(Node):
 @dataclass(frozen=True, slots=True)
 class If(Node):
     branches: tuple[Branch, ...]
-    line: int = field(default=0, compare=False)
+    line: int = 0
     comment: str | None = None
     """After END IF."""
     PARTS = ("branches",)
@@ -218,6 +218,7 @@ COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 RELATIONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 RELATIONS |= {"=": "==", "/=": "!="}
 _SYNONYMS = RELATIONS | {"EQN": "==", "NEN": "!=", "^": "**", "=": "="}
+"""In a statement, unlike a filter of `$DATA`, a lone `=` is no comparison."""
 
 
 def standard_operator(written: str) -> str:

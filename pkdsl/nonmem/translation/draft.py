@@ -1,4 +1,4 @@
-"""The model as it is being translated. Each step of `translation.py` changes it in place."""
+"""The model as it is being translated. Each step of `importer.py` changes it in place."""
 
 import re
 from collections.abc import Mapping
@@ -41,7 +41,7 @@ class Draft:
     derived: dict[str, str] = field(default_factory=dict)
     """The columns that the translation added, each with what it holds."""
     dose_record_columns: set[str] = field(default_factory=set)
-    """Those that `$DOSE` reads from the dose's own record."""
+    """The columns that `$DOSE` reads from the dose's own record."""
     assumed_constant: set[str] = field(default_factory=set)
     """Columns that would need another translation if they changed within a subject."""
     sampled: list[int] = field(default_factory=list)
@@ -95,7 +95,7 @@ class Draft:
         return next(filter(None, lines), 0) or dataflow.targets(self.statements).get(key, 0)
 
     def give_up(self, reasons: Mapping[str, str]) -> None:
-        """Refuse keys that the fit depends on; leave out the others, and what is made of them."""
+        """Refuse keys that the fit depends on; leave out the others, and all that reads them."""
         if not reasons:
             return
         live, edges = self.live(), dataflow.dependencies(self.statements)
@@ -120,7 +120,7 @@ class Draft:
 
         def reaching(*kinds: str) -> set[str]:
             found = dataflow.upstream([key for key in edges if kind_of(key) in kinds], edges)
-            # One that is constant in these data gets the rule too, where it would serve others.
+            # A column that is constant here is marked too, since it may change in other data.
             free = set() if self.dose_record_columns else found - self.assumed_constant
             return set(filter(self.data.changes, found)) | (free & self.data.columns.keys())
 

@@ -54,7 +54,7 @@ def _observation(statement: Assign, flag: int) -> Assign:
 
 
 def _in_place(body: Body) -> Body | None:
-    """Each Y under its own name, if a constant F_FLAG stands beside every one. Otherwise None."""
+    """Turns each Y into what its F_FLAG says. None unless each has a constant F_FLAG beside it."""
     own = [s for s in body if isinstance(s, Assign) and s.target in ("Y", "F_FLAG")]
     flags = [s.value for s in own if s.target == "F_FLAG"]
     nested = dataflow.targets(s for s in body if isinstance(s, If)).keys() & {"Y", "F_FLAG"}
@@ -77,14 +77,14 @@ def _in_place(body: Body) -> Body | None:
 
 
 def _at_the_end(draft: Draft, flag: int, line: int) -> None:
-    """Y becomes a variable, and the last lines say what it is."""
+    """Y becomes a plain variable, and added last lines assign it to what F_FLAG says."""
     value = draft.fresh("Y_VALUE")
     draft.code = dataflow.renamed(draft.code, {"Y": value})
     draft.prepend("ERROR", assign(value, ZERO, line))
     if flag:
         draft.append("ERROR", _observation(assign("Y", Name(value), line), flag))
         return
-    # A likelihood may not rest on a residual error, so it gets a copy of the code without them.
+    # A likelihood may not read a residual error, so it gets a copy of the code without them.
     edges = dataflow.dependencies(draft.statements)
     errors = {key: ZERO for key in dataflow.reads(draft.statements) if kind_of(key) == "EPS"}
     noisy = dataflow.downstream(errors, edges) & dataflow.upstream([value], edges) & edges.keys()

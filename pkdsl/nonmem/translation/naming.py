@@ -73,7 +73,7 @@ class Names:
                 draft.stream.note(draft.line_reading(key), message)
 
     def _free(self, wishes: list[str]) -> str:
-        """The first wish that is not taken, or else the last one with a number."""
+        """The first of the wished names that is free, or else the last one with a number added."""
         numbered = (f"{wishes[-1]}_{number}" for number in range(2, len(self.taken) + 3))
         name = next(w for group in (wishes, numbered) for w in group if w.upper() not in self.taken)
         self.taken.add(name.upper())

@@ -1,4 +1,4 @@
-"""What PREDPP does unasked, written out: equations, dose terms, the prediction F, defaults."""
+"""What PREDPP does implicitly, written out: equations, dose terms, the prediction F, defaults."""
 
 import re
 
@@ -93,12 +93,12 @@ def _flux(flows: Flows, pair: tuple[int, int]) -> Expression:
 
 def _balance(flows: Flows, number: int) -> Assign:
     """What flows into the compartment, less what flows out."""
-    gains = [_flux(flows, pair) for pair in flows if pair[1] == number]
-    losses = [_flux(flows, pair) for pair in flows if pair[0] == number]
-    if not gains:
-        gains = [Call("-", (losses.pop(0),)) if losses else ZERO]
-    signs = ("+",) * (len(gains) - 1) + ("-",) * len(losses)
-    return assign(f"DADT({number})", Chain(signs, (*gains, *losses)) if signs else gains[0])
+    inflows = [_flux(flows, pair) for pair in flows if pair[1] == number]
+    outflows = [_flux(flows, pair) for pair in flows if pair[0] == number]
+    if not inflows:
+        inflows = [Call("-", (outflows.pop(0),)) if outflows else ZERO]
+    signs = ("+",) * (len(inflows) - 1) + ("-",) * len(outflows)
+    return assign(f"DADT({number})", Chain(signs, (*inflows, *outflows)) if signs else inflows[0])
 
 
 def _fill_compartments(draft: Draft, layout: Layout) -> None:
@@ -122,7 +122,7 @@ def _fill_compartments(draft: Draft, layout: Layout) -> None:
 
 
 def _with_output_numbered(numbers: np.ndarray, output: int) -> np.ndarray:
-    """1000 stands for the output compartment, and so does 100 in a model with fewer."""
+    """CMT 1000 means the output compartment, as does 100 in a model with fewer than that."""
     meant = np.isin(np.abs(numbers), (100, 1000)[output > 100 :])
     return np.where(meant, np.sign(numbers) * output, numbers)
 
@@ -196,7 +196,7 @@ def _default_compartments(draft: Draft, layout: Layout) -> np.ndarray:
 
 
 def _prediction(draft: Draft, layout: Layout) -> None:
-    """F is the scaled amount in the compartment that CMT names, or PCMT off the observations."""
+    """F is the scaled amount in the compartment that CMT names, or PCMT on other records."""
     observed = draft.data.column("EVID") == 0
     statements: list[tree.Statement] = [
         assign("F", _scaled(draft, layout, layout.default_observation), layout.line)

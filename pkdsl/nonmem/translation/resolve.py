@@ -51,7 +51,7 @@ _FORMULAS = {
     "DBLE": "X",
 }
 _LARGEST_ARGUMENT = 2000
-"""Nodes. A formula that uses its argument twice doubles it at each level of nesting."""
+"""In tree nodes. A formula that uses its argument twice doubles it at each level of nesting."""
 _DURING_ESTIMATION = {"ICALL": 2, "COMACT": 0, "NPDE_MODE": 0, "IREP": 0, "NPROB": 1, "IPROB": 1}
 _CHANGE_THE_FIT = {
     **dict.fromkeys(["YLO", "YUP"], "a truncated distribution"),

@@ -66,7 +66,7 @@ def _why_unknown(key: str) -> str:
 
 
 def drop_unread_settings(draft: Draft) -> None:
-    """A scale or a dose term that serves no record here. `.pkm` takes one for a mistake."""
+    """Leaves out an `S2` or `F1` that no record uses, which `.pkm` would report as a mistake."""
     compartments = tuple(draft.compartments)
     while True:
         read = dataflow.reads(draft.statements)

@@ -32,7 +32,7 @@ _WITHOUT_EFFECT = """ONLYSIMULATION SUBPROBLEMS SUBPROBS NSUBPROBLEMS NSUBPROBS 
 
 
 class Tasks(Enum):
-    """Whose code a translation holds."""
+    """Whether a translation holds the code of estimation, of simulation, or of both."""
 
     ESTIMATION = auto()
     BOTH = auto()
@@ -76,7 +76,7 @@ def read_simulation(stream: Stream) -> Simulation:
 
 
 def write_out_simulation(draft: Draft, simulation: Simulation, tasks: Tasks) -> None:
-    """Settle ICALL wherever it has one value, and elsewhere let a residual error give it."""
+    """Puts in ICALL's value, or else a variable that is 4 where a residual error is drawn."""
     if tasks is Tasks.ESTIMATION:
         return
     if simulation.only:

@@ -29,14 +29,14 @@ FUNCTIONS = {name: f for name, f in IN_FLOATS.items() if name not in ("LOGIT", "
 """The language's functions that NONMEM has too."""
 _CALLS = {**FUNCTIONS, "-": operator.neg, "NOT": operator.not_}
 _LARGEST_FORMULA = 60
-"""Nodes. Only a sum that grows with every record gets past this."""
+"""In nodes of the syntax tree. Only a sum that grows with every record exceeds it."""
 
 
 class Term(NamedTuple):
     """A value that depends on parameters or amounts."""
 
     formula: Expression | None
-    """In thetas, etas and numbers, where it can be written so."""
+    """Its formula in thetas, etas and numbers, if it has one."""
     random: frozenset[str] = frozenset()
     """The etas and residual errors in it."""
     size: int = 1

@@ -193,7 +193,7 @@ class Translator:
         return self._apply(name, *arguments)
 
     def _apply(self, name: str, *arguments: Expr) -> Expr:
-        kept = [self.set_apart(a) if _is_fragile(name, a) else a for a in arguments]
+        kept = [self.set_apart(a) if _needs_own_symbol(name, a) else a for a in arguments]
         if name == "TANH" and kept[0].has(sympy.Pow):
             raise ArithmeticError("$IGNORE cannot take TANH of a power or a quotient")
         return arithmetic.apply(name, kept)
@@ -222,8 +222,8 @@ def _operator_before(operand: Expression) -> Span:
     return Span(end - len(gap.lstrip()), end - len(gap) + len(gap.rstrip()))
 
 
-def _is_fragile(function: str, argument: Expr) -> bool:
-    """Whether SymPy would take the call apart, or the argument would be copied at every level."""
+def _needs_own_symbol(function: str, argument: Expr) -> bool:
+    """Whether the argument needs a symbol, lest SymPy rewrite the call or nesting repeat it."""
     if function == "EXP":
         return bool(argument.has(sympy.log) or argument.as_coeff_Add()[0].is_Float)
     if function == "TANH":

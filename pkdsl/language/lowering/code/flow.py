@@ -29,7 +29,7 @@ class _IfBlock:
 
 
 class Flow:
-    """Variables go by the stem of their symbols: see `model.symbols`."""
+    """A variable is known by the stem of its symbols, which `model.symbols` explains."""
 
     def __init__(self, watched: frozenset[Symbol]) -> None:
         self.code: list[Assignment] = []

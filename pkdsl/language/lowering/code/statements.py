@@ -110,7 +110,8 @@ class Statements:
             self.translator.network_stem = "condition"
             self.flow.begin_branch(branch.condition and self.translator.condition(branch.condition))
             self._body(branch.body)
-        self.flow.line = self.report.line(Span(statement.end, statement.end))
+        if statement.layout.after is not None:  # The branches are merged at END IF.
+            self.flow.line = self.report.line(Span(statement.end, statement.end))
         self.flow.end_if()
 
     def _assign(self, target: Expression, expression: Expression) -> None:

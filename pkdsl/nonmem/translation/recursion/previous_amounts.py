@@ -1,7 +1,8 @@
 """Amounts that code keeps from an earlier record, such as the cumulative hazard at the last event.
 
-Such an amount is the present one less what it has gained since. The gain is a compartment of its
-own with the same rate, which two added records empty wherever the code takes the amount.
+The previous amount is the present one less its increase since then. That increase is the amount in
+an added compartment with the same rate, which is emptied on each record where the code stores the
+amount. Two added records do that: one switches the compartment off, and one switches it on.
 """
 
 from bisect import bisect_left
@@ -16,7 +17,7 @@ from pkdsl.nonmem.translation.draft import Draft
 from pkdsl.nonmem.translation.trace import Term
 
 Kept = Mapping[int, Expression]
-"""By the row that reads it, a formula in which `A(2)@7` is the amount on row 7."""
+"""For each row that reads a kept value, its formula. There `A(2)@7` is the amount on row 7."""
 
 
 def amounts_on(draft: Draft, row: int) -> dict[str, Term]:
@@ -38,7 +39,7 @@ def undated(formula: Expression) -> Expression:
 
 
 def _readings(kept: Kept) -> dict[int, list[tuple[int, int]]]:
-    """By compartment, each row that gave an amount, with the row that reads it."""
+    """For each compartment, pairs of a row that stores its amount and a row that reads that."""
     readings: dict[int, list[tuple[int, int]]] = {}
     for row, formula in kept.items():
         for number, earlier in dated(formula):
@@ -46,8 +47,8 @@ def _readings(kept: Kept) -> dict[int, list[tuple[int, int]]]:
     return readings
 
 
-def are_gains(draft: Draft, kept: Kept) -> bool:
-    """Whether each amount is the latest that was taken, and only its rate has changed it since."""
+def can_be_recovered(draft: Draft, kept: Kept) -> bool:
+    """Whether each amount is the latest one stored, with no dose or reset since then."""
     data = draft.data
     evid, cmt = data.column("EVID"), _compartments(draft)
     jumps = np.cumsum(data.first | (evid >= 3) | (data.column("SS") > 0))
@@ -62,12 +63,12 @@ def are_gains(draft: Draft, kept: Kept) -> bool:
 
 
 def _compartments(draft: Draft) -> np.ndarray:
-    """CMT, or what stands for it where the data have none."""
+    """The column CMT; without one, the default dose compartment on doses and 0 elsewhere."""
     dosed = np.isin(draft.data.column("EVID"), (1, 4))
     return draft.data.columns.get("CMT", dosed * float(draft.default_dose))
 
 
-class Gains:
+class PreviousAmounts:
     """The added compartments. Their records come last, since they renumber the rows."""
 
     def __init__(self, draft: Draft) -> None:
@@ -81,10 +82,10 @@ class Gains:
         compartments, written, first = self.draft.compartments, {}, self.draft.data.first
         for number, readings in sorted(_readings(kept).items()):
             compartments.append(f"{compartments[number - 1]}_gain")
-            gain = len(compartments)
-            self.rates.append(assign(f"DADT({gain})", Name(f"DADT({number})"), line))
-            self.emptied += {(earlier, gain) for earlier, _ in readings if not first[earlier]}
-            written[f"A({number})"] = tree.join("-", Name(f"A({number})"), Name(f"A({gain})"))
+            increase = len(compartments)
+            self.rates.append(assign(f"DADT({increase})", Name(f"DADT({number})"), line))
+            self.emptied += {(earlier, increase) for earlier, _ in readings if not first[earlier]}
+            written[f"A({number})"] = tree.join("-", Name(f"A({number})"), Name(f"A({increase})"))
         return written
 
     def finish(self) -> None:
@@ -92,12 +93,12 @@ class Gains:
         draft.append("DES", *self.rates)
         if not self.emptied:
             return
-        rows, gains = np.array(sorted(self.emptied)).T
+        rows, emptied = np.array(sorted(self.emptied)).T
         draft.data.columns["CMT"] = _compartments(draft)
         copied = np.sort(np.concatenate([np.arange(len(draft.data.lines)), rows, rows]))
         added = np.diff(copied, prepend=-1) == 0
         draft.data = draft.data.taken(copied)
         cells: dict[str, ArrayLike] = dict.fromkeys(("DV", "AMT", "RATE", "ADDL", "II", "SS"), 0.0)
-        cells |= {"EVID": 2.0, "MDV": 1.0, "CMT": np.outer(gains, (-1, 1)).ravel()}
+        cells |= {"EVID": 2.0, "MDV": 1.0, "CMT": np.outer(emptied, (-1, 1)).ravel()}
         for key in cells.keys() & draft.data.columns.keys():
             draft.data.columns[key][added] = cells[key]

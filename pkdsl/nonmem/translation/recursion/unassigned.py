@@ -11,15 +11,15 @@ Path = tuple[Expression, ...]
 """The conditions that hold on the way to a statement."""
 Pair = tuple[Expression, ...]
 _MOST_PATHS, _MOST_COMPARED = 8, 4
-"""Whether more assignments, or more pairs of operands, cover every case is left to the data."""
+"""Beyond these sizes, the data decide whether the assignments cover every case."""
 
 
 class Unassigned:
     def __init__(self, body: Body) -> None:
         self.unproven: dict[str, None] = {}
-        """Read where the IF blocks alone do not show an assignment, as `.pkm` requires."""
+        """Variables read where the IF blocks do not prove an assignment, which `.pkm` requires."""
         self.stale: set[str] = set()
-        """Those that complementary conditions do not cover either."""
+        """Of those, the ones that IFs with complementary conditions do not always assign either."""
         self.early: set[str] = set()
         """Those read where no assignment can have come first."""
         self.reassigned: set[str] = set()

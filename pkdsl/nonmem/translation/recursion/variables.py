@@ -1,8 +1,9 @@
-"""What NONMEM keeps from one record to the next, written out: `.pkm` keeps nothing.
+"""Recursive variables, written out: NONMEM keeps values between records, and `.pkm` does not.
 
 A variable that no statement assigns on a record holds the previous record's value, unless it
 depends on an eta, which makes it 0. A kept number becomes a column. A kept formula in thetas and
-etas is written again, with columns for the numbers in it. For amounts in it, see `gains`.
+etas is written again, with columns for the numbers in it. For amounts in it, see
+`previous_amounts`.
 """
 
 from collections.abc import Iterator
@@ -23,10 +24,10 @@ from pkdsl.language.syntax.tree import (
 )
 from pkdsl.nonmem.translation.draft import DOSE_TERMS, Draft, kind_of
 from pkdsl.nonmem.translation.recursion.previous_amounts import (
-    Gains,
     Kept,
+    PreviousAmounts,
     amounts_on,
-    are_gains,
+    can_be_recovered,
     dated,
     undated,
 )
@@ -41,12 +42,13 @@ _KEPT_ON_ENTRY = "keeps the previous subject's value, as in NONMEM"
 @dataclass
 class _History:
     kept: dict[int, Value] = field(default_factory=dict)
-    """By row, where the code reads it: the value that the previous record left."""
+    """For each row whose code reads the variable before assigning it, the value that it finds."""
     final: list[Value] = field(default_factory=list)
-    matters: bool = False
-    """False if it is only ever 0, or a formula that `$ERROR` reads on a dose or a reset."""
+    """Its value at the end of each record."""
+    is_needed: bool = False
+    """False if the kept value is always 0, or a formula read only where nothing is predicted."""
     on_entry: str = ""
-    """What it holds where a subject's first record reads what the previous subject left."""
+    """Words for a note, if a subject's first record reads what the previous subject left."""
     outside_error: bool = False
     """Whether `$PK` or `$DES` reads a kept amount, or may replace it, as a parameter decides."""
 
@@ -83,38 +85,42 @@ def hold_between_calls(draft: Draft) -> None:
     draft.code |= dataflow.substituted({"PK": draft.code["PK"]}, held)
 
 
-def write_out_carried(draft: Draft) -> None:
+def write_out_recursive_variables(draft: Draft) -> None:
     found = Unassigned(draft.statements)
-    carried = found.stale - _zero_when_unassigned(draft, found)
-    draft.give_up(_at_extra_calls(draft, carried, found))
-    histories = _histories(draft, carried & dataflow.targets(draft.statements).keys())
-    reasons = {key: _obstacle(draft, key, past) for key, past in histories.items() if past.matters}
+    recursive = found.stale - _zero_when_unassigned(draft, found)
+    draft.give_up(_at_extra_calls(draft, recursive, found))
+    histories = _histories(draft, recursive & dataflow.targets(draft.statements).keys())
+    reasons = {
+        key: _reason_to_refuse(draft, key, past)
+        for key, past in histories.items()
+        if past.is_needed
+    }
     draft.give_up({key: reason for key, reason in reasons.items() if reason})
     assigned = dataflow.targets(draft.statements)
     replaceable = settled_keys(draft) - set(draft.outputs)
     starts: dict[str, Body] = {}
-    columns, gains = set(), Gains(draft)
+    columns, previous = set(), PreviousAmounts(draft)
     with_amounts: list[Statement] = []
     of_data = _made_of_data(draft)
     for key in Unassigned(_with_outputs_read(draft)).unproven:
         history, line = histories.get(key, _History()), assigned[key]
-        # A dose's time that is 0 throughout this study is not 0 in the next one.
-        history.matters |= bool(history.kept) and key in of_data and history.is_data
+        # A value from the data, such as a dose's time, may be 0 in this study and not in another.
+        history.is_needed |= bool(history.kept) and key in of_data and history.is_data
         _note(draft, key, history, line)
-        if not history.matters:
+        if not history.is_needed:
             if key != "Y" or key in found.early:  # `.pkm` reports an observation without a Y
                 starts[key] = (assign(key, ZERO, line),)
         elif key in replaceable and history.is_data:
             meaning = f"kept from record to record; set on line {line} of the control stream"
             columns.add(draft.add_column(key, np.array(history.final), meaning).key)
         else:
-            restored = tuple(_restore(draft, key, history, gains, line, key in of_data))
+            restored = tuple(_restore(draft, key, history, previous, line, key in of_data))
             starts[key] = tuple(s for s in restored if not _reads_amounts(s))
             with_amounts += filter(_reads_amounts, restored)
     code = dataflow.without(draft.code, columns)
     code["ERROR"] = (*with_amounts, *code["ERROR"])
     draft.code = {block: tuple(_with_starts(body, starts)) for block, body in code.items()}
-    gains.finish()
+    previous.finish()
 
 
 def _made_of_data(draft: Draft) -> set[str]:
@@ -137,12 +143,12 @@ def _reads_amounts(statement: Statement) -> bool:
 
 
 def _note(draft: Draft, key: str, history: _History, line: int) -> None:
-    if history.matters and history.has_amounts:
+    if history.is_needed and history.has_amounts:
         how = "a compartment holds its gain since, and added records with EVID 2 empty that"
         draft.stream.note(line, f"{key} keeps an amount between records: {how}")
-    elif history.matters:
+    elif history.is_needed:
         draft.stream.note(line, f"{key} keeps its value between records: the data now hold it")
-    if history.on_entry and (history.matters or history.on_entry != _KEPT_ON_ENTRY):
+    if history.on_entry and (history.is_needed or history.on_entry != _KEPT_ON_ENTRY):
         message = f"{key} is read before a subject's records assign it: it {history.on_entry}"
         draft.stream.note(line, message)
 
@@ -154,7 +160,7 @@ def _with_outputs_read(draft: Draft) -> Body:
 
 
 def _zero_when_unassigned(draft: Draft, found: Unassigned) -> set[str]:
-    """Variables of etas or amounts, less those that the code keeps on purpose."""
+    """NONMEM resets variables that depend on etas or amounts, unless the code makes them recur."""
     roots = [k for k in dataflow.reads(draft.statements) if kind_of(k) in ("ETA", "EPS", "A")]
     edges = _value_sources(draft)
     first: dict[str, set[str]] = {}
@@ -165,13 +171,13 @@ def _zero_when_unassigned(draft: Draft, found: Unassigned) -> set[str]:
     return (random - found.early - (found.reassigned & started_plain)) | {"F_FLAG"}
 
 
-def _at_extra_calls(draft: Draft, carried: set[str], found: Unassigned) -> dict[str, str]:
-    """What cannot be written where CALLFL has `$PK` run more or less often than once a record."""
+def _at_extra_calls(draft: Draft, recursive: set[str], found: Unassigned) -> dict[str, str]:
+    """The variables to refuse, with reasons, where CALLFL does not run `$PK` once a record."""
     flag, assigned = draft.calling.get("PK", -1), dataflow.targets(draft.code["PK"])
     lagged = any(kind_of(key) == "LAG" for key in assigned)
     if flag != -2 or not (lagged or draft.data.column("ADDL").any()):
         draft.code = dataflow.substituted(draft.code, {"DOSTIM": ZERO})
-        kept = sorted(carried & assigned.keys() & found.reassigned) if flag >= 0 else []
+        kept = sorted(recursive & assigned.keys() & found.reassigned) if flag >= 0 else []
         return {key: f"{key}, which builds on its own value, with CALLFL={flag}" for key in kept}
     edges = dataflow.dependencies(draft.statements)
     timed = dataflow.downstream(DOSE_ITEMS | {"DOSTIM"}, edges) & assigned.keys()
@@ -181,55 +187,57 @@ def _at_extra_calls(draft: Draft, carried: set[str], found: Unassigned) -> dict[
     draft.dose_record_columns = DOSE_ITEMS - solved
     reasons = {
         key: f"{key}, which CALLFL=-2 would change at additional or lagged doses"
-        for key in sorted(timed & (carried | solved))
+        for key in sorted(timed & (recursive | solved))
         if kind_of(key) not in DOSE_TERMS
     }
     return {"DOSTIM": "DOSTIM at additional or lagged doses", **reasons}
 
 
-def _histories(draft: Draft, carried: set[str]) -> dict[str, _History]:
-    histories = {key: _History() for key in sorted(carried)}
-    if not carried:
+def _histories(draft: Draft, recursive: set[str]) -> dict[str, _History]:
+    histories = {key: _History() for key in sorted(recursive)}
+    if not recursive:
         return histories
     edges, data = dataflow.dependencies(draft.statements), draft.data
-    code, records = slice_for(draft, carried | {key for key in edges if edges[key] & carried})
+    code, records = slice_for(draft, recursive | {key for key in edges if edges[key] & recursive})
     evid = data.column("EVID") * bool(draft.compartments)
     runs_error = (evid == 0) | (draft.calling.get("ERROR") != 0)
     rows = zip(records, data.first, data.advances, runs_error, np.isin(evid, (0, 2)), strict=True)
-    left: dict[str, Value] = dict.fromkeys(carried, 0.0)
+    left: dict[str, Value] = dict.fromkeys(recursive, 0.0)
     for row, (record, first, advances, reaches_error, predicts) in enumerate(rows):
         before = left
-        if first:  # another subject's etas cannot be written
+        if first:  # A model cannot refer to the previous subject's etas.
             before = {k: 0.0 if isinstance(v, Term) and v.random else v for k, v in left.items()}
-        machine = Machine(dict.fromkeys(edges, 0.0) | record | before, carried)
+        machine = Machine(dict.fromkeys(edges, 0.0) | record | before, recursive)
         machine.run(code["PK"] + (code["DES"] if advances else ()))
         by_solver = set(machine.stale_reads)
-        touched = by_solver | {key for key in carried if machine.values[key] is not before[key]}
+        touched = by_solver | {key for key in recursive if machine.values[key] is not before[key]}
         machine.values |= amounts_on(draft, row)
         machine.run(code["ERROR"] if reaches_error else ())
         for key in machine.stale_reads:
             history, value = histories[key], before[key]
             history.kept[row] = value
             history.outside_error |= key in touched and _has_amounts(value)
-            history.matters |= value != 0.0 and (
+            history.is_needed |= value != 0.0 and (
                 predicts or key in by_solver or not isinstance(value, Term)
             )
             if first and left[key] != 0.0:
                 history.on_entry = _KEPT_ON_ENTRY if left[key] is value else "starts at 0"
-        left = {key: machine.values[key] for key in carried}
+        left = {key: machine.values[key] for key in recursive}
         for key, value in left.items():
             histories[key].final.append(value)
     return histories
 
 
-def _obstacle(draft: Draft, key: str, history: _History) -> str | None:
+def _reason_to_refuse(draft: Draft, key: str, history: _History) -> str | None:
     formulas = set(history.formulas.values())
     shapes = {_shape(formula)[0] for formula in formulas}
     numbers = [number for formula in formulas for number in _shape(formula)[1]]
     if len(shapes) > MOST_FORMULAS or not np.isfinite(numbers).all():
         return f"{key}, which carries a value that is not plain data from one record to the next"
     if history.has_amounts and (
-        history.outside_error or key not in draft.live() or not are_gains(draft, history.formulas)
+        history.outside_error
+        or key not in draft.live()
+        or not can_be_recovered(draft, history.formulas)
     ):
         return f"{key}, which carries an amount from one record to the next"
     return None
@@ -239,23 +247,23 @@ def _shape(formula: Expression) -> tuple[Expression, list[float]]:
     """The formula with the names `0`, `1`, ... in place of its numbers, and those numbers."""
     numbers: list[float] = []
 
-    def hollow(node: Expression) -> Expression:
+    def numbered_slot(node: Expression) -> Expression:
         if not isinstance(node, Number):
             return node
         numbers.append(node.value)
         return Name(str(len(numbers) - 1))
 
-    return tree.transform(undated(formula), hollow), numbers
+    return tree.transform(undated(formula), numbered_slot), numbers
 
 
 def _restore(
-    draft: Draft, key: str, history: _History, gains: Gains, line: int, of_data: bool
+    draft: Draft, key: str, history: _History, previous: PreviousAmounts, line: int, of_data: bool
 ) -> Iterator[Statement]:
     """Statements that give the key what the previous record left in it.
 
     The first has no condition and reads no amount, since it may stand in `$PK`.
     """
-    amounts = gains.earlier_amounts(history.formulas, line)
+    amounts = previous.earlier_amounts(history.formulas, line)
     cases: dict[Expression, dict[int, list[float]]] = {ZERO: {}} if amounts else {}
     for row, formula in history.formulas.items():
         shape, numbers = _shape(formula)
@@ -281,7 +289,7 @@ def _restore(
 
 
 def _with_starts(body: Body, starts: dict[str, Body]) -> Iterator[Statement]:
-    """Each key's statements go before the first one that mentions it, and leave `starts`."""
+    """Moves each key's statements from `starts` to before the first statement that has the key."""
     for statement in body:
         edges = dataflow.dependencies([statement])
         for key in sorted(set(edges).union(*edges.values())):
