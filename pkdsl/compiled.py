@@ -112,8 +112,8 @@ class _CheckedFiles(IndexDataCacheFile):
 
 @cache
 def fingerprint(*sources: Path) -> str:
-    """A digest of Python files, and of those in folders."""
-    files = [f for s in sources for f in (sorted(s.glob("*.py")) if s.is_dir() else [s])]
+    """A digest of Python files, and of all those below folders."""
+    files = [f for s in sources for f in (sorted(s.rglob("*.py")) if s.is_dir() else [s])]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

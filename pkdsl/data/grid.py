@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from pkdsl.data.between import blank_records, dose_times, values_between
 from pkdsl.data.records.dosing import RECORD
 from pkdsl.data.study import Study, as_frame
 from pkdsl.model.ir import Model
@@ -22,9 +23,9 @@ def refined(model: Model, study: Study, between: int) -> tuple[Study, NDArray[np
     records, count = study.records, len(study.records)
     opens = records["evid"] >= 3
     opens[study.starts[:-1]] = True
-    dose_rows, dose_times = _additional_doses(records, np.flatnonzero(opens))
+    dose_rows, due = _additional_doses(records, np.flatnonzero(opens))
     rows = np.concatenate([dose_rows, np.arange(count)])
-    times = np.concatenate([dose_times, records["time"]])
+    times = np.concatenate([due, records["time"]])
     order = np.lexsort((times, rows))
     rows, times, is_original = rows[order], times[order], order >= len(dose_rows)
 
@@ -32,8 +33,8 @@ def refined(model: Model, study: Study, between: int) -> tuple[Study, NDArray[np
     sizes = 1 + between * ((lengths > 0) & ~opens[rows])
     knots = np.repeat(np.arange(len(rows)), sizes)
     back = np.cumsum(sizes)[knots] - 1 - np.arange(len(knots))
-    shares = np.append(1.0, (1 - 1e-6) * np.linspace(1, 0, between, endpoint=False) ** 1.5)
-    times = times[knots] - (1 - shares[back]) * lengths[knots]
+    fractions = np.append(1.0, (1 - 1e-6) * np.linspace(1, 0, between, endpoint=False) ** 1.5)
+    times = times[knots] - (1 - fractions[back]) * lengths[knots]
     rows, is_original = rows[knots], is_original[knots] & (back == 0)
     return interleaved(model, study, rows, times, is_original), is_original
 
@@ -46,17 +47,11 @@ def interleaved(
     is_original: NDArray[np.bool_],
 ) -> Study:
     """The study with new rows at `times`. For these, `rows` holds the record that follows."""
-    added = np.zeros(len(rows), RECORD)
-    added["time"], added["evid"] = times, 2
+    added = blank_records(times, RECORD)
     added[is_original] = study.records
-    earlier = np.where(is_original, rows, rows - 1)
-
-    def carried(values: np.ndarray, names: list[str]) -> np.ndarray:
-        rules = {column.name: column.carry for column in model.columns}
-        is_locf = np.array([rules[name] == "LOCF" for name in names], bool)
-        return np.where(is_locf, values[earlier], values[rows])
-
-    values = carried(study.values, [column.name for column in model.columns])
+    values, occasions = covariates_between(
+        model, study, np.where(is_original, rows, rows - 1), rows
+    )
     for k, column in enumerate(model.columns):
         if column.name == "TIME" and column.carry is None:
             values[:, k] = times
@@ -69,13 +64,25 @@ def interleaved(
         lines=study.lines[rows],
         records=added,
         values=values,
-        occasions=carried(study.occasions, list(model.occasion_columns)),
+        occasions=occasions,
         dv=np.where(is_original, study.dv[rows], np.nan),
         observed=study.observed[rows] & is_original,
         censored=study.censored[rows] * is_original,
         limit=study.limit[rows],
         columns=columns,
         table=partial(as_frame, columns),
+    )
+
+
+def covariates_between(
+    model: Model, study: Study, earlier: NDArray[np.int64], later: NDArray[np.int64]
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """`Study.values` and `Study.occasions` for new rows, each between two of the study's."""
+    carries = {column.name: column.carry for column in model.columns}
+    of_occasions = [carries[name] for name in model.occasion_columns]
+    return (
+        values_between(study.values, list(carries.values()), earlier, later),
+        values_between(study.occasions, of_occasions, earlier, later),
     )
 
 
@@ -86,12 +93,8 @@ def _additional_doses(
     rows, times = [np.zeros(0, np.int64)], [np.zeros(0)]
     ends = np.append(openings, len(records))
     for row in np.flatnonzero(records["addl"]):
-        record, later = (
-            records[row],
-            records["time"][row : ends[np.searchsorted(ends, row, "right")]],
-        )
-        count = min(record["addl"], int((later[-1] - record["time"]) / record["interval"]))
-        due = np.minimum(record["time"] + record["interval"] * np.arange(1, count + 1), later[-1])
+        later = records["time"][row : ends[np.searchsorted(ends, row, "right")]]
+        due = dose_times(records[row], later[-1])[1:]
         rows.append(row + np.searchsorted(later, due))
         times.append(due)
     return np.concatenate(rows), np.concatenate(times)

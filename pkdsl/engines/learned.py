@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from sympy import Expr, Mul
 
 from pkdsl.engines.contract import Floats
-from pkdsl.engines.export.runtime.backend import Backend
-from pkdsl.engines.export.runtime.networks import Architecture, Perceptron
+from pkdsl.engines.portable.backend import Backend
+from pkdsl.engines.portable.networks import Architecture, Perceptron
 from pkdsl.errors import ModelError, UsageError
 from pkdsl.model.functions import NetworkCall, symbol
 from pkdsl.model.ir import Model, Network, dose_symbol

@@ -8,27 +8,30 @@ from pkdsl.model.evaluate import evaluate, evaluate_code
 from pkdsl.model.functions import NetworkCall, symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model, Network, dose_symbol
 
-UNSEEN = 2.5
-"""For a compartment that `Y` does not read, and that the data therefore hold less firmly."""
+UNOBSERVED = 2.5
+"""The factor for a compartment that `Y` does not read, which the data constrain less."""
 
 
-def leeway(model: Model) -> Floats:
+def overshoot_factors(model: Model) -> Floats:
     """For each compartment, a factor on how far below zero it may go.
 
-    Where a time network lets doses in, it also sets the amounts' unit, which may be that of the
-    observations. A dose then counts for as much as the network makes of it.
+    Where doses enter through a network of time, that network also sets the amounts' unit, which may
+    be that of the observations. A dose is then measured by the amount that it puts in.
     """
     if not model.networks:
         return np.ones(len(model.compartments))
     unfed = [model.compartments[route.target] for route in model.routes if not route.bolus]
     clocked = [n for n in model.networks if n.negative and n.inputs in ((CLOCK,), (SINCE_DOSE,))]
-    gain = max((_let_in(model, network, name) for network in clocked for name in unfed), default=0)
+    gain = max(
+        (_amount_per_unit_dose(model, network, name) for network in clocked for name in unfed),
+        default=0,
+    )
     seen = model.reads([model.observation])
-    factors = [1.0 if symbol(name) in seen else UNSEEN for name in model.compartments]
+    factors = [1.0 if symbol(name) in seen else UNOBSERVED for name in model.compartments]
     return (gain or 1.0) * np.array(factors)
 
 
-def _let_in(model: Model, network: Network, compartment: str) -> float:
+def _amount_per_unit_dose(model: Model, network: Network, compartment: str) -> float:
     """What a unit dose to the compartment moves through the network, over its trained range."""
     quiet = [*map(symbol, (*model.etas, *model.compartments)), *(n.output for n in model.networks)]
     values = dict.fromkeys([*quiet, *map(dose_symbol, model.compartments)], np.zeros(2))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from sympy import Expr, S, Symbol
 
+from pkdsl.data.grid import covariates_between
 from pkdsl.data.study import Study
 from pkdsl.engines.learned import Learned, follows_amounts, network_uses
 from pkdsl.engines.ranges import Limit, Probes
@@ -15,14 +16,14 @@ from pkdsl.model.ir import CLOCK, SINCE_DOSE, Column, Model
 from pkdsl.model.stages.steps import replaced
 
 MARGIN = 0.25
-"""How far an input may go past its trained range, as a share of that range."""
+"""How far an input may go past its trained range, as a fraction of that range."""
 SPENT = 0.02
-"""A `neg` network has died away while its area past the trained range is under this share of its
-area within it, or of its output scale's if that is more. In a per-dose term that is about 2% of
-the dose."""
+"""A `neg` network may be used past its trained range until the area under it there is this fraction
+of the area within the range (or of the output scale times the range, if that is more). In a
+per-dose term that is about 2% of the dose."""
 
 
-class Watch(NamedTuple):
+class NetworkInputs(NamedTuple):
     model: Model
     """With more code, and after its own columns one for each column of `Probes.ages`."""
     outputs: list[Expr]
@@ -32,7 +33,7 @@ class Watch(NamedTuple):
     """For each limit, the numbers of its network and of that one's input."""
 
 
-def watch(model: Model, *, as_observed: bool = False) -> Watch:
+def network_inputs(model: Model, *, as_observed: bool = False) -> NetworkInputs:
     """For a model whose networks are trained.
 
     An eta's distribution is part of what was fitted, and its draws have no bound. So an input that
@@ -47,7 +48,7 @@ def watch(model: Model, *, as_observed: bool = False) -> Watch:
     guards = {assignment.target: assignment.guard for assignment in model.code}
     no_etas = dict.fromkeys(map(symbol, model.etas), S.Zero)
 
-    watched: dict[tuple[Expr, Limit], tuple[int, int]] = {}
+    found: dict[tuple[Expr, Limit], tuple[int, int]] = {}
     for use in sorted(lasting | shown, key=str):
         network, term = model.networks[use[0]], use[1]
         learned, guard = Learned(model, network.name), guards.get(network.output, S.One)
@@ -62,16 +63,16 @@ def watch(model: Model, *, as_observed: bool = False) -> Watch:
             trained, allowed = learned.weights.ranges[k], _allowed(learned, k)
             limit = Limit(network.name, text, trained, allowed, use in lasting)
             if term is None:
-                watched[Select(guard, value, S.NaN), limit] = use[0], k
+                found[Select(guard, value, S.NaN), limit] = use[0], k
                 continue
             for oldest in _oldest_ages(model, term, ages):
                 age = SINCE_DOSE if as_observed else oldest
                 taken = code.variant(guard, {SINCE_DOSE: age}) if is_aging else guard
                 aged = code.variant(value, dict.fromkeys(clocks, age))
                 is_acting = And(LessEqual(S.Zero, oldest), taken)
-                watched[Select(is_acting, aged, S.NaN), limit] = use[0], k
-    outputs, limits = [output for output, _ in watched], [limit for _, limit in watched]
-    return Watch(code.model, outputs, limits, list(watched.values()))
+                found[Select(is_acting, aged, S.NaN), limit] = use[0], k
+    outputs, limits = [output for output, _ in found], [limit for _, limit in found]
+    return NetworkInputs(code.model, outputs, limits, list(found.values()))
 
 
 def _oldest_ages(model: Model, target: int, ages: Sequence[Column]) -> Iterator[Expr]:
@@ -93,7 +94,7 @@ class _Variants:
         code, changed = list(self.model.code), dict(values)
         for line in self.model.code:
             if line.target in needed and not line.value.free_symbols.isdisjoint(changed):
-                copy, value = symbol(f"#watched#{len(code)}"), replaced(line.value, changed)
+                copy, value = symbol(f"#variant#{len(code)}"), replaced(line.value, changed)
                 changed[line.target] = value if value.is_Number else copy
                 code.append(replace(line, target=copy, value=value, block="ERROR"))
         self.model = replace(self.model, code=tuple(code))
@@ -113,33 +114,30 @@ def _spent_until(learned: Learned, which: int) -> float:
     low, high = ranges[which]
     within, past = np.linspace(0, 1, 101), np.geomspace(1, 1e4, 1000)
 
-    def sizes(shares: np.ndarray) -> np.ndarray:
-        points = np.array(ranges).T.repeat(len(shares), axis=0)
-        points[:, which] = np.tile(low + (high - low) * shares, 2)
+    def sizes(fractions: np.ndarray) -> np.ndarray:
+        points = np.array(ranges).T.repeat(len(fractions), axis=0)
+        points[:, which] = np.tile(low + (high - low) * fractions, 2)
         return abs(learned(points)).reshape(2, -1).max(axis=0)
 
-    budget = SPENT * max(sizes(within).mean(), abs(learned.weights.output_scale))
+    most_area = SPENT * max(sizes(within).mean(), abs(learned.weights.output_scale))
     area = np.cumsum(sizes(past)[:-1] * np.diff(past))
     return (
-        float(low + (high - low) * past[np.argmax(area > budget)]) if area[-1] > budget else np.inf
+        float(low + (high - low) * past[np.argmax(area > most_area)])
+        if area[-1] > most_area
+        else np.inf
     )
 
 
 def at_probes(model: Model, study: Study, probes: Probes) -> Study:
-    """The study at its probes, with the columns of `watch(model).model`, for an engine to solve."""
-    rules = {column.name: column.carry for column in model.columns}
-
-    def carried(values: np.ndarray, names: Sequence[str]) -> np.ndarray:
-        is_locf = np.array([rules[name] == "LOCF" for name in names], bool)
-        return np.where(is_locf, values[probes.earlier], values[probes.rows])
-
+    """The study at its probes, with the columns of `NetworkInputs.model`."""
+    values, occasions = covariates_between(model, study, probes.earlier, probes.rows)
     by_row = ("lines", "dv", "observed", "censored", "limit")
     return replace(
         study,
         starts=probes.starts,
         records=probes.records,
-        values=np.hstack([carried(study.values, list(rules)), probes.ages]),
-        occasions=carried(study.occasions, model.occasion_columns),
+        values=np.hstack([values, probes.ages]),
+        occasions=occasions,
         columns={},
         **{name: getattr(study, name)[probes.rows] for name in by_row},
     )

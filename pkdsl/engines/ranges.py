@@ -10,7 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-PROBE_SHARES = np.concatenate([[0.0], np.geomspace(3e-4, 0.25, 22), np.arange(3, 11) / 10 - 1e-7])
+from pkdsl.data.between import blank_records, dose_times
+from pkdsl.engines.spans import spans
+
+PROBE_FRACTIONS = np.concatenate(
+    [[0.0], np.geomspace(3e-4, 0.25, 22), np.arange(3, 11) / 10 - 1e-7]
+)
 """Of the time from one dose to the next. They crowd at its start, where a peak is narrowest."""
 
 
@@ -47,7 +52,10 @@ class Excursion(NamedTuple):
 
 
 def probe(
-    records: np.ndarray, starts: np.ndarray, compartments: int, shares: np.ndarray = PROBE_SHARES
+    records: np.ndarray,
+    starts: np.ndarray,
+    compartments: int,
+    fractions: np.ndarray = PROBE_FRACTIONS,
 ) -> Probes:
     """The probes of all subjects. They change no subject's solution at its own records.
 
@@ -60,7 +68,7 @@ def probe(
         runs = [(own[a:b], first + np.arange(a, b), True) for a, b in pairwise(cuts)]
         for row in np.flatnonzero((own["steady"] > 0) & (own["interval"] > 0)):
             runs.append((_one_interval(own[row]), np.full(2, first + row), False))
-        parts += [_probed_run(*run, compartments, shares) for run in runs]
+        parts += [_probed_run(*run, compartments, fractions) for run in runs]
         sizes.append(sum(len(part[0]) for part in parts[-len(runs) :]))
     probes, rows, earlier, original, ages = map(np.concatenate, zip(*parts, strict=True))
     return Probes(probes, np.cumsum([0, *sizes]), rows, earlier, original, ages)
@@ -75,13 +83,12 @@ def _one_interval(dose: np.void) -> np.ndarray:
 
 
 def _probed_run(
-    records: np.ndarray, rows: np.ndarray, is_own: bool, compartments: int, shares: np.ndarray
+    records: np.ndarray, rows: np.ndarray, is_own: bool, compartments: int, fractions: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """For records without a reset among them, the fields of `Probes` other than `starts`."""
-    times = _probe_times(records, shares) if compartments else np.zeros(0)
+    times = _probe_times(records, fractions) if compartments else np.zeros(0)
     following = np.searchsorted(records["time"], times)
-    added = np.zeros(len(times), records.dtype)
-    added["time"], added["evid"] = times, 2
+    added = blank_records(times, records.dtype)
     order = np.argsort(np.concatenate([following, np.arange(len(records))]), kind="stable")
     probes = np.concatenate([added, records])[order]
     return (
@@ -97,17 +104,16 @@ def _is_dose(records: np.ndarray) -> np.ndarray:
     return (records["evid"] == 1) | (records["evid"] == 4)
 
 
-def _probe_times(records: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _probe_times(records: np.ndarray, fractions: np.ndarray) -> np.ndarray:
     """Rising times after the first record, each dose and each infusion, that no record has."""
     first, last = records["time"][[0, -1]]
     events = [np.array([first, last])]
     for dose in records[_is_dose(records)]:
-        count = dose["addl"] and min(dose["addl"], int((last - dose["time"]) / dose["interval"]))
-        given = dose["time"] + dose["interval"] * np.arange(count + 1)
+        given = dose_times(dose, last)
         length = dose["amount"] / dose["rate"] if dose["rate"] > 0 else dose["duration"]
         events += [given, given + length]
     knots = np.unique(np.minimum(np.concatenate(events), last))
-    times = knots[:-1, None] + np.diff(knots)[:, None] * shares
+    times = knots[:-1, None] + np.diff(knots)[:, None] * fractions
     return np.setdiff1d(times, records["time"])
 
 
@@ -123,32 +129,62 @@ def _ages(probes: np.ndarray, compartments: int) -> np.ndarray:
     return probes["time"][:, None] - oldest
 
 
-def outside(limits: Sequence[Limit], values: np.ndarray, original: np.ndarray) -> np.ndarray:
+class RangeCheck:
+    """Holds the networks' inputs to their limits. The caller solves subjects at `probes`."""
+
+    def __init__(
+        self, limits: Sequence[Limit], records: np.ndarray, starts: np.ndarray, compartments: int
+    ) -> None:
+        self.limits, self.records, self.starts = limits, records, starts
+        self.probes = probe(records, starts, compartments)
+
+    def judge(
+        self, subjects: np.ndarray, inputs: np.ndarray
+    ) -> tuple[np.ndarray, Excursion | None]:
+        """Whether each row of the subjects in turn rests on an extrapolation, and the first cause.
+
+        `inputs` has a row for each probe of the subjects in turn, and a column for each limit.
+        """
+        tasks, places = spans(self.probes.starts, subjects)
+        beyond = _outside(self.limits, inputs, self.probes.original[places])
+        sizes = np.diff(self.starts)[subjects]
+        if not beyond.any():
+            return np.zeros(sizes.sum(), bool), None
+        rows, own = self.probes.rows[places], tasks == tasks[beyond.any(axis=1).argmax()]
+        excursion = _first_excursion(self.limits, inputs[own], beyond[own], rows[own])
+        firsts = np.cumsum(sizes) - sizes
+        opens = self.records["evid"][spans(self.starts, subjects)[1]] >= 3
+        opens[firsts] = True
+        shifts = (firsts - self.starts[subjects])[tasks]
+        return _affected(self.limits, beyond, rows + shifts, opens), excursion
+
+
+def _outside(limits: Sequence[Limit], values: np.ndarray, original: np.ndarray) -> np.ndarray:
     """Which of `values`, probes by limits, are not allowed. NaN is a network that is not in use."""
     low, high = np.array([limit.allowed for limit in limits]).T
     counted = original[:, None] | np.array([limit.lasting for limit in limits])
     return counted & ((values < low) | (values > high))
 
 
-def affected(
+def _affected(
     limits: Sequence[Limit], beyond: np.ndarray, rows: np.ndarray, opens: np.ndarray
 ) -> np.ndarray:
     """The original rows that rest on an extrapolation.
 
-    `beyond` is what `outside` gave for probes that bear on `rows`. `opens` says of each original
+    `beyond` is what `_outside` gave for probes that bear on `rows`. `opens` says of each original
     row whether it starts afresh: a subject's first, or a reset.
     """
     lasting = np.array([limit.lasting for limit in limits])
     places = np.arange(len(opens))
     latest = np.full(len(opens), -1)
-    struck = rows[beyond[:, lasting].any(axis=1)]
-    latest[struck] = struck
+    reached = rows[beyond[:, lasting].any(axis=1)]
+    latest[reached] = reached
     marks = np.maximum.accumulate(latest) >= np.maximum.accumulate(np.where(opens, places, 0))
     marks[rows[beyond.any(axis=1)]] = True
     return marks
 
 
-def first_excursion(
+def _first_excursion(
     limits: Sequence[Limit], values: np.ndarray, beyond: np.ndarray, rows: np.ndarray
 ) -> Excursion:
     """Among one subject's probes, the first input to leave its range, and how far it goes."""

@@ -8,7 +8,7 @@ from sympy import Expr
 
 from pkdsl.data.study import Study
 from pkdsl.engines.contexts import Contexts, find_contexts
-from pkdsl.engines.events import ROUTE, TIMER
+from pkdsl.engines.events.plan import ROUTE, TIMER
 from pkdsl.model.ir import Block, Model
 from pkdsl.model.parameters import cholesky, covariance_matrix
 from pkdsl.model.stages.program import Program
@@ -19,6 +19,8 @@ class Dosing(NamedTuple):
     timers: NDArray[np.void]
     initial: NDArray[np.int64]
     """For each compartment, the static of its initial amount, or -1 for zero."""
+    regrowing_if: NDArray[np.int64]
+    """For each compartment, the static of `Program.regrowing_if`, or -1."""
 
 
 def dosing_tables(program: Program) -> Dosing:
@@ -32,7 +34,13 @@ def dosing_tables(program: Program) -> Dosing:
     ]
     timers = [(timer.clock, static(timer.threshold)) for timer in program.timers]
     initial = [static(amount, 0) for amount in program.initial]
-    return Dosing(np.array(routes, ROUTE), np.array(timers, TIMER), np.array(initial, np.int64))
+    regrowing_if = [static(condition, 0) for condition in program.regrowing_if]
+    return Dosing(
+        np.array(routes, ROUTE),
+        np.array(timers, TIMER),
+        np.array(initial, np.int64),
+        np.array(regrowing_if, np.int64),
+    )
 
 
 def study_contexts(model: Model, study: Study, columns: tuple[int, ...]) -> Contexts:

@@ -11,7 +11,7 @@ from sympy import Expr
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import TOLERANCE, Floats, Integers, Job, open_engine
 from pkdsl.engines.learned import Learned
-from pkdsl.engines.network_inputs import at_probes, watch
+from pkdsl.engines.network_inputs import at_probes, network_inputs
 from pkdsl.engines.ranges import Probes, probe
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model, Network
@@ -133,8 +133,8 @@ class Fitted(NamedTuple):
     def _solved(
         self, probes: Probes, wanted: NDArray[np.bool_], subjects: Integers
     ) -> tuple[Sequence[tuple[int, int]], Floats, Floats]:
-        """`Watch.inputs`; then, by wanted probe, the amounts and the values of those inputs."""
-        model, watched = self.model, watch(self.model, as_observed=True)
+        """`NetworkInputs.inputs`; then, by wanted probe, the amounts and those inputs' values."""
+        model, watched = self.model, network_inputs(self.model, as_observed=True)
         outputs: list[Expr] = [*map(symbol, model.compartments), *watched.outputs]
         study, tolerance = at_probes(model, self.study, probes), model.settings.tol or TOLERANCE
         engine = open_engine(self.engine, Job(watched.model, study, outputs, wanted, tolerance))

@@ -7,7 +7,7 @@ from sympy import Expr
 
 from pkdsl.data import Study
 from pkdsl.engines.contract import Floats, Integers
-from pkdsl.engines.negative_amounts import leeway
+from pkdsl.engines.negative_amounts import overshoot_factors
 from pkdsl.engines.overshoot import dosed_compartments, lowest_amounts
 from pkdsl.errors import ModelError
 from pkdsl.model.feeding import fed_by
@@ -30,7 +30,7 @@ class NegativeAmounts:
         holding = sorted(fed_by(model, dosed_compartments(study.records)))
         self.outputs: Sequence[Expr] = [symbol(model.compartments[k]) for k in holding]
         lowest = lowest_amounts(study.records, study.starts, bool(model.networks))
-        self.floors = np.outer(lowest, leeway(model)[holding])
+        self.floors = np.outer(lowest, overshoot_factors(model)[holding])
 
     def check(self, rows: Integers, values: Floats) -> None:
         if not values.min(initial=0) < self.floors.max():

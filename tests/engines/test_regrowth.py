@@ -148,3 +148,28 @@ def test_a_loss_that_turns_negative_is_growth(rate, start):
     text = f"$COMPARTMENTS b\n$THETA NET = -10\n$PK A_0(b) = 1\n$DES DADT(b) = {rate}\n$ERROR Y = b"
     end, exact = (5, 1) if start else (20, np.exp(200 * np.exp(-2)))
     assert_allclose(Solved(text, samples(start, end), tolerance=TOLERANCE)()[-1], exact, rtol=1e-3)
+
+
+SIGNED = """
+    $INPUT X LOCF
+    $COMPARTMENTS b
+    $THETA K = 1, SLOPE = 0.1
+    $PK
+      A_0(b) = 1
+      LOSS = {}
+    $DES DADT(b) = -LOSS*b/(1 + 1e-12*b)
+    $ERROR Y = b
+"""
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    "loss, values, slope",
+    [("K*X", (1, -1), 0), ("K*(1 + SLOPE*X)", (0, 1), -2), ("K + SLOPE*X", (0, 1), -2)],
+    ids=["covariate", "theta in a factor", "theta in a sum"],
+)
+def test_a_sign_that_only_the_data_or_the_estimates_give_is_growth(loss, values, slope, engine):
+    """The amount falls by exp(-60), and rises by as much."""
+    records = [*samples(0, X=values[0]), *samples(60, 120, X=values[1])]
+    found = Solved(SIGNED.format(loss), records, engine, TOLERANCE)(SLOPE=slope)
+    assert_allclose(found, [1, np.exp(-60), 1], rtol=1e-3)

@@ -9,7 +9,7 @@ from solving import Solved, dose, samples
 
 import pkdsl
 from pkdsl.engines.contract import ENGINES, TOLERANCE
-from pkdsl.engines.native.runtime import steppers
+from pkdsl.engines.native.runtime.integration import steppers
 
 
 def solved(text, records, engine="native"):

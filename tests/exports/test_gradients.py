@@ -7,9 +7,6 @@ from hard_models import CASES
 from numpy.testing import assert_allclose
 from solving import assert_near, columns
 
-from pkdsl.engines.export.runtime.networks import KNEE
-from pkdsl.model.ir import SHARPNESS
-
 
 @pytest.mark.parametrize("name", CASES)
 def test_autograd_equals_the_sensitivity_equations(exported, name):
@@ -44,7 +41,3 @@ def test_a_prediction_that_is_left_out_spoils_no_gradient(exported):
     model = exported(text, "torch").Model()
     model.predict({"TIME": [0, 1, 2], "AMT": [0, 9, 0], "EVID": [0, 1, 0]})[2].backward()
     assert_allclose(model.thetas["V"].grad, -1 / 4)
-
-
-def test_the_runtime_has_the_models_activation():
-    assert KNEE == SHARPNESS

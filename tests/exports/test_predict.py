@@ -9,6 +9,9 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 from torchdiffeq import odeint
 
+import pkdsl
+from pkdsl.data import read_study
+
 IV = """
 $INPUT WT = "Body weight", SEX, FLAG, OCC LOCF
 $IGNORE FLAG > 0 AND EVID == 0
@@ -170,3 +173,17 @@ def test_a_module_meets_a_narrow_pulse_and_follows_the_regrowth(exported, target
     if target == "scipy":
         slopes = module.sensitivities(records)
         assert_allclose([slopes["KILL"][-1], slopes["AT"][-1]], [-0.5, 0], atol=1e-3)
+
+
+@pytest.mark.parametrize("cell", ["NULL", "#N/A", " NA ", "none", "1_0", "7D1", pd.NA, None])
+def test_a_cell_means_what_it_does_in_a_data_set(exported, cell):
+    given = records(**{"body  WEIGHT": [70, cell, 70, 120, 120], "DV": [".", 1, 1, ".", 1]})
+    predict = exported(IV, "scipy").predict
+    try:
+        read_study(given | {"FLAG": [0] * 5}, pkdsl.parse(IV))
+    except pkdsl.DataError:
+        assert cell in ("none", "1_0")
+        with pytest.raises(ValueError, match="not a number"):
+            predict(given)
+    else:
+        assert_allclose(predict(given), predict(records()))

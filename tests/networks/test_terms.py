@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import pkdsl
-from pkdsl.engines import events
-from pkdsl.engines.export.runtime import plans
+from pkdsl.engines.events import scheduler
 from pkdsl.engines.failures import PLAN_FULL
 from pkdsl.engines.learned import Learned
+from pkdsl.engines.portable.solving import plans
 
 ENGINES = ["native", "scipy", "torch"]
 ONE = "hidden = 1, act = relu"
@@ -102,7 +102,7 @@ def test_doses_that_have_died_away_leave_the_plan(entering, monkeypatch, doses):
     """The SciPy engine schedules in Python, where its plan can be counted without solving it."""
 
     def counted(plan, subject, horizon):
-        if events.schedule(plan, subject, horizon) == PLAN_FULL:
+        if scheduler.schedule(plan, subject, horizon) == PLAN_FULL:
             return PLAN_FULL
         raise Planned(plan.head[0]["acting"], plan.head[0]["steps"])
 

@@ -9,17 +9,17 @@ import numpy as np
 from sympy import Expr
 
 from pkdsl.engines.contract import NO_DIRECTIONS, Engine, Floats, Integers, Job, Solution
-from pkdsl.engines.export.runtime.backend import STIFF, Backend
-from pkdsl.engines.export.runtime.cohort import Cohort
-from pkdsl.engines.export.runtime.jets import Jets
-from pkdsl.engines.export.runtime.networks import Perceptron
-from pkdsl.engines.export.runtime.system import Equations, System
 from pkdsl.engines.export.source import architecture, equations_source
 from pkdsl.engines.failures import TOO_MANY_STEPS
+from pkdsl.engines.portable.backend import STIFF, Backend
+from pkdsl.engines.portable.jets import Jets
+from pkdsl.engines.portable.networks import Perceptron
+from pkdsl.engines.portable.solving.cohort import Cohort
+from pkdsl.engines.portable.system import Equations, System
 from pkdsl.errors import ModelError
 from pkdsl.model.ir import Model
 
-LANES = 256
+BATCH = 256
 """How many tasks are solved together."""
 
 _SOLVING = Lock()
@@ -65,8 +65,8 @@ class GeneratedEngine(Engine):
             seeded = jets.seeded(parameters[:named], directions[directions < named], jets.etas)
             flat = np.zeros((starts[-1], len(self.job.outputs), jets.width))
             status = np.zeros(len(subjects), np.int64)
-            for first in range(0, len(subjects), LANES):
-                tasks = slice(first, min(first + LANES, len(subjects)))
+            for first in range(0, len(subjects), BATCH):
+                tasks = slice(first, min(first + BATCH, len(subjects)))
                 rows = slice(starts[tasks.start], starts[tasks.stop])
                 own_etas = jets.seeded(etas[tasks], np.arange(jets.etas))
                 own_errors = None if errors is None else errors[rows]

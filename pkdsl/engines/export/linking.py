@@ -4,6 +4,7 @@ Its imports from pkdsl are replaced by the source of the definitions that it rea
 """
 
 import ast
+import re
 import symtable
 import sys
 from collections import Counter
@@ -13,6 +14,9 @@ from importlib.resources import files
 from typing import NamedTuple
 
 RUNTIME_MARKER = "# The runtime goes here."
+
+Import = tuple[str, str | None, str]
+"""A library's module, what is taken from it if anything, and the name that this gets."""
 
 
 class Definition(NamedTuple):
@@ -25,64 +29,75 @@ class Definition(NamedTuple):
 
 class File(NamedTuple):
     docstring: str
-    own_imports: list[str]
-    """The modules of pkdsl."""
-    imports: set[tuple[str, str | None, str]]
-    """For the others: the module, what is taken from it if anything, and the name it gets."""
+    origins: dict[str, str]
+    """For each name that it takes from pkdsl or defines itself, the module."""
+    imports: set[Import]
     definitions: list[Definition]
 
 
 def link(source: str) -> str:
-    main = _parse(source)
-    included = _included(main, {})
-    candidates = [d for file in included.values() for d in file.definitions]
-    needed = _needed(main.definitions, candidates)
-    kept = [*main.definitions, *(d for d in candidates if d.defines & needed)]
-    if twice := [n for n, k in Counter(n for d in kept for n in d.defines).items() if k > 1]:
+    main, kept = _parse(source), dict[str, set[Definition]]()
+    imports = _follow(main, main.definitions, kept)
+    everything = [*main.definitions, *(d for definitions in kept.values() for d in definitions)]
+    if twice := [n for n, k in Counter(n for d in everything for n in d.defines).items() if k > 1]:
         raise RuntimeError(f"the files of the exports' runtime define {twice} more than once")
     sections = []
-    for file in included.values():
-        if own := [d.text for d in file.definitions if d.defines & needed]:
-            sections.append(f"# {file.docstring.splitlines()[0]}\n\n\n{''.join(own).strip()}")
-    imports = {i for file in (main, *included.values()) for i in file.imports if i[2] in needed}
+    for module in _in_import_order(main, set(kept)):
+        file = _read(module)
+        if text := "".join(d.text for d in file.definitions if d in kept[module]).strip():
+            sections.append(f"# {file.docstring.splitlines()[0]}\n\n\n{text}")
     head, _, tail = "".join(d.text for d in main.definitions).rpartition(RUNTIME_MARKER)
     runtime = "\n\n\n".join(sections)
     return f'"""{main.docstring}\n"""\n\n{_import_lines(imports)}\n\n{head.lstrip()}{runtime}{tail}'
 
 
-def _included(file: File, found: dict[str, File]) -> dict[str, File]:
-    """The files that it imports, each after those that it imports in turn."""
-    for module in file.own_imports:
-        if module not in found:
-            _included(_read(module), found)
-            found[module] = _read(module)
-    return found
+def _follow(
+    file: File, users: Iterable[Definition], kept: dict[str, set[Definition]]
+) -> set[Import]:
+    """Add to `kept`, by module, what the users in a file reach. Returns the libraries they need."""
+    read = {name for definition in users for name in definition.reads}
+    imports = {entry for entry in file.imports if entry[2] in read}
+    for name in read & file.origins.keys():
+        imports |= _keep(file.origins[name], name, kept)
+    return imports
 
 
-def _needed(roots: Iterable[Definition], candidates: list[Definition]) -> set[str]:
-    needed: set[str] = set()
-    new = {name for definition in roots for name in definition.reads}
-    while new:
-        needed |= new
-        new = {name for d in candidates if d.defines & new for name in d.reads} - needed
-    return needed
+def _keep(module: str, name: str, kept: dict[str, set[Definition]]) -> set[Import]:
+    file, own = _read(module), kept.setdefault(module, set())
+    if file.origins[name] != module:
+        return _keep(file.origins[name], name, kept)
+    new = {definition for definition in file.definitions if name in definition.defines} - own
+    own |= new
+    return _follow(file, new, kept)
+
+
+def _in_import_order(file: File, waiting: set[str]) -> Iterator[str]:
+    """Take from `waiting` the modules that the file reaches, each after those that it imports."""
+    for module in file.origins.values():
+        if module in waiting:
+            waiting.remove(module)
+            yield from _in_import_order(_read(module), waiting)
+            yield module
 
 
 @cache
 def _read(module: str) -> File:
     package, _, name = module.rpartition(".")
-    return _parse(files(package).joinpath(f"{name}.py").read_text(encoding="utf-8"))
+    file = _parse(files(package).joinpath(f"{name}.py").read_text(encoding="utf-8"))
+    file.origins.update((name, module) for d in file.definitions for name in d.defines)
+    return file
 
 
 def _parse(source: str) -> File:
+    source = _unqualified(source)
     tree, lines = ast.parse(source), source.split("\n")
-    file = File(ast.get_docstring(tree) or "", [], set(), [])
+    file = File(ast.get_docstring(tree) or "", {}, set(), [])
     for previous, node in zip(tree.body, tree.body[1:], strict=False):
         text = "".join(f"{line}\n" for line in lines[previous.end_lineno : node.end_lineno])
         if isinstance(node, ast.Import):
             file.imports.update((a.name, None, a.asname or a.name) for a in node.names)
         elif isinstance(node, ast.ImportFrom) and (module := node.module or "").startswith("pkdsl"):
-            file.own_imports.append(module)
+            file.origins.update((a.name, module) for a in node.names)
         elif isinstance(node, ast.ImportFrom):
             file.imports.update((module, a.name, a.name) for a in node.names)
         elif isinstance(node, ast.Expr):
@@ -95,13 +110,24 @@ def _parse(source: str) -> File:
     return file
 
 
+def _unqualified(source: str) -> str:
+    """With each `module.name` of pkdsl imported by name, since the linked file has no modules."""
+    for line, package, module in re.findall(r"^(from (pkdsl\S*) import (\w+))$", source, re.M):
+        folder = files("pkdsl").joinpath(*package.split(".")[1:])
+        if folder.joinpath(f"{module}.py").is_file():
+            use = re.compile(rf"(?<![\w.]){module}\.(\w+)")
+            names = ", ".join(sorted(set(use.findall(source))))
+            source = use.sub(r"\1", source).replace(line, f"from {package}.{module} import {names}")
+    return source
+
+
 def _globals_read(table: symtable.SymbolTable) -> Iterator[str]:
     yield from (s.get_name() for s in table.get_symbols() if s.is_referenced() and s.is_global())
     for child in table.get_children():
         yield from _globals_read(child)
 
 
-def _import_lines(imports: set[tuple[str, str | None, str]]) -> str:
+def _import_lines(imports: set[Import]) -> str:
     """In isort's order: the standard library first, and `import` before `from`."""
     groups: dict[bool, list[str]] = {True: [], False: []}
     for is_from, module in sorted({(taken is not None, module) for module, taken, _ in imports}):

@@ -11,7 +11,7 @@ from sympy import Expr, Symbol
 from pkdsl.engines.export.names import FUNCTIONS, Names
 from pkdsl.engines.export.partials import differentiate
 from pkdsl.engines.export.printer import Printer, literal, wrapped
-from pkdsl.engines.export.runtime.networks import Architecture
+from pkdsl.engines.portable.networks import Architecture
 from pkdsl.engines.tables import dosing_tables
 from pkdsl.model.functions import Select, symbol
 from pkdsl.model.ir import Model, Network
@@ -78,7 +78,7 @@ class Listing:
 
     def tables(self) -> dict[str, Any]:
         """The plain fields of `System`."""
-        model, program = self.model, self.program
+        model, program, dosing = self.model, self.program, dosing_tables(self.program)
         carried = [*(model.columns[k].name for k in program.columns), *model.occasion_columns]
         locf = {column.name for column in model.columns if column.carry == "LOCF"}
         return {
@@ -93,9 +93,12 @@ class Listing:
             "flags": self._named(self._flags),
             "networks": self.networks,
             "own_doses": program.own_doses,
-            "initial": dosing_tables(program).initial.tolist(),
+            "initial": dosing.initial.tolist(),
             "passive": list(program.passive),
             "regrowing": list(program.regrowing),
+            "regrowing_if": dosing.regrowing_if.tolist(),
+            "fading": list(program.fading),
+            "logged": list(program.logged),
             "tests": [int(switch.test) for switch in program.switches],
         }
 

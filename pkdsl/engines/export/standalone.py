@@ -9,11 +9,11 @@ from sympy import Expr, S
 from pkdsl.data.records.usage import default_compartment, usage_of
 from pkdsl.engines.export.linking import RUNTIME_MARKER, link
 from pkdsl.engines.export.printer import WIDTH, literal
-from pkdsl.engines.export.runtime.columns import Column
 from pkdsl.engines.export.selfcheck import self_check
 from pkdsl.engines.export.source import Function, Listing, architecture, render
-from pkdsl.engines.negative_amounts import leeway
-from pkdsl.engines.network_inputs import watch
+from pkdsl.engines.negative_amounts import overshoot_factors
+from pkdsl.engines.network_inputs import network_inputs
+from pkdsl.engines.portable.interface.columns import Column
 from pkdsl.model.feeding import fed_by
 from pkdsl.model.functions import Equal, Select, symbol
 from pkdsl.model.ir import Kind, Model
@@ -31,22 +31,22 @@ TOLERANCE = 1e-8
 def module_source(model: Model, target: str) -> str:
     outputs = _outputs(model)
     check = self_check(model, outputs["the prediction"], target)
-    watched = watch(model)
-    listing = Listing(watched.model, [*outputs.values(), *watched.outputs], order=1)
+    inputs = network_inputs(model)
+    listing = Listing(inputs.model, [*outputs.values(), *inputs.outputs], order=1)
     source = render(
         f"{target}/module.py.j2",
         listing,
         target,
         version=VERSION,
         tolerance=min(model.settings.tol or TOLERANCE, TOLERANCE),
-        output_labels=[*outputs, *(f"for LIMITS[{k}]" for k in range(len(watched.limits)))],
+        output_labels=[*outputs, *(f"for LIMITS[{k}]" for k in range(len(inputs.limits)))],
         parameters=list(_parameters(model)),
         columns=list(_columns(model)),
         rules=_rules(model),
         ignored=list(_ignored(model, listing)),
         population=_population(model),
         networks=list(_networks(model)),
-        limits=[_arguments(limit, 2) for limit in watched.limits],
+        limits=[_arguments(limit, 2) for limit in inputs.limits],
         check=check,
         runtime_marker=RUNTIME_MARKER,
     )
@@ -100,7 +100,7 @@ def _rules(model: Model) -> dict[str, Any]:
     return {
         "occasions": list(model.occasion_columns),
         "fed": [sorted(fed_by(model, {k})) for k in range(len(model.compartments))],
-        "leeway": leeway(model).tolist(),
+        "overshoot_factors": overshoot_factors(model).tolist(),
         "default_compartment": default_compartment(model),
         "modelled_rates": [r.source for r in model.routes if r.rate is not None],
         "modelled_durations": [r.source for r in model.routes if r.duration is not None],

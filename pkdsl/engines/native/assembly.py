@@ -11,7 +11,7 @@ from functools import reduce
 import sympy
 from sympy import Expr
 
-from pkdsl.engines.native.runtime.lanes import LANES
+from pkdsl.engines.native.runtime.memory.vectors import LANES
 from pkdsl.model import functions as f
 from pkdsl.model.stages.linear import CubicRoot, Moment
 

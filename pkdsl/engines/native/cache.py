@@ -16,10 +16,15 @@ from sympy import Basic, Expr
 
 import pkdsl.model
 from pkdsl.compiled import fingerprint
-from pkdsl.engines.native.runtime.workspace import SOURCES
 from pkdsl.model.ir import Model
 
-_MODEL_CODE = Path(pkdsl.model.__file__).parent, Path(pkdsl.model.__file__).with_name("stages")
+_GENERATORS = (
+    Path(__file__).parent,
+    Path(__file__).parents[1] / "tables.py",
+    Path(__file__).parents[1] / "events" / "plan.py",
+    Path(pkdsl.model.__file__).parent,
+)
+"""The code that a kernel depends on, beside its model."""
 
 _LLVM = threading.Lock()
 """LLVM's context must not be used from two threads at once."""
@@ -101,7 +106,7 @@ def _kernel(request: _Request) -> Kernel:
     name, features = request.processor
     target = llvm.Target.from_triple(llvm.get_process_triple())
     machine = target.create_target_machine(name, features, opt=1, codemodel="jitdefault", jit=True)
-    made_by = fingerprint(Path(__file__).parent, Path(__file__).parents[1], *SOURCES, *_MODEL_CODE)
+    made_by = fingerprint(*_GENERATORS)
     what = request.structure, request.outputs, request.derivatives, request.infusions
     key = _spelled((what, request.processor, machine.triple, llvm.llvm_version_info, made_by))
     path = cache_folder() / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()}.kernel"

@@ -7,18 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pkdsl.engines.contract import NO_DIRECTIONS, Engine, Floats, Integers, Job, Solution
-from pkdsl.engines.events import AGES, FEW_DOSES, ROUTE, TIMER, empty_plan
+from pkdsl.engines.events.horizon import AGES, FEW_DOSES
+from pkdsl.engines.events.plan import ROUTE, TIMER, empty_plan
 from pkdsl.engines.native.cache import Kernel, kernel_for
-from pkdsl.engines.native.runtime.solver import integrate
-from pkdsl.engines.native.runtime.steppers import explicit_step, implicit_step
+from pkdsl.engines.native.runtime.integration.solver import integrate
+from pkdsl.engines.native.runtime.integration.steppers import explicit_step, implicit_step
+from pkdsl.engines.native.runtime.memory.work import Work
+from pkdsl.engines.native.runtime.memory.workspace import Workspace, padded
 from pkdsl.engines.native.runtime.subjects import FIRST_BUDGET, NO_BUDGET, solve_subjects
-from pkdsl.engines.native.runtime.workspace import WORK, Workspace, padded
 from pkdsl.engines.tables import study_contexts
 from pkdsl.model.parameters import parameter_symbols
 
 READ_FLOOR, OTHER_FLOOR = 1e-8, 1e-4
-"""Down to this share of its peak, an amount keeps its relative accuracy. One that an output reads
-may be observed on a log scale. One that can grow back has no such floor."""
+"""An amount keeps its relative accuracy down to this fraction of its peak: the first if an output
+reads it, else the second. See `accuracy` for the amounts that are followed further."""
 
 DERIVATIVE_ALLOWANCE, WEIGHT_ALLOWANCE = 5.0, 50.0
 """The error allowed in a first derivative, as a multiple of that in its amount."""
@@ -27,7 +29,7 @@ COARSE = 3e-4
 """The tolerance of `coarse`."""
 
 FINEST_BUDGETED = 1e-9
-"""At finer tolerances, the steps of a coarse solution say too little of how many are needed."""
+"""No step budget is set at a finer tolerance: a first solution by `coarse` would set it too low."""
 
 _NO_ERRORS = np.zeros((0, 0))
 
@@ -67,7 +69,7 @@ class NativeEngine(Engine):
     def coarse(self) -> Engine:
         twin = copy.copy(self)
         twin.tolerance, twin._local = max(self.tolerance, COARSE), threading.local()
-        return self if self._kernel.facts["numbers"]["modes"] else twin
+        return self if self._kernel.facts["numbers"]["decomposition_size"] else twin
 
     def solve(
         self,
@@ -109,34 +111,21 @@ class NativeEngine(Engine):
         named = directions[directions < parameters]
         width = padded(1 + slots + len(directions) if order > 0 else 1)
         rows = (0, 1, 1 + slots)[order]
-        numbers = {
-            **facts["numbers"],
-            **{name: a for name, a in self._kernel.addresses.items() if name in (WORK.names or ())},
-            **self._callbacks(),
-            "states": states,
-            "switches": len(facts["tests"]),
-            "timers": len(facts["timers"]),
-            "outputs": len(self.job.outputs),
-            "parameters": parameters,
-            "etas": len(model.etas),
-            "slots": slots,
-            "columns": len(model.columns),
-            "occasion_columns": len(model.occasion_columns),
-            "errors": len(model.errors),
-            "directions": len(named),
-            "weights": len(directions) - len(named),
-            "all_weights": sum(network.size for network in model.networks),
-            "full_width": width,
-            "full_size": width * max(rows, 1),
-            "rows": rows,
-            "jacobian_width": padded(1 + states),
-            "tolerance": self.tolerance,
-        }
-        workspace = Workspace(numbers, self._contexts, room)
-        self._fill(workspace, named)
+        w = Work()
+        vars(w).update(facts["numbers"] | self._kernel.addresses | self._callbacks())
+        w.states, w.switches, w.timers = states, len(facts["tests"]), len(facts["timers"])
+        w.outputs, w.errors = len(self.job.outputs), len(model.errors)
+        w.parameters, w.etas, w.slots = parameters, len(model.etas), slots
+        w.columns, w.occasion_columns = len(model.columns), len(model.occasion_columns)
+        w.directions, w.weights = len(named), len(directions) - len(named)
+        w.all_weights = sum(network.size for network in model.networks)
+        w.rows, w.full_width, w.full_size = rows, width, width * max(rows, 1)
+        w.jacobian_width, w.tolerance = padded(1 + states), self.tolerance
+        workspace = Workspace(w, self._contexts, room)
+        self._fill(workspace, w, named)
         scratch = (
-            np.zeros((self._contexts, numbers["solver_statics"])),
-            np.zeros((numbers["shapes"], len(AGES))),
+            np.zeros((self._contexts, w.solver_statics)),
+            np.zeros((w.shapes, len(AGES))),
             self._budgets,
         )
         arguments = workspace.record, tuple(empty_plan(room)), self._study, self._model, scratch
@@ -151,40 +140,40 @@ class NativeEngine(Engine):
 
             found["steady_state"] = steady_state
         if self._kernel.facts["tests"]:
-            from pkdsl.engines.native.runtime import crossings
+            from pkdsl.engines.native.runtime.integration import crossings
 
             names = "settle", "may_hide_crossing", "locate", "pass_crossing"
             found |= {name: getattr(crossings, name) for name in names}
         return {name: function.address for name, function in found.items()}
 
-    def _fill(self, workspace: Workspace, named: Integers) -> None:
-        w, facts, addresses = workspace.record[0], self._kernel.facts, self._kernel.addresses
-        first_weight = 1 + w["slots"] + len(named)
-        seeds = np.zeros(w["parameters"])
-        seeds[named] = np.arange(1 + w["slots"], first_weight)
+    def _fill(self, workspace: Workspace, w: Work, named: Integers) -> None:
+        facts, addresses, fill = self._kernel.facts, self._kernel.addresses, workspace.fill
+        first_weight = 1 + w.slots + len(named)
+        seeds = np.zeros(w.parameters)
+        seeds[named] = np.arange(1 + w.slots, first_weight)
         allowance = np.where(
-            np.arange(w["full_width"]) < first_weight, DERIVATIVE_ALLOWANCE, WEIGHT_ALLOWANCE
+            np.arange(w.full_width) < first_weight, DERIVATIVE_ALLOWANCE, WEIGHT_ALLOWANCE
         )
-        regions = {
-            "seeds": seeds,
-            "full_allowance": allowance,
-            "allowance": [0.5, *allowance[1:]],
-            "initial": facts["initial"],
-            "passive": facts["passive"],
-            "regrowing": facts["regrowing"],
-            "is_read": facts["read"],
-            "floor_share": [READ_FLOOR if read else OTHER_FLOOR for read in facts["read"]],
-            "tests": facts["tests"],
-            "term": [addresses.get(f"term{k}", 0) for k in range(w["states"])],
-            "term_jacobian": [addresses.get(f"term{k}_jacobian", 0) for k in range(w["states"])],
-        }
-        if w["network_rows"]:
+        fill(w.seeds, seeds)
+        fill(w.full_allowance, allowance)
+        fill(w.allowance, [0.5, *allowance[1:]])
+        fill(w.initial, facts["initial"])
+        fill(w.passive, facts["passive"])
+        fill(w.always_regrowing, facts["regrowing"])
+        fill(w.regrowing_if, facts["regrowing_if"])
+        fill(w.fading, facts["fading"])
+        fill(w.logged, facts["logged"])
+        fill(w.is_read, facts["read"])
+        fill(w.floor_fraction, [READ_FLOOR if read else OTHER_FLOOR for read in facts["read"]])
+        fill(w.tests, facts["tests"])
+        fill(w.term, [addresses.get(f"term{k}", 0) for k in range(w.states)])
+        fill(w.term_jacobian, [addresses.get(f"term{k}_jacobian", 0) for k in range(w.states)])
+        if w.network_rows:
             from pkdsl.engines.native.runtime.networks import evaluate
 
-            head = [evaluate.address, w["weight_values"], first_weight if w["weights"] else 0]
-            regions |= {"networks": head, "full_networks": head}
-        for region, values in regions.items():
-            workspace.fill(region, values)
+            head = [evaluate.address, w.weight_values, first_weight if w.weights else 0]
+            fill(w.networks, head)
+            fill(w.full_networks, head)
 
 
 def _plain(array: Floats) -> Floats:

@@ -44,12 +44,15 @@ def generate(
         "columns": program.columns,
         "passive": program.passive,
         "regrowing": program.regrowing,
+        "regrowing_if": dosing.regrowing_if.tolist(),
+        "fading": program.fading,
+        "logged": program.logged,
         "read": [amount in program.output.inputs for amount in program.amounts],
         "tests": [switch.test for switch in program.switches],
         "numbers": {
             "statics": len(program.statics),
             "solver_statics": program.solver_statics,
-            "modes": len(form.modes.outputs) if form else 0,
+            "decomposition_size": len(form.decomposition.outputs) if form else 0,
             "produces": bool(form and form.produces),
             "shapes": len(program.decay.outputs) if program.decay else 0,
             "network_rows": module.sites.rows,
@@ -117,10 +120,12 @@ class _Module:
                 self.add(name, stage, sources, "values")
 
     def add_closed_form(self, form: ClosedForm, forced: bool) -> None:
-        self.add("decompose", form.modes, self.statics)
-        moving = moving_symbols(form.modes, self.program.moving)
+        self.add("decompose", form.decomposition, self.statics)
+        moving = moving_symbols(form.decomposition, self.program.moving)
         sources = (
-            self.statics | _bank("extras", form.modes.outputs, moving) | _bank("plain", [LENGTH])
+            self.statics
+            | _bank("extras", form.decomposition.outputs, moving)
+            | _bank("plain", [LENGTH])
         )
         self.add("free", form.free, sources | self.amounts)
         if forced:

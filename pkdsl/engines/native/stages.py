@@ -19,8 +19,8 @@ from typing import Literal
 from sympy import Expr, S, Symbol
 
 from pkdsl.engines.native.assembly import MASK, VECTOR, ZERO_VECTOR, Assembly, constant
-from pkdsl.engines.native.runtime.lanes import LANES
-from pkdsl.engines.native.runtime.workspace import NETWORK_HEAD, network_code, padded
+from pkdsl.engines.native.runtime.memory.vectors import LANES
+from pkdsl.engines.native.runtime.memory.workspace import NETWORK_HEAD, network_code, padded
 from pkdsl.model.functions import Select
 from pkdsl.model.ir import Model
 from pkdsl.model.stages.steps import BareNetwork, Stage, Step, moving_symbols, partials
@@ -168,10 +168,12 @@ class _Function(Assembly):
             for _, factor in self._edges(step):
                 self._spread(factor)
         self.do("br label %block\nblock:\n%first = phi i64 [0, %jets], [%next, %done]")
-        lanes = self.add(self.spread(self.pure("sitofp i64 %first to double")), _COUNTING, VECTOR)
-        self.is_value = self.pure(f"fcmp oeq {VECTOR} {lanes}, {ZERO_VECTOR}")
+        directions = self.add(
+            self.spread(self.pure("sitofp i64 %first to double")), _COUNTING, VECTOR
+        )
+        self.is_value = self.pure(f"fcmp oeq {VECTOR} {directions}, {ZERO_VECTOR}")
         first = self._chain(
-            self._seeds(lanes, lambda jet: self.load(self.at(jet, "%first"), VECTOR)),
+            self._seeds(directions, lambda jet: self.load(self.at(jet, "%first"), VECTOR)),
             lambda step: self._by_weights(step, 0),
         )
         self._store(first, "%first", [self.spread(value) for value in self.results])
@@ -188,9 +190,10 @@ class _Function(Assembly):
         bends = {step.target: self._bends(step, first) for step in self.steps}
         self.do("br label %row\nrow:\n%a = phi i64 [1, %second], [%below, %row]")
         offset = self.pure(f"add i64 {self.pure('mul i64 %a, %width')}, %first")
-        lane = self.spread(self.pure("sitofp i64 %a to double"))
+        direction = self.spread(self.pure("sitofp i64 %a to double"))
         along = self._chain(
-            self._seeds(lane, lambda jet: self.spread(self.load(self.at(jet, "%a")))), lambda _: []
+            self._seeds(direction, lambda jet: self.spread(self.load(self.at(jet, "%a")))),
+            lambda _: [],
         )
         stored = {
             symbol: self.load(self.at(self._input(source), offset), VECTOR)
@@ -206,16 +209,16 @@ class _Function(Assembly):
         self.do("%below = add i64 %a, 1\n%again = icmp slt i64 %below, %rows")
         self.do("br i1 %again, label %row, label %done")
 
-    def _seeds(self, lanes: str, stored: Callable[[str], str]) -> Slopes:
+    def _seeds(self, directions: str, stored: Callable[[str], str]) -> Slopes:
         seeds = {}
         for symbol, source in self.sources.items():
             if source.slope == "stored":
                 seeds[symbol] = stored(self._input(source))
             elif source.slope != "none":
-                lane = constant(1 + source.index)
+                direction = constant(1 + source.index)
                 if source.slope == "seeded":
-                    lane = self.load(self.at(self.banks["extras"], source.index))
-                here = self.pure(f"fcmp oeq {VECTOR} {lanes}, {self.spread(lane)}")
+                    direction = self.load(self.at(self.banks["extras"], source.index))
+                here = self.pure(f"fcmp oeq {VECTOR} {directions}, {self.spread(direction)}")
                 seeds[symbol] = self.pure(f"uitofp {MASK} {here} to {VECTOR}")
         return seeds
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from scipy.integrate import LSODA
 
-from pkdsl.engines.events import TIE
-from pkdsl.engines.export.runtime.backend import Array, Backend, SolverError
-from pkdsl.engines.export.runtime.segments import Segment
-from pkdsl.engines.export.runtime.stops import clock_stops
+from pkdsl.engines.accuracy import TIE
 from pkdsl.engines.failures import MOST_STEPS, NOT_FINITE, TOO_MANY_STEPS
+from pkdsl.engines.portable.backend import Array, Backend, SolverError
+from pkdsl.engines.portable.solving.segments import Segment
+from pkdsl.engines.portable.solving.stops import clock_stops
 
 CAUTION = 30
 """LSODA's error over a segment is up to about this many times its tolerance for one step."""
@@ -45,10 +45,10 @@ class NumpyBackend(Backend):
         """Arithmetic on scalars is ten times faster than on arrays of one entry."""
         return table[0] if len(table) == 1 else table.T
 
-    def table(self, columns: Sequence[Array | float], lanes: int) -> Array:
-        if lanes == 1:
+    def table(self, columns: Sequence[Array | float], tasks: int) -> Array:
+        if tasks == 1:
             return np.array([columns], float)
-        table = np.empty((lanes, len(columns)))
+        table = np.empty((tasks, len(columns)))
         for k, column in enumerate(columns):
             table[:, k] = column
         return table
@@ -68,7 +68,9 @@ class NumpyBackend(Backend):
             LSODA,
             problem.slope,
             t_bound=1.0,
-            max_step=1 / 32 if segment.watched and segment.equations.system.tests else np.inf,
+            max_step=1 / 32
+            if segment.detects_crossings and segment.equations.system.tests
+            else np.inf,
             rtol=max(self.tolerance / CAUTION, 1e-13),
             atol=segment.floors(amounts).T.ravel() / CAUTION,
             jac=problem.jacobian,
@@ -133,7 +135,7 @@ def _lsoda_path(
 
 
 class _Problem:
-    """One lane as a flat system: all the amounts, then all their derivatives of each kind."""
+    """One task as a flat system: all the amounts, then all their derivatives of each kind."""
 
     def __init__(self, segment: Segment, size: int, width: int) -> None:
         self.segment, self.size, self.width = segment, size, width

@@ -4,27 +4,27 @@ from typing import Any
 
 import numpy as np
 
-from pkdsl.engines.export.runtime.jets import Jets
-from pkdsl.engines.export.runtime.moments import moment
-from pkdsl.engines.export.runtime.population import draw_normal
-from pkdsl.engines.export.runtime.predictor import OBSERVATION, PREDICTION, Named, Predictor
+from pkdsl.engines.portable.interface.moments import moment
+from pkdsl.engines.portable.interface.population import draw_normal
+from pkdsl.engines.portable.interface.predictor import OBSERVATION, PREDICTION, Named, Predictor
+from pkdsl.engines.portable.jets import Jets
 from pkdsl.engines.scipy.backend import NumpyBackend
 
 
 def rates_at(predictor: Predictor, t: float, y: Any, *subject: Any) -> np.ndarray:
-    amounts = _as_lane(predictor, y)
+    amounts = _as_task(predictor, y)
     with np.errstate(all="ignore"):
         segment = moment(predictor, NumpyBackend(0.0), t, amounts, *subject)
         return segment.rates(0.0, amounts[..., None])[0, :, 0]
 
 
 def jacobian_at(predictor: Predictor, t: float, y: Any, *subject: Any) -> np.ndarray:
-    amounts = _as_lane(predictor, y)
+    amounts = _as_task(predictor, y)
     with np.errstate(all="ignore"):
         return moment(predictor, NumpyBackend(0.0), t, amounts, *subject).jacobian(0.0, amounts)[0]
 
 
-def _as_lane(predictor: Predictor, y: Any) -> np.ndarray:
+def _as_task(predictor: Predictor, y: Any) -> np.ndarray:
     if np.shape(y) != (len(predictor.rules.compartments),):
         raise ValueError(f"y needs one amount for each of {list(predictor.rules.compartments)}")
     return np.array([y], float)

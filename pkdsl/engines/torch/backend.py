@@ -1,4 +1,4 @@
-"""Torch tensors in double precision, solved by torchdiffeq with all lanes in one batch."""
+"""Torch tensors in double precision, solved by torchdiffeq with all tasks in one batch."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -9,10 +9,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torchdiffeq import odeint
 
-from pkdsl.engines.export.runtime.backend import STIFF, Array, Backend, SolverError
-from pkdsl.engines.export.runtime.segments import Segment
-from pkdsl.engines.export.runtime.stops import clock_stops
 from pkdsl.engines.failures import NOT_FINITE, TOO_MANY_STEPS
+from pkdsl.engines.portable.backend import STIFF, Array, Backend, SolverError
+from pkdsl.engines.portable.solving.segments import Segment
+from pkdsl.engines.portable.solving.stops import clock_stops
 
 CAUTION = 10
 """The error over a segment is up to about this many times the tolerance for one step."""
@@ -23,7 +23,7 @@ LONGEST_TRACKED_STEP = 1.5
 """In time constants. The solver controls the amounts alone, and at rest they would allow steps over
 which autograd's derivatives are wrong."""
 YOUNGEST, AGEING = 5e-4, np.exp(0.7 * np.arange(1, 12))
-"""For `_stops`: the least age as a share of the segment, and its multiples. They are not round,
+"""For `_stops`: the least age as a fraction of the segment, and its multiples. They are not round,
 since torchdiffeq passes over all later stops once a step has ended on one by chance."""
 
 
@@ -49,9 +49,9 @@ class TorchBackend(Backend):
     def columns(self, table: Array) -> Sequence[Array]:
         return table.unbind(1)
 
-    def table(self, columns: Sequence[Array | float], lanes: int) -> Array:
-        full = [self.array(column).expand(lanes) for column in columns]
-        return torch.stack(full, 1) if full else self.zeros(lanes, 0)
+    def table(self, columns: Sequence[Array | float], tasks: int) -> Array:
+        full = [self.array(column).expand(tasks) for column in columns]
+        return torch.stack(full, 1) if full else self.zeros(tasks, 0)
 
     def replaced(self, values: Array, index: Any, new: Array | float) -> Array:
         values = values.clone()
@@ -79,7 +79,7 @@ class TorchBackend(Backend):
         # A fast kill of what can grow back passes, so there only the count of steps can tell.
         if speed > MOST_TIME_CONSTANTS and not any(segment.equations.system.regrowing):
             raise SolverError(STIFF)
-        longest = 1 / 4 if segment.watched and segment.equations.system.tests else 1.0
+        longest = 1 / 4 if segment.detects_crossings and segment.equations.system.tests else 1.0
         if self.tracks(slope):
             longest = min(longest, LONGEST_TRACKED_STEP / max(speed, 1))
         stops = np.union1d(_stops(segment), clock_stops(segment, amounts))
@@ -116,7 +116,7 @@ def _stops(segment: Segment) -> np.ndarray:
 
 
 def _worst(errors: torch.Tensor) -> torch.Tensor:
-    """The maximum norm, so that easy lanes cannot hide a hard one. NaN asks for a shorter step."""
+    """The maximum norm, so that easy tasks cannot hide a hard one. NaN asks for a shorter step."""
     return errors.detach().abs().nan_to_num(nan=1e30, posinf=1e30).max()
 
 

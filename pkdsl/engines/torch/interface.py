@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from pkdsl.engines.export.runtime.moments import moment
-from pkdsl.engines.export.runtime.networks import Perceptron
-from pkdsl.engines.export.runtime.population import Population, Trained
-from pkdsl.engines.export.runtime.predictor import Predictor
+from pkdsl.engines.portable.interface.moments import moment
+from pkdsl.engines.portable.interface.population import Population, Trained
+from pkdsl.engines.portable.interface.predictor import Predictor
+from pkdsl.engines.portable.networks import Perceptron
 from pkdsl.engines.torch.backend import TorchBackend
 
 

@@ -50,7 +50,7 @@ class Intervals:
         return self._ends[value]
 
     def slope(self, value: Expr) -> Expr:
-        """The derivative by the share of the step that has passed. No network may be on the way."""
+        """The derivative by the fraction of the step that has passed. It allows no network."""
         defined = [self.graph.define(value)]
         return Add(*(h * self.graph.derivative(defined, c)[0] for c, h in self.lengths.items()))
 

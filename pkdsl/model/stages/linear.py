@@ -22,8 +22,8 @@ and beyond this the solver is the better buy."""
 SMALLEST_GAP = 1e-3
 """Second derivatives lose the cube of the relative gap between eigenvalues: here 1e-7 is left."""
 
-SLOWEST_SHARE, SLOWEST_RATE = 1e-5, 1e-7
-"""No eigenvalue counts as smaller than this share of the trace, or than this rate, when its gaps
+SLOWEST_FRACTION, SLOWEST_RATE = 1e-5, 1e-7
+"""No eigenvalue counts as smaller than this fraction of the trace, or than this rate, when its gaps
 are judged: one that should be zero may be rounding error, and must not pass as apart from zero."""
 
 SMALLEST_PIVOT = 1e-8
@@ -52,7 +52,7 @@ class Moment(Function):
 
 @dataclass(frozen=True, slots=True)
 class ClosedForm:
-    modes: Stage
+    decomposition: Stage
     """From the statics: whether the decomposition can be trusted, then what the others read."""
     free: Stage
     """The amounts after `LENGTH`, without inflow."""
@@ -89,8 +89,8 @@ def closed_form(
     stages = [graph.stage(x, lambda s: graph.roots(s).isdisjoint(varying)) for x in (free, forced)]
     shared = sorted((stages[0].inputs | stages[1].inputs) - varying - given, key=lambda s: s.name)
     trusted = graph.define(reduce(And, system.checks, S.One))
-    modes = graph.stage([trusted, *shared], given.__contains__)
-    return ClosedForm(modes, stages[0], stages[1], inflows, any(p != 0 for p in production))
+    decomposition = graph.stage([trusted, *shared], given.__contains__)
+    return ClosedForm(decomposition, stages[0], stages[1], inflows, any(p != 0 for p in production))
 
 
 def _blocks(matrix: Matrix) -> tuple[list[list[int]], int]:
@@ -128,7 +128,7 @@ class _Eigensystem:
         self.checks: list[Expr] = []
         self.defective = False
         trace = Add(*(matrix[i][i] for i in range(len(matrix))))
-        least = self.define((number(SLOWEST_SHARE) * trace) ** 2 + number(SLOWEST_RATE**2))
+        least = self.define((number(SLOWEST_FRACTION) * trace) ** 2 + number(SLOWEST_RATE**2))
         transposed = list(zip(*matrix, strict=True))
         numbered = list(zip(blocks, self.block_roots, strict=True))
         for position, (block, roots) in enumerate(numbered):
@@ -194,8 +194,10 @@ class _Eigensystem:
 
     def apply(self, factors: Sequence[Expr], vector: Sequence[Expr]) -> list[Expr]:
         """`f(K) vector`, given `f` at each eigenvalue."""
-        modes = [
+        components = [
             self.define(factor * Add(*map(Mul, left, vector)))
             for factor, left in zip(factors, self.left, strict=True)
         ]
-        return [self.define(Add(*map(Mul, row, modes))) for row in zip(*self.right, strict=True)]
+        return [
+            self.define(Add(*map(Mul, row, components))) for row in zip(*self.right, strict=True)
+        ]

@@ -8,7 +8,7 @@ and `output` at each record.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sympy import Add, Expr, Mul, S, Symbol
+from sympy import Add, Expr, Mul, S, Symbol, log
 
 from pkdsl.errors import ModelError
 from pkdsl.model.functions import (
@@ -26,10 +26,11 @@ from pkdsl.model.parameters import named_parameters, parameter_symbols, scaling_
 from pkdsl.model.stages.hoisting import hoisted
 from pkdsl.model.stages.linear import ClosedForm, closed_form
 from pkdsl.model.stages.overflow import without_overflow
-from pkdsl.model.stages.regrowth import regrowing
+from pkdsl.model.stages.regrowth import regrowth
 from pkdsl.model.stages.resolution import SINCE_DOSE_STEP, STEP, hides_pulse, too_long
 from pkdsl.model.stages.steps import BareNetwork, Graph, Stage, moving_symbols, replaced
 from pkdsl.model.stages.switches import CLOCKS, DOSE_CLOCK, Switch, Timer, freeze
+from pkdsl.model.stages.tails import with_exact_tails
 
 MEAN = symbol("#mean")
 VARIANCE = symbol("#variance")
@@ -75,6 +76,13 @@ class Program:
     """The same for one dose's terms."""
     regrowing: tuple[bool, ...]
     """For each compartment, whether its amount can grow back from however little."""
+    regrowing_if: tuple[Expr, ...]
+    """For each compartment, zero, or a static that is positive where its amount can do so because
+    of the sign of a covariate or a parameter."""
+    fading: tuple[bool, ...]
+    """For each compartment, whether its amount still has correct digits when it is tiny."""
+    logged: tuple[bool, ...]
+    """For each compartment, whether it is `fading` and is read by a logarithm in an output."""
     timers: tuple[Timer, ...]
     """Their thresholds are statics."""
     switches: tuple[Switch, ...]
@@ -106,7 +114,7 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
     size, initial = len(amounts), tuple(map(code.value, model.initial))
     whole_rates = [Add(*flat[k::size]) for k in range(size)]
     signed = frozenset([CLOCK, *(symbol(theta.name) for theta in model.thetas if theta.value < 0)])
-    regrows = regrowing(graph, whole_rates, amounts, varying, initial, signed)
+    regrows = regrowth(graph, whole_rates, amounts, varying, initial, signed)
     written = set(graph.values)
     step_tests = (
         too_long(graph, flat[:size], switches, model.networks),
@@ -149,7 +157,9 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
     results = without_overflow(graph, code.outputs(outputs))
     output = graph.stage(results, lambda s: graph.roots(s).isdisjoint(at_record))
     statics = list(dict.fromkeys([*statics, *_in_order(output.inputs - varying - set(columns))]))
+    statics += dict.fromkeys(c for c in regrows.conditions if c != 0 and c not in statics)
     individual = graph.stage(statics)
+    in_logs = graph.roots(*(step.value for step in output.steps if isinstance(step.value, log)))
 
     needed = graph.roots(*statics)
     steady = not (per_dose or timers or switches) and read.isdisjoint(CLOCKS)
@@ -168,7 +178,10 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
         decay=decay,
         too_long=step_stages[0],
         too_long_for_dose=step_stages[1],
-        regrowing=regrows,
+        regrowing=regrows.always,
+        regrowing_if=regrows.conditions,
+        fading=regrows.fading,
+        logged=tuple(f and a in in_logs for a, f in zip(amounts, regrows.fading, strict=True)),
         timers=tuple(timers),
         switches=tuple(switches),
         passive=tuple(amount not in read for amount in amounts),
@@ -225,10 +238,12 @@ class _Code:
         self.graph = Graph([*parameter_symbols(model), *self.amounts, *self.errors, *inputs])
         self.defined: dict[Symbol, Expr] = {}
         for assignment in model.code:
-            self.defined[assignment.target] = self.value(assignment.value, assignment.target.name)
+            name, in_rates = assignment.target.name, assignment.block == "DES"
+            self.defined[assignment.target] = self.value(assignment.value, name, in_rates)
 
-    def value(self, expression: Expr, name: str = "#value") -> Expr:
-        expression = replaced(expression, self.defined)
+    def value(self, expression: Expr, name: str = "#value", in_rates: bool = False) -> Expr:
+        # In the rates, a new condition would be one more switch for the solver to locate.
+        expression = with_exact_tails(self.graph, replaced(expression, self.defined), not in_rates)
         if isinstance(expression, NetworkCall):
             expression = self._network(int(expression.args[0]), expression.args[1:])
         if expression.has(Power):
@@ -284,7 +299,7 @@ class _Code:
     def rates(self) -> tuple[list[Expr], dict[int, list[Expr]]]:
         """The DADTs without their per-dose terms, and those terms by dosed compartment."""
         graph, terms = self.graph, {}
-        rates = [self.value(rate, "#rate") for rate in self.model.rates]
+        rates = [self.value(rate, "#rate", in_rates=True) for rate in self.model.rates]
         for source, dose in enumerate(map(dose_symbol, self.model.compartments)):
             if dose in graph.roots(*rates):
                 clocks = {_NETWORK_CLOCK: DOSE_CLOCK, SINCE_DOSE: DOSE_CLOCK}

@@ -4,6 +4,9 @@ Each DADT is multiplied out into terms, with amounts and most parameters taken a
 positive term that vanishes with some amount is a *gain* from that amount. Drug that only moves
 round a loop of compartments cannot multiply, since each gain is another compartment's loss. Any
 other loop of gains may: a cell that divides, or a virus that infects the cells that make it.
+
+Whether a parameter or a covariate really is positive is known only when a subject is solved. So
+each loop also gets a condition: that a factor of one of its losses has the other sign.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,9 +14,9 @@ from itertools import product
 from typing import NamedTuple
 
 import sympy
-from sympy import Expr, Mul, S, Symbol
+from sympy import Add, Expr, Mul, S, Symbol
 
-from pkdsl.model.functions import Not, Positive, Power, Select
+from pkdsl.model.functions import Less, Not, Positive, Power, Select
 from pkdsl.model.stages.steps import BareNetwork, Graph
 
 MOST_TERMS = 200
@@ -27,6 +30,8 @@ class Term(NamedTuple):
     size: Expr
     sources: frozenset[int] = frozenset()
     """The compartments whose amounts it vanishes with."""
+    assumed: frozenset[Expr] = frozenset()
+    """The static factors that were taken to be positive, to give it this sign."""
 
 
 class Gain(NamedTuple):
@@ -35,14 +40,22 @@ class Gain(NamedTuple):
     term: Term
 
 
-def regrowing(
+class Regrowth(NamedTuple):
+    """For each compartment: `Program.regrowing`, `Program.regrowing_if` and `Program.fading`."""
+
+    always: tuple[bool, ...]
+    conditions: tuple[Expr, ...]
+    fading: tuple[bool, ...]
+
+
+def regrowth(
     graph: Graph,
     rates: Sequence[Expr],
     amounts: Sequence[Symbol],
     varying: Iterable[Symbol],
     initial: Sequence[Expr],
     signed: frozenset[Symbol],
-) -> tuple[bool, ...]:
+) -> Regrowth:
     """For each compartment, whether it is in a loop that can multiply, or a reservoir for one.
 
     The `signed` symbols may be negative.
@@ -61,10 +74,45 @@ def regrowing(
         found |= {i for i in fed[reservoir] if fed[i] & found}
     # A loss that does not vanish with these amounts takes one through zero, or cancels against a
     # gain and leaves rounding error. Either way, a tiny amount has no digits to keep.
-    return tuple(
+    always = tuple(
         i in found and all(t.sources & found or t.size.has(*signed) for t in terms[i] if t.sign < 0)
         for i in everything
     )
+    fading = tuple(_fades(graph, terms[i], amounts[i]) for i in everything)
+    assumed = _assumed_by_loops(terms)
+    for reservoir in (i for i in everything if initial[i] != 0):
+        for i in fed[reservoir]:
+            assumed[i] = assumed[i].union(*(assumed[j] for j in fed[i]))
+    conditions = tuple(
+        graph.define(Add(*(Less(x, S.Zero) for x in assumed[i])), "#negative_factors")
+        if not always[i] and all(term.sources for term in terms[i] if term.sign < 0)
+        else S.Zero
+        for i in everything
+    )
+    return Regrowth(always, conditions, fading)
+
+
+def _fades(graph: Graph, terms: Sequence[Term], amount: Symbol) -> bool:
+    """Whether every loss vanishes with some amount. A fractional power of the compartment's own
+    amount does not count: `dA/dt = -SQRT(A)` reaches zero in a finite time."""
+    losses = [term for term in terms if term.sign < 0]
+    steps = (graph.values.get(s) for loss in losses for s in loss.size.free_symbols)
+    has_root = any(isinstance(step, Power) and amount in graph.roots(step) for step in steps)
+    return not has_root and all(loss.sources for loss in losses)
+
+
+def _assumed_by_loops(terms: Sequence[Sequence[Term]]) -> list[frozenset[Expr]]:
+    """For each compartment, the factors that would make a loss in its loop a gain, if negative."""
+    everything = range(len(terms))
+    links = [Gain(j, i, term) for i in everything for term in terms[i] for j in term.sources]
+    fed = [_fed_from(i, links) for i in everything]
+    loops = ({j for j in fed[i] if i in fed[j]} for i in everything)
+    return [
+        frozenset().union(
+            *(t.assumed for j in loop for t in terms[j] if t.sign < 0 and t.sources & loop)
+        )
+        for loop in loops
+    ]
 
 
 def _fed_from(start: int, gains: Sequence[Gain]) -> set[int]:
@@ -119,7 +167,13 @@ class _Expansion:
             terms = self._expand(value, in_parameter)
             if len(terms) > MOST_TERMS:
                 sources = frozenset.intersection(*(term.sources for term in terms))
-                terms = [Term(sign, value, sources) for sign in {term.sign for term in terms}]
+                assumed = frozenset().union(*(term.assumed for term in terms))
+                terms = [Term(sign, value, sources, assumed) for sign in {t.sign for t in terms}]
+            if terms and not in_parameter and not value.is_number and self.is_static(value):
+                # Only the sign of the whole factor matters, and only if its terms agree on one.
+                agree = len({term.sign for term in terms}) == 1
+                assumed = frozenset([terms[0].sign * value] if agree else [])
+                terms = [term._replace(assumed=assumed) for term in terms]
             self._known[value, in_parameter] = terms
         return self._known[value, in_parameter]
 
@@ -151,9 +205,16 @@ class _Expansion:
             sources = sources.union(*parts) if all(parts) else sources
         swings = isinstance(step, _EITHER_SIGN) and not self.is_static(step)
         signs = (1, -1) if swings or value in self.signed else (1,)
-        return [Term(sign, value, sources) for sign in signs]
+        base = self.terms(step.base) if step.is_Pow and step.exp.is_odd else []
+        assumed = frozenset().union(*(term.assumed for term in base))
+        return [Term(sign, value, sources, assumed) for sign in signs]
 
 
 def _multiplied(factors: Sequence[Term]) -> Term:
-    signs, sizes, sources = zip(*factors, strict=True)
-    return Term((-1) ** signs.count(-1), Mul(*sizes), frozenset().union(*sources))
+    signs, sizes, sources, assumed = zip(*factors, strict=True)
+    return Term(
+        (-1) ** signs.count(-1),
+        Mul(*sizes),
+        frozenset().union(*sources),
+        frozenset().union(*assumed),
+    )

@@ -6,7 +6,7 @@ from pathlib import Path
 from numba import types
 
 from pkdsl.compiled import callback, inlined
-from pkdsl.engines.native.runtime.lanes import (
+from pkdsl.engines.native.runtime.memory.vectors import (
     LANES,
     Address,
     Vector,
@@ -21,7 +21,7 @@ from pkdsl.engines.native.runtime.lanes import (
     total,
     where_positive,
 )
-from pkdsl.engines.native.runtime.workspace import ACTIVATIONS
+from pkdsl.engines.native.runtime.memory.workspace import ACTIVATIONS
 from pkdsl.model.ir import SHARPNESS
 
 SOFTPLUS, RELU = ACTIVATIONS.index("softplus"), ACTIVATIONS.index("relu")
@@ -58,16 +58,16 @@ def _activate(kind: int, negative: int, z: Vector) -> tuple[Vector, Vector, Vect
         return ramp, where_positive(z, one, zero), zero
     e = _decayed((SHARPNESS if kind == SOFTPLUS else 2.0) * magnitude(z))
     r = 1.0 / (1.0 + e)
-    logistic, spike = where_positive(z, r, e * r), e * r * r
+    logistic, logistic_slope = where_positive(z, r, e * r), e * r * r
     if kind == SOFTPLUS:
         q = e / (2.0 + e)
         return (
             ramp + q * _polynomial(q * q, _ATANH_SERIES) * (1 / SHARPNESS),
             logistic,
-            SHARPNESS * spike,
+            SHARPNESS * logistic_slope,
         )
     tanh = 2.0 * logistic - 1.0
-    return 2.0 * logistic if negative else tanh, 4.0 * spike, -8.0 * tanh * spike
+    return 2.0 * logistic if negative else tanh, 4.0 * logistic_slope, -8.0 * tanh * logistic_slope
 
 
 @inlined
@@ -87,19 +87,19 @@ def evaluate(
     """
     kind, negative, has_bias = code & 3, code >> 2 & 1, code >> 3 & 1
     inputs, hidden = code >> 16 & 0xFFFF, code >> 32
-    inner, lane = int(get(bank + 1)) + first, int(get(bank + 2))
+    inner, direction = int(get(bank + 1)) + first, int(get(bank + 2))
     offsets, outer = inner + inputs * hidden, inner + (inputs + 1) * hidden
     value, slopes, curvatures = passed + inputs, passed + inputs + 1, passed + 2 * inputs + 1
     for k in range(value, curvatures + inputs * inputs):
         put(k, 0.0)
-    scratch += lane + first
+    scratch += direction + first
     # Backwards, because the last vector spills zeros over the start of the next group of weights.
     for h in range((hidden - 1) // LANES * LANES, -1, -LANES):
         used = float(hidden) - counting(h)
         z = load(offsets + h)
         for i in range(inputs):
             z = z + _effective(inner + i * hidden + h, negative) * get(passed + i)
-        active, slope, bend = _activate(kind, negative, z)
+        active, slope, curvature = _activate(kind, negative, z)
         weight = where_positive(used, load(outer + h), spread(0.0))
         put(value, get(value) + total(weight * active))
         for i in range(inputs):
@@ -110,15 +110,15 @@ def evaluate(
                     curvatures + i * inputs + j,
                     _effective(inner + j * hidden + h, negative),
                 )
-                put(k, get(k) + total(weight * bend * by_input * by_other))
-        if lane == 0:
+                put(k, get(k) + total(weight * curvature * by_input * by_other))
+        if direction == 0:
             continue
         for row in range(1 + inputs if rows > 1 else rows):
             out = scratch + row * length + h
             level, rise = active, slope
             if row > 0:
                 by_input = _effective(inner + (row - 1) * hidden + h, negative)
-                level, rise = slope * by_input, bend * by_input
+                level, rise = slope * by_input, curvature * by_input
             for i in range(inputs):
                 by_weight = weight * (
                     rise * get(passed + i) + (1.0 if row == 1 + i else 0.0) * slope
@@ -130,5 +130,5 @@ def evaluate(
             store(out + (inputs + 1) * hidden, where_positive(used, level, spread(0.0)))
     if has_bias:
         put(value, get(value) + get(outer + hidden))
-        if lane > 0 and rows > 0:
+        if direction > 0 and rows > 0:
             put(scratch + (inputs + 2) * hidden, 1.0)

@@ -1,10 +1,19 @@
 """Carry out a subject's plan (see `events`) on jets."""
 
 from pkdsl.compiled import routine
-from pkdsl.engines import events
-from pkdsl.engines.events import Plan
+from pkdsl.engines.events.plan import (
+    ADD,
+    ADVANCE,
+    BOLUS,
+    CONSTANT,
+    DIVIDE,
+    EMPTY,
+    STATIC,
+    SUBTRACT,
+    Plan,
+)
 from pkdsl.engines.failures import SOLVED
-from pkdsl.engines.native.runtime.jets import (
+from pkdsl.engines.native.runtime.memory.jets import (
     add_scaled,
     clear,
     copy,
@@ -12,49 +21,49 @@ from pkdsl.engines.native.runtime.jets import (
     multiply,
     set_constant,
 )
-from pkdsl.engines.native.runtime.lanes import get, put
+from pkdsl.engines.native.runtime.memory.vectors import get, put
+from pkdsl.engines.native.runtime.memory.work import Work
 from pkdsl.engines.native.runtime.segments import advance
-from pkdsl.engines.native.runtime.workspace import Work
 
 
 @routine
 def fill_registers(w: Work, plan: Plan) -> None:
     size = w.size
-    for k in range(plan.head[0].registers):
+    for k in range(plan.head[0]["registers"]):
         register, jet = plan.registers[k], w.registers + k * size
-        left, right = w.registers + register.left * size, w.registers + register.right * size
-        if register.operation == events.CONSTANT:
-            set_constant(jet, register.value, size)
-        elif register.operation == events.STATIC:
+        left, right = w.registers + register["left"] * size, w.registers + register["right"] * size
+        if register["operation"] == CONSTANT:
+            set_constant(jet, register["value"], size)
+        elif register["operation"] == STATIC:
             copy(
                 jet,
-                w.solver_jets + (register.left * w.solver_statics + register.right) * size,
+                w.solver_jets + (register["left"] * w.solver_statics + register["right"]) * size,
                 size,
             )
-        elif register.operation <= events.SUBTRACT:
-            add_scaled(jet, left, 1.0 if register.operation == events.ADD else -1.0, right, size)
+        elif register["operation"] <= SUBTRACT:
+            add_scaled(jet, left, 1.0 if register["operation"] == ADD else -1.0, right, size)
         else:
             clear(jet, size)
-            if register.operation == events.DIVIDE:
+            if register["operation"] == DIVIDE:
                 invert(w, jet, right)
                 right = jet
             multiply(w, jet, left, right)
-            put(jet, register.value)
+            put(jet, register["value"])
 
 
 @routine
 def carry_out(w: Work, plan: Plan, index: int, end: int) -> int:
     """A step before `end` that is no reading or steady state. Returns 0 or a failure."""
     step = plan.steps[index]
-    if step.kind == events.ADVANCE:
+    if step["kind"] == ADVANCE:
         return advance(w, plan, index, end) if w.states else SOLVED
-    size, amount = w.size, w.x + step.target * w.size
-    if step.kind == events.BOLUS:
-        add_scaled(amount, amount, 1.0, w.registers + step.value * size, size)
-    elif step.kind == events.EMPTY:
+    size, amount = w.size, w.x + step["target"] * w.size
+    if step["kind"] == BOLUS:
+        add_scaled(amount, amount, 1.0, w.registers + step["value"] * size, size)
+    elif step["kind"] == EMPTY:
         clear(amount, size)
     else:
-        set_initial(w, step.context)
+        set_initial(w, step["context"])
     w.reading, w.after_jump = w.x, 1
     return SOLVED
 

@@ -7,15 +7,24 @@ interpolates.
 import math
 
 from pkdsl.compiled import routine
-from pkdsl.engines.events import ACTING, ADVANCE, CONSTANT, OFF, READ, TERM, Plan, Table
+from pkdsl.engines.events.plan import (
+    ACTING,
+    ADVANCE,
+    CONSTANT,
+    OFF,
+    READ,
+    TERM,
+    Plan,
+    PlanStep,
+)
 from pkdsl.engines.failures import SOLVED
-from pkdsl.engines.native.runtime.jets import add_scaled, clear, copy
-from pkdsl.engines.native.runtime.lanes import get, invoke, put
-from pkdsl.engines.native.runtime.rates import acting, nudge_to, run, set_timers
-from pkdsl.engines.native.runtime.workspace import Work
+from pkdsl.engines.native.runtime.integration.rates import acting, nudge_to, run, set_timers
+from pkdsl.engines.native.runtime.memory.jets import add_scaled, clear, copy
+from pkdsl.engines.native.runtime.memory.vectors import get, invoke, put
+from pkdsl.engines.native.runtime.memory.work import Work
 
-EXACTING = 1e-4
-"""Where a closed form cannot be trusted, the solver stands in at this share of the tolerance."""
+FALLBACK_TOLERANCE = 1e-4
+"""Where a closed form is ill-conditioned, the solver runs at this fraction of the tolerance."""
 
 _ACTING_SIZE = ACTING.itemsize // 8
 
@@ -24,12 +33,12 @@ _ACTING_SIZE = ACTING.itemsize // 8
 def advance(w: Work, plan: Plan, index: int, end: int) -> int:
     """Carry out step `index`, which is among those before `end`. Returns 0 or a failure."""
     step = plan.steps[index]
-    moment = w.registers + step.value * w.size
+    moment = w.registers + step["value"] * w.size
     is_solved = False
     if index > w.last_of_run:
         _open(w, plan, step)
         w.last_of_run, w.span = index, get(moment) - w.begin
-        is_solved = w.span <= 0 or _in_closed_form(w, step.context)
+        is_solved = w.span <= 0 or _in_closed_form(w, step["context"])
         if not is_solved:
             _open_run(w, plan, index, end)
     if not is_solved:
@@ -38,20 +47,20 @@ def advance(w: Work, plan: Plan, index: int, end: int) -> int:
             return status
     if index == w.last_of_run:
         w.reading = w.x
-        if w.is_shifted or plan.registers[step.value].operation != CONSTANT:
+        if w.is_shifted or plan.registers[step["value"]]["operation"] != CONSTANT:
             nudge_to(w, get(moment), moment)
     return SOLVED
 
 
 @routine
-def _open(w: Work, plan: Plan, step: Table) -> None:
-    start = w.registers + step.start * w.size
-    w.begin, w.latest, w.flags = get(start), step.latest, step.flags
-    w.acting = w.all_acting + step.first * _ACTING_SIZE
-    w.acting_count = step.last - step.first
-    w.statics_here = w.solver_jets + step.context * w.solver_statics * w.size
-    w.is_shifted = w.rows > 0 and plan.registers[step.start].operation != CONSTANT
-    set_timers(w, step.flags)
+def _open(w: Work, plan: Plan, step: PlanStep) -> None:
+    start = w.registers + step["start"] * w.size
+    w.begin, w.latest, w.flags = get(start), step["latest"], step["flags"]
+    w.acting = w.all_acting + step["first"] * _ACTING_SIZE
+    w.acting_count = step["last"] - step["first"]
+    w.statics_here = w.solver_jets + step["context"] * w.solver_statics * w.size
+    w.is_shifted = w.rows > 0 and plan.registers[step["start"]]["operation"] != CONSTANT
+    set_timers(w, step["flags"])
     copy(w.clocks, start, w.size)
     if w.switches > 0:
         invoke(w.settle, w, w.begin, 0.0)
@@ -63,57 +72,62 @@ def _open_run(w: Work, plan: Plan, index: int, end: int) -> None:
     first = plan.steps[index]
     for k in range(index + 1, end):
         step = plan.steps[k]
-        if step.kind == READ:
+        if step["kind"] == READ:
             continue
-        span = plan.registers[step.value].value - w.begin if step.kind == ADVANCE else 0.0
+        span = plan.registers[step["value"]]["value"] - w.begin if step["kind"] == ADVANCE else 0.0
         if span <= w.span or not _continues(plan, first, step):
             break
         w.last_of_run, w.span = k, span
     w.done, w.signs, w.next_rates = 0.0, 0, -1
-    w.step_tolerance = max(EXACTING * w.tolerance, 1e-13) if w.modes > 0 else w.tolerance
+    w.step_tolerance = (
+        max(FALLBACK_TOLERANCE * w.tolerance, 1e-13) if w.decomposition_size > 0 else w.tolerance
+    )
     if w.aging:
-        youngest = plan.registers[w.latest].value if w.latest >= 0 else -math.inf
+        youngest = plan.registers[w.latest]["value"] if w.latest >= 0 else -math.inf
         for k in range(w.acting_count):
-            if acting(w, k).role == TERM:
-                youngest = max(youngest, plan.registers[acting(w, k).since].value)
+            if acting(w, k)["role"] == TERM:
+                youngest = max(youngest, plan.registers[acting(w, k)["since"]]["value"])
         w.after_jump |= youngest != w.youngest
         w.youngest = youngest
 
 
 @routine
-def _continues(plan: Plan, first: Table, step: Table) -> bool:
-    count = step.last - step.first
-    alike = plan.registers[step.start].operation == CONSTANT and count == first.last - first.first
-    alike &= step.context == first.context and step.latest == first.latest
+def _continues(plan: Plan, first: PlanStep, step: PlanStep) -> bool:
+    count = step["last"] - step["first"]
+    alike = (
+        plan.registers[step["start"]]["operation"] == CONSTANT
+        and count == first["last"] - first["first"]
+    )
+    alike &= step["context"] == first["context"] and step["latest"] == first["latest"]
     for k in range(count if alike else 0):
-        a, b = plan.acting[first.first + k], plan.acting[step.first + k]
-        alike &= a.role == b.role and a.target == b.target and a.value == b.value
-        alike &= a.since == b.since and a.flags == b.flags
-    return alike and step.flags == first.flags
+        a, b = plan.acting[first["first"] + k], plan.acting[step["first"] + k]
+        alike &= a["role"] == b["role"] and a["target"] == b["target"] and a["value"] == b["value"]
+        alike &= a["since"] == b["since"] and a["flags"] == b["flags"]
+    return alike and step["flags"] == first["flags"]
 
 
 @routine
 def _in_closed_form(w: Work, context: int) -> bool:
-    if w.modes == 0:
+    if w.decomposition_size == 0:
         return False
     if w.decomposed != context:
-        run(w, w.decompose, w.rows, w.x, w.clocks, w.length, w.modes_jets)
+        run(w, w.decompose, w.rows, w.x, w.clocks, w.length, w.decomposition)
         w.decomposed = context
     count, is_forced = w.states * w.size, w.produces or w.acting_count > 0
     if is_forced:
         clear(w.inflow, count)
     for k in range(w.acting_count):
         entry = acting(w, k)
-        if entry.role == OFF:
+        if entry["role"] == OFF:
             return False
-        inflow = w.inflow + entry.target * w.size
-        add_scaled(inflow, inflow, 1.0, w.registers + entry.value * w.size, w.size)
-    if not get(w.modes_jets):
+        inflow = w.inflow + entry["target"] * w.size
+        add_scaled(inflow, inflow, 1.0, w.registers + entry["value"] * w.size, w.size)
+    if not get(w.decomposition):
         return False
     put(w.length, w.span)
-    run(w, w.free, w.rows, w.x, w.modes_jets, w.length, w.y)
+    run(w, w.free, w.rows, w.x, w.decomposition, w.length, w.y)
     w.x, w.y = w.y, w.x
     if is_forced:
-        run(w, w.forced, w.rows, w.inflow, w.modes_jets, w.length, w.y)
+        run(w, w.forced, w.rows, w.inflow, w.decomposition, w.length, w.y)
         add_scaled(w.x, w.x, 1.0, w.y, count)
     return True

@@ -3,11 +3,18 @@
 import math
 
 from pkdsl.compiled import callback, routine
-from pkdsl.engines import events
-from pkdsl.engines.events import DYING, EXTINCT, Plan
+from pkdsl.engines.accuracy import DYING, EXTINCT
+from pkdsl.engines.events.plan import (
+    ADD_STEADY,
+    Acting,
+    Plan,
+    PlanStep,
+    Register,
+)
 from pkdsl.engines.failures import NO_STEADY_STATE, SOLVED
-from pkdsl.engines.native.runtime.entries import entries_at
-from pkdsl.engines.native.runtime.jets import (
+from pkdsl.engines.native.runtime.integration.solver import note_peaks
+from pkdsl.engines.native.runtime.memory.entries import entries_at
+from pkdsl.engines.native.runtime.memory.jets import (
     add_scaled,
     clear,
     copy,
@@ -15,10 +22,9 @@ from pkdsl.engines.native.runtime.jets import (
     set_value,
     solve,
 )
-from pkdsl.engines.native.runtime.lanes import get, put
+from pkdsl.engines.native.runtime.memory.vectors import get, put
+from pkdsl.engines.native.runtime.memory.work import SOLVER_CALL, SOURCES, Work
 from pkdsl.engines.native.runtime.plans import carry_out, set_initial
-from pkdsl.engines.native.runtime.solver import note_peaks
-from pkdsl.engines.native.runtime.workspace import SOLVER_CALL, SOURCES, Work
 
 MOST_CYCLES, MOST_NEWTON_STEPS = 5000, 200
 """Dosing intervals in the search for a steady state."""
@@ -37,15 +43,21 @@ ROUNDING = 1e-13
 def _search(w: Work, plan: Plan, opening: int) -> int:
     """Find the fixed point of the interval that follows step `opening`.
 
-    Plain intervals lead in, and then Newton's method, with the interval's matrix M by differences.
+    A few intervals are simply repeated. Newton's method follows, with the Jacobian M of the
+    interval's map taken by finite differences.
     Run on whole jets, the same iteration converges to the fixed point's derivatives.
     """
     size, count, step = w.size, w.states * w.size, plan.steps[opening]
     copy(w.saved, w.x, count)
-    set_initial(w, step.context)
+    set_initial(w, step["context"])
     copy(w.fixed, w.x, count)
-    has_matrix, next_try, newton_steps, previous = False, 0 if w.modes > 0 else 2, 0, 0.0
-    modest = w.scale
+    has_matrix, next_try, newton_steps, previous = (
+        False,
+        0 if w.decomposition_size > 0 else 2,
+        0,
+        0.0,
+    )
+    scale_before_newton = w.scale
     for cycle in range(MOST_CYCLES):
         status = _cycle(w, plan, opening, -1, 0.0)
         if status != SOLVED:
@@ -56,8 +68,8 @@ def _search(w: Work, plan: Plan, opening: int) -> int:
             has_matrix = _find_matrix(w, plan, opening)
             next_try, previous = MOST_CYCLES if has_matrix else 1 + cycle * 3 // 2, 0.0
         if newton_steps == 0:
-            modest = w.scale
-        elif not has_matrix and w.scale > RUNAWAY * modest:
+            scale_before_newton = w.scale
+        elif not has_matrix and w.scale > RUNAWAY * scale_before_newton:
             break
         if has_matrix:
             solve(w.cycle_factors, w.states, w.correction, size, size)
@@ -66,12 +78,12 @@ def _search(w: Work, plan: Plan, opening: int) -> int:
         moved = _relative_correction(w)
         shrinks = moved / previous if previous > 0 else 0.0 if has_matrix else 1.0
         left = moved if has_matrix else 100 * moved / max(1 - shrinks, 0.0)
-        if is_still or left <= w.tolerance * (1e-3 if w.modes > 0 else 1.0):
-            _take(w, step.kind == events.ADD_STEADY)
+        if is_still or left <= w.tolerance * (1e-3 if w.decomposition_size > 0 else 1.0):
+            _take(w, step["kind"] == ADD_STEADY)
             return SOLVED
         if newton_steps > MOST_NEWTON_STEPS:
             break
-        if has_matrix and w.modes == 0 and shrinks > 0.3:
+        if has_matrix and w.decomposition_size == 0 and shrinks > 0.3:
             next_try = cycle + 1
         previous = moved
     return NO_STEADY_STATE
@@ -84,7 +96,7 @@ def _cycle(w: Work, plan: Plan, opening: int, disturbed: int, by: float) -> int:
     if disturbed >= 0:
         set_value(w.x + disturbed * w.size, get(w.x + disturbed * w.size) + by)
     w.last_of_run, w.after_jump, w.first_step = -1, 1, 0.0
-    end = opening + 1 + plan.steps[opening].target
+    end = opening + 1 + plan.steps[opening]["target"]
     for k in range(opening + 1, end):
         status = carry_out(w, plan, k, end)
         if status != SOLVED:
@@ -102,7 +114,7 @@ def _find_matrix(w: Work, plan: Plan, opening: int) -> bool:
     n, size = w.states, w.size
     for j in range(n):
         by = 1e-4 * (get(w.peak + j) if get(w.peak + j) > 0 else 1e-6 * w.scale)
-        if w.modes > 0:
+        if w.decomposition_size > 0:
             by = w.scale
         elif get(w.regrowing + j) and get(w.fixed + j * size) != 0:
             by = 1e-4 * get(w.fixed + j * size)
@@ -121,21 +133,25 @@ def _find_matrix(w: Work, plan: Plan, opening: int) -> bool:
 @routine
 def _move(w: Work, by_newton: bool) -> None:
     """Add `correction` to `fixed`, but let Newton's method send no amount below zero."""
-    size, share = w.size, 1.0
+    size, fraction = w.size, 1.0
     for i in range(w.states):
         amount, change = get(w.fixed + i * size), get(w.correction + i * size)
-        if w.modes == 0 and get(w.regrowing + i) and abs(amount + change) < DYING * amount:
+        if (
+            w.decomposition_size == 0
+            and get(w.regrowing + i)
+            and abs(amount + change) < DYING * amount
+        ):
             correction = w.correction + i * size
             clear(correction, size)
             add_scaled(correction, correction, DYING - 1, w.fixed + i * size, size)
         elif (
             by_newton
-            and w.modes == 0
+            and w.decomposition_size == 0
             and amount > 1e-3 * get(w.peak + i)
             and change < -0.9 * amount
         ):
-            share = min(share, -0.9 * amount / change)
-    add_scaled(w.fixed, w.fixed, share, w.correction, w.states * size)
+            fraction = min(fraction, -0.9 * amount / change)
+    add_scaled(w.fixed, w.fixed, fraction, w.correction, w.states * size)
 
 
 @routine
@@ -165,15 +181,15 @@ def _take(w: Work, adds: bool) -> None:
     w.reading, w.after_jump = w.x, 1
 
 
-_registers_at, _steps_at, _acting_at = map(
-    entries_at, (events.REGISTER, events.STEP, events.ACTING)
-)
+_registers_at = entries_at(Register)
+_steps_at = entries_at(PlanStep)
+_acting_at = entries_at(Acting)
 
 
 @callback(SOLVER_CALL, *SOURCES)
 def steady_state(w: Work, opening: float, _: float) -> float:
     """Carry out the STEADY or ADD_STEADY step at this position. Returns 0 or a failure."""
-    plan = Plan(
-        None, _registers_at(w.all_registers), _steps_at(w.all_steps), _acting_at(w.all_acting), None
-    )
+    registers, steps = _registers_at(w.all_registers), _steps_at(w.all_steps)
+    # Carrying out a plan reads neither its head nor its queue.
+    plan = Plan(None, registers, steps, _acting_at(w.all_acting), None)  # type: ignore[arg-type]
     return _search(w, plan, int(opening))

@@ -1,0 +1,44 @@
+"""The check that no network is driven outside the inputs that it was trained on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pkdsl.data.between import values_between
+from pkdsl.engines.portable.backend import Backend
+from pkdsl.engines.portable.interface.columns import Rows
+from pkdsl.engines.portable.interface.predictor import Named, Predictor
+from pkdsl.engines.portable.jets import Jets
+from pkdsl.engines.ranges import Limit, RangeCheck
+
+
+def check_ranges(
+    limits: Sequence[Limit],
+    predictor: Predictor,
+    backend: Backend,
+    rows: Rows,
+    parameters: Named,
+    etas: Named,
+) -> None:
+    """The system's last outputs are the inputs that `limits` describe."""
+    rules = predictor.rules
+    check = RangeCheck(limits, rows.records, rows.starts, len(rules.compartments))
+    probes, carries = check.probes, {column.name: column.carry for column in rules.columns}
+    table = np.hstack([rows.values, rows.occasions])
+    of_table = [carries[name] for name in (*carries, *rules.occasions)]
+    values, occasions = np.hsplit(
+        values_between(table, of_table, probes.earlier, probes.rows), [len(carries)]
+    )
+    finer = rows._replace(
+        records=probes.records,
+        starts=probes.starts,
+        values=np.hstack([values, probes.ages]),
+        occasions=occasions.astype(np.int64),
+    )
+    with backend.untracked():
+        outputs, _ = predictor.solved(Jets(backend), finer, parameters, etas, None)
+    inputs = backend.numpy(outputs)[:, -len(limits) :, 0]
+    _, excursion = check.judge(np.arange(len(rows.starts) - 1), inputs)
+    if excursion:
+        row, message = excursion
+        raise rows.error(row, f"{message}; to go on all the same, pass extrapolate=True")

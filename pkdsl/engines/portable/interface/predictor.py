@@ -1,0 +1,145 @@
+"""What an exported module's `predict` and its relatives do."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from pkdsl.engines.failures import CAUSES
+from pkdsl.engines.overshoot import dosed_compartments, lowest_amounts
+from pkdsl.engines.portable.backend import STIFF, Array, Backend
+from pkdsl.engines.portable.interface.columns import PROBES, DataRules, Rows
+from pkdsl.engines.portable.interface.population import Population
+from pkdsl.engines.portable.jets import Jets
+from pkdsl.engines.portable.solving.cohort import Cohort
+from pkdsl.engines.portable.system import Equations, System
+
+PREDICTION, OBSERVATION, FIRST_AMOUNT = range(3)
+"""The first of the system's outputs."""
+BATCH = 1024
+"""How many subjects are solved together."""
+AGREEMENT = 1e-6
+"""How near the self-check must come to the stored predictions, as a fraction of the largest."""
+
+Named = Mapping[str, Any] | None
+
+_STIFFNESS = "the model is stiff, and torchdiffeq has no solver for that; export it to SciPy"
+
+
+@dataclass(frozen=True)
+class Predictor:
+    system: System
+    rules: DataRules
+    population: Population
+    extrapolation: Callable[..., None] | None = None
+    """Raises if a network is driven outside its trained range."""
+
+    def predict(
+        self, backend: Backend, records: Any, parameters: Named, etas: Named, extrapolate: bool
+    ) -> Array:
+        rows = self.rules.read(records)
+        outputs = self.outputs(Jets(backend), rows, parameters, etas, extrapolate)
+        return outputs[:, PREDICTION, 0]
+
+    def outputs(
+        self,
+        jets: Jets,
+        rows: Rows,
+        parameters: Named,
+        etas: Named,
+        extrapolate: bool,
+        errors: np.ndarray | None = None,
+    ) -> Array:
+        """`[record, output, jet]`. Directions are the named parameters and then the weights."""
+        backend, gaps = jets.backend, self._gaps(rows)
+        outputs, status = self.solved(jets, rows, parameters, etas, errors)
+        for subject in np.flatnonzero(status)[:1]:
+            cause = _STIFFNESS if status[subject] == STIFF else CAUSES[status[subject]]
+            if gaps[slice(*rows.starts[subject : subject + 2])].any():
+                cause += f" ({self._missing(gaps)})"
+            raise rows.error(rows.starts[subject], f"this subject cannot be solved: {cause}")
+        if self.extrapolation and not extrapolate:
+            self.extrapolation(self, backend, rows, parameters, etas)
+        if not extrapolate:
+            self._check_drug(rows, jets.values(outputs)[:, FIRST_AMOUNT:])
+        if gaps.any():
+            unknown = self._unknown(backend, rows, parameters, etas, jets.values(outputs))
+            for row in np.flatnonzero(unknown & rows.sampled)[:1]:
+                raise rows.error(row, f"the prediction is not known: {self._missing(gaps)}")
+            outputs = backend.replaced(outputs, np.flatnonzero(unknown), np.nan)
+        blank = backend.zeros(len(rows.kept), *outputs.shape[1:]) + np.nan
+        return backend.replaced(blank, np.flatnonzero(rows.kept), outputs)
+
+    def check(self, backend: Backend, records: Any, etas: Named, stored: Sequence[float]) -> int:
+        """The exit status of the self-check."""
+        predictor = replace(self, rules=replace(self.rules, ignored=()))
+        found = backend.numpy(predictor.predict(backend, records, None, etas, True))
+        known = np.isfinite(stored)
+        expected = np.array(stored)[known]
+        error = abs(found[known] - expected).max() / (abs(expected).max() or 1.0)
+        verdict = "agree with" if error <= AGREEMENT else "DIFFER from"
+        print(f"{known.sum()} predictions {verdict} the stored ones, by {error:.1e} of the largest")
+        return 0 if error <= AGREEMENT else 1
+
+    def solved(
+        self, jets: Jets, rows: Rows, parameters: Named, etas: Named, errors: np.ndarray | None
+    ) -> tuple[Array, np.ndarray]:
+        """The outputs at the rows, and each subject's status, with nothing checked."""
+        backend, population, count = jets.backend, self.population, len(rows.starts) - 1
+        values = population.values(parameters)
+        equations = Equations(self.system, jets, population.perceptrons(backend, values))
+        vector = population.vector(backend, values)
+        seeded = jets.seeded(vector, np.arange(len(population.parameters)))
+        table, slots = population.eta_table(backend, etas, count, rows.occasions)
+        wanted = np.ones(len(rows.records), bool)
+        # The system's last columns are doses' ages, which only the check of ranges gives and reads.
+        columns = np.pad(
+            rows.values, ((0, 0), (0, len(self.system.columns) - rows.values.shape[1]))
+        )
+        cohort = Cohort(
+            self.system, rows.records, rows.starts, wanted, columns, rows.occasions, slots
+        )
+        parts = []
+        for subjects in np.split(np.arange(count), range(BATCH, count, BATCH)):
+            own = None if errors is None else errors[rows.starts[subjects[0]] :]
+            parts.append(
+                cohort.solve(equations, subjects, seeded, jets.constant(table[subjects]), own)
+            )
+        outputs, statuses = zip(*parts, strict=True)
+        return backend.xp.concatenate(outputs), np.concatenate(statuses)
+
+    def _check_drug(self, rows: Rows, amounts: np.ndarray) -> None:
+        lowest = lowest_amounts(rows.records, rows.starts, bool(self.population.networks))
+        floors = lowest.repeat(np.diff(rows.starts))
+        for k in sorted({k for c in dosed_compartments(rows.records) for k in self.rules.fed[c]}):
+            for row in np.flatnonzero(amounts[:, k] < floors * self.rules.overshoot_factors[k])[:1]:
+                name, amount = self.rules.compartments[k], amounts[row, k]
+                raise rows.error(row, f"the model makes the drug in {name} negative ({amount:.4g})")
+
+    def _gaps(self, rows: Rows) -> np.ndarray:
+        """Rows by columns: the missing values that a prediction might read."""
+        needed = [column.needed and column.name != "DV" for column in self.rules.columns]
+        return np.isnan(rows.values) & np.array(needed, bool)
+
+    def _missing(self, gaps: np.ndarray) -> str:
+        names = [column.header for column in compress(self.rules.columns, gaps.sum(0))]
+        return f"{' or '.join(names)} is missing; give it, since the model reads it"
+
+    def _unknown(
+        self, backend: Backend, rows: Rows, parameters: Named, etas: Named, outputs: np.ndarray
+    ) -> np.ndarray:
+        """The rows whose prediction depends on a missing value, if only through a condition."""
+        gaps = self._gaps(rows)
+        if not (gaps[rows.sampled].any() or gaps[:, list(self.system.covariates)].any()):
+            return gaps.sum(1) > 0
+        known = np.ones(len(gaps), bool)
+        for probe in PROBES:
+            filled = rows._replace(values=np.where(gaps, probe, rows.values))
+            with backend.untracked():
+                others, _ = self.solved(Jets(backend), filled, parameters, etas, None)
+            pair = backend.numpy(others)[:, PREDICTION, 0], outputs[:, PREDICTION]
+            floor = backend.tolerance * np.nan_to_num(abs(pair[1]), posinf=0).max()
+            known &= np.isclose(*pair, rtol=100 * backend.tolerance, atol=floor, equal_nan=True)
+        return ~known

@@ -1,0 +1,181 @@
+"""The model's functions, and how to call them on jets."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pkdsl.engines.portable.backend import Array
+from pkdsl.engines.portable.jets import Jets
+
+
+class Partials(NamedTuple):
+    """A function's results, with their derivatives keyed by result number and argument name."""
+
+    values: Sequence[Array]
+    slopes: Mapping[tuple[int, str], Array]
+    curvatures: Mapping[tuple[int, str, str], Array] = {}
+    calls: Mapping[str, tuple[int, Sequence[int]]] = {}
+    """Each use of a network counts as one more argument. These are its network's number and those
+    of its inputs, which are appended to `values`."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    function: Callable[..., Sequence[Array]]
+    partials: Any = None
+    """The same function, returning `Partials`."""
+    guarded: bool = False
+    """Whether some of what it computes may be NaN and go unused."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class System:
+    """The model's functions, the names of what they read, and its dosing."""
+
+    individual: Stage
+    """From `parameters`, `etas` and `covariates` to the `statics`."""
+    rates: Stage
+    """Each DADT, then the level of each switch."""
+    per_dose: Mapping[int, Stage] = field(default_factory=dict)
+    """By dosed compartment, what one dose adds to each DADT."""
+    decay: Stage | None = None
+    """The factors of the per-dose terms that change with a dose's age, if they are known."""
+    too_long: Stage | None = None
+    """Whether a step may miss something that the clocks do to the rates, if any step can."""
+    too_long_for_dose: Stage | None = None
+    """The same for one dose's terms."""
+    output: Stage
+    amounts: Sequence[str]
+    parameters: Sequence[str]
+    etas: Sequence[str]
+    errors: Sequence[str]
+    columns: Sequence[str]
+    covariates: Sequence[int]
+    """Which of the `columns`."""
+    locf: Sequence[bool]
+    """For the covariates and then the occasions, whether the last value holds between records."""
+    statics: Sequence[str]
+    flags: Sequence[str] = ()
+    """Of the timers, then of the switches."""
+    networks: Sequence[str] = ()
+    routes: np.ndarray
+    own_doses: bool
+    initial: Sequence[int]
+    """For each compartment, the static that is its initial amount, or -1 for zero."""
+    passive: Sequence[bool]
+    regrowing: Sequence[bool]
+    """For each compartment, whether its amount can grow back from however little."""
+    regrowing_if: Sequence[int]
+    """For each compartment, a static that is positive where its amount can, or -1."""
+    fading: Sequence[bool]
+    """For each compartment, whether its amount still has correct digits when it is tiny."""
+    logged: Sequence[bool]
+    """For each compartment, whether it is `fading` and is read under a logarithm."""
+    timers: np.ndarray
+    tests: Sequence[int] = ()
+    """For each switch, whether its flag is `level > 0` (0), `level >= 0` (1) or the floor (2)."""
+
+    @cached_property
+    def calls(self) -> dict[Stage, "Call"]:
+        """Each stage takes its arguments from a *pool*, laid out as here."""
+        solver = [*self.amounts, "T", "TAD", *self.flags, *self.statics, "dose_age", "dose_amount"]
+        pools = dict.fromkeys(
+            filter(None, [self.rates, self.decay, *self.per_dose.values()]), solver
+        )
+        for stage in filter(None, [self.too_long, self.too_long_for_dose]):
+            pools[stage] = [*solver, "time_step", "tad_step"]
+        covariates = [self.columns[k] for k in self.covariates]
+        pools[self.individual] = [*self.parameters, *self.etas, *covariates]
+        pools[self.output] = [*self.amounts, "T", "TAD", *self.statics, *self.columns, *self.errors]
+        return {stage: _call(stage, pool, self.networks) for stage, pool in pools.items()}
+
+    @cached_property
+    def clocks(self) -> set[str]:
+        """Those that the DADTs read."""
+        read = (self.calls[stage].places for stage in (self.rates, *self.per_dose.values()))
+        return {"T", "TAD", "dose_age"}.intersection(name for names in read for name in names)
+
+
+class Call(NamedTuple):
+    entries: np.ndarray
+    places: dict[str, int]
+    networks: list[int]
+
+
+def _call(stage: Stage, pool: Sequence[str], networks: Sequence[str]) -> Call:
+    names = list(inspect.signature(stage.function).parameters)
+    entries = {name: k for k, name in enumerate(pool)}
+    numbers = [name for name in names if name not in networks]
+    return Call(
+        np.array([entries[name] for name in numbers], np.int64),
+        {name: k for k, name in enumerate(numbers)},
+        [networks.index(name) for name in names if name in networks],
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """A system with its networks' weights, computed in one kind of jets."""
+
+    system: System
+    jets: Jets
+    networks: Sequence[Any] = ()
+
+    def along(self, directions: int) -> "Equations":
+        """The same with first derivatives along so many new directions, or with none."""
+        return replace(self, jets=Jets(self.jets.backend, min(directions, 1), np.ones(directions)))
+
+    def evaluate(self, stage: Stage, pool: Array) -> Array:
+        """A stage's results as `[task, result, jet]`, from its pool as `[task, entry, jet]`."""
+        jets, backend, call = self.jets, self.jets.backend, self.system.calls[stage]
+        inputs, tasks = pool[:, call.entries], len(pool)
+        arguments = [*backend.columns(inputs[..., 0]), *(self.networks[k] for k in call.networks)]
+        if not jets.order:
+            function = stage.function
+            results = (
+                backend.guarded(function, arguments) if stage.guarded else function(*arguments)
+            )
+            return backend.table(results, tasks)[..., None]
+
+        partials, places = stage.partials(*arguments), call.places
+        if partials.calls:
+            places = places | {name: len(places) + k for k, name in enumerate(partials.calls)}
+        values = backend.table(partials.values, tasks)
+        slopes, curvatures = backend.zeros(*values.shape, len(places)), None
+        for (k, name), slope in partials.slopes.items():
+            slopes[:, k, places[name]] = slope
+        if jets.order == 2 and partials.curvatures:
+            curvatures = backend.zeros(*slopes.shape, len(places))
+            for (k, one, other), curvature in partials.curvatures.items():
+                i, j = places[one], places[other]
+                curvatures[:, k, i, j] = curvatures[:, k, j, i] = curvature
+        if not partials.calls:
+            return jets.chain(values, slopes, curvatures, inputs)
+        inputs = backend.xp.concatenate(
+            [inputs, self._weights(partials, values, slopes, inputs)], 1
+        )
+        count = len(partials.values) - sum(len(read) for _, read in partials.calls.values())
+        return jets.chain(values, slopes, curvatures, inputs)[:, :count]
+
+    def _weights(self, partials: Partials, values: Array, slopes: Array, inputs: Array) -> Array:
+        """For each use of a network, how its output follows its own weights."""
+        jets, backend, tasks = self.jets, self.jets.backend, len(values)
+        result = backend.zeros(tasks, len(partials.calls), jets.width)
+        if jets.first_weight is None:
+            return result
+        for k, (number, read) in enumerate(partials.calls.values()):
+            network, scaled = self.networks[number], values[:, read]
+            first = jets.first_weight + sum(other.form.size for other in self.networks[:number])
+            own = slice(first, first + network.form.size)
+            result[:, k, jets.first][:, own] = network.by_weights(scaled)
+            if jets.order == 2:
+                by_etas = slopes[:, read, : inputs.shape[1]] @ inputs[..., jets.by_etas]
+                mixed = [network.by_weights(scaled, by) for by in range(len(read))]
+                second = backend.zeros(tasks, jets.etas, len(jets.sizes))
+                second[..., own] = by_etas.mT @ backend.xp.stack(mixed, 1)
+                result[:, k, jets.second] = second.reshape(tasks, jets.etas * len(jets.sizes))
+        return backend.xp.where(backend.xp.isfinite(result), result, 0.0)
