@@ -1,11 +1,13 @@
-"""Which thetas and etas stand on a logarithmic scale."""
+"""What stands inside a model's exponentials, powers, waves and lags."""
 
 from functools import lru_cache
 
 from sympy import Add, Expr, Pow, Symbol, exp
 
-from pkdsl.model.functions import Expit, Power, Select
-from pkdsl.model.ir import Assignment, Model
+from pkdsl.model.functions import Expit, Power, Select, symbol
+from pkdsl.model.ir import CLOCK, SINCE_DOSE, Assignment, Model
+
+CLOCKS = (CLOCK, SINCE_DOSE, symbol("TIME"))
 
 
 def exponent_terms(model: Model) -> frozenset[str]:
@@ -38,6 +40,29 @@ def _exponent_terms(code: tuple[Assignment, ...]) -> frozenset[str]:
 
 def powers(model: Model) -> frozenset[str]:
     """The names that are the exponent of a power, as a Hill coefficient is. They have no units."""
-    calls = (call for line in model.code for call in line.value.atoms(Power, Pow))
-    exponents = [call.args[1] for call in calls if not call.args[0].is_Number]
-    return frozenset(name.name for name in model.reads(exponents))
+    return frozenset(name.name for name in model.reads(_exponents(model.code)))
+
+
+@lru_cache(maxsize=16)
+def _exponents(code: tuple[Assignment, ...]) -> tuple[Expr, ...]:
+    calls = (call for line in code for call in line.value.atoms(Power, Pow))
+    return tuple(call.args[1] for call in calls if not call.args[0].is_Number)
+
+
+def etas_of_lags(model: Model) -> list[int]:
+    """Among `Model.etas`, those that move a dose's lag."""
+    read = model.reads(route.lag for route in model.routes)
+    return [k for k, name in enumerate(model.etas) if symbol(name) in read]
+
+
+def arguments_in_time(model: Model, *functions: type) -> list[Expr]:
+    """The arguments of these functions that change with time."""
+    values = (*(line.value for line in model.code), *model.rates, model.observation)
+    arguments = _arguments(values, functions)
+    return [argument for argument in arguments if not model.reads([argument]).isdisjoint(CLOCKS)]
+
+
+@lru_cache(maxsize=16)
+def _arguments(values: tuple[Expr, ...], functions: tuple[type, ...]) -> tuple[Expr, ...]:
+    calls = (call for value in values for call in sorted(value.atoms(*functions), key=str))
+    return tuple(dict.fromkeys(call.args[0] for call in calls))

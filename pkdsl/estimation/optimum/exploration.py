@@ -91,19 +91,23 @@ class Exploration:
             first = self.optima[:1]
             self._from_pooled_starts(far_rounds=0)
             is_poor = not first or searches.leader.displaces(first[0])
-        if self._is_degenerate() and (is_poor or not searches.leader.progress.converged):
+        if not (self.optima and searches.leader.progress.converged) or (
+            is_poor and (self._is_degenerate() or self._explains_little(searches.leader.parameters))
+        ):
             self._from_pooled_starts(far_rounds=MOST_ROUNDS)
 
-    def _is_poor(self) -> bool:
-        """Whether the initial values are too far off for a population fit to start from them.
+    def _explains_little(self, parameters: Floats) -> bool:
+        """Whether the typical curve leaves more than half of the data's variance."""
+        return self.curve.misfit(parameters) > self.curve.misfit_of_constants - np.log(2)
 
-        They are not if they explain half of the data's variance.
-        """
+    def _is_poor(self) -> bool:
+        """Whether the initial values are too far off for a population fit to start from them."""
         curve, initial = self.curve, self.initial
         if not len(curve.scale.places):
             return False
         misfit = curve.misfit(initial)
-        if misfit < curve.misfit_of_constants - np.log(2) < np.inf and curve.is_usable(initial):
+        has_baseline = curve.misfit_of_constants < np.inf
+        if has_baseline and not self._explains_little(initial) and curve.is_usable(initial):
             return False
         fit = curve.fit(initial)
         is_far = curve.scale.differences(fit.parameters, initial).max() > FAR

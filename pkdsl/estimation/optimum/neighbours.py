@@ -14,6 +14,7 @@ from pkdsl.estimation.optimum.choice import Optimum
 from pkdsl.estimation.optimum.searches import Searches
 from pkdsl.estimation.optimum.starts import RIVAL
 from pkdsl.estimation.optimum.waves import Waves
+from pkdsl.model.exponents import etas_of_lags
 
 CLOSE = np.log(3)
 """Where a twin's thetas are within a factor of 3, some subjects' rates are in the other order."""
@@ -32,7 +33,8 @@ def try_all(searches: Searches, optimum: Optimum) -> None:
     gaps = [searches.curve.scale.differences(twin, optimum.parameters).max() for twin in twins]
     if objective.etas and min(gaps, default=np.inf) < CLOSE:
         _with_wider_etas(searches, optimum)
-    if optimum.progress.stop_reason is StopReason.AT_JUMP:
+    is_at_edge = optimum.progress.stop_reason in (StopReason.AT_JUMP, StopReason.NO_DESCENT)
+    if is_at_edge or etas_of_lags(objective.engine.job.model):
         _past_jumps(searches, optimum)
 
 
@@ -83,7 +85,7 @@ def _past_jumps(searches: Searches, optimum: Optimum) -> None:
         for side in (1, -1):
             x = point.x.copy()
             x[: len(errors)] += side * draw * errors
-            searches.restart(objective.evaluate(x, point))
+            searches.restart(objective.with_chosen_modes(objective.evaluate(x, point)))
 
 
 def off_zero_variances(searches: Searches, optimum: Optimum, start: Floats) -> None:

@@ -11,13 +11,12 @@ from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation.optimum.scale import STEP
 from pkdsl.model.evaluate import evaluate, evaluate_code
+from pkdsl.model.exponents import CLOCKS, arguments_in_time
 from pkdsl.model.functions import symbol
-from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model, dose_symbol
+from pkdsl.model.ir import Model, dose_symbol
 from pkdsl.model.parameters import Parameter
 
 Known = dict[Symbol, ArrayLike]
-
-CLOCKS = (CLOCK, SINCE_DOSE, symbol("TIME"))
 
 TRACE = 1e-6
 """The equations are linearised where each compartment has gained this fraction of a dose."""
@@ -50,7 +49,7 @@ class RateMatrix:
         """Whether one dose is shared among routes, any of which could explain the first peak."""
         self.timings = len(self._lags) + len(self._infusions) + self.has_parallel_routes
         """How many lags, durations and shares there are."""
-        self.angles = _arguments_in_time(model, sin, cos)
+        self.angles = arguments_in_time(model, sin, cos)
         doses = {dose_symbol(name) for name in model.compartments}
         self._per_dose = [k for k, rate in enumerate(model.rates) if doses & model.reads([rate])]
         self._exponents = [] if self._amounts else _exponents_in_time(model)
@@ -145,17 +144,9 @@ def _typical_record(model: Model, study: Study) -> Known:
     }
 
 
-def _arguments_in_time(model: Model, *functions: type) -> list[Expr]:
-    """The arguments of these functions that change with time."""
-    values = [*(line.value for line in model.code), *model.rates, model.observation]
-    calls = (call for value in values for call in sorted(value.atoms(*functions), key=str))
-    arguments = dict.fromkeys(call.args[0] for call in calls)
-    return [argument for argument in arguments if not model.reads([argument]).isdisjoint(CLOCKS)]
-
-
 def _exponents_in_time(model: Model) -> list[Expr]:
     """The arguments of EXP that change with time, that of absorption first."""
-    return sorted(_arguments_in_time(model, exp), key=lambda e: not _names_absorption(e))
+    return sorted(arguments_in_time(model, exp), key=lambda e: not _names_absorption(e))
 
 
 def _names_absorption(exponent: Expr) -> bool:

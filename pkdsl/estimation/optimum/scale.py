@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pkdsl.engines.contract import Floats, Integers
-from pkdsl.model.exponents import exponent_terms
+from pkdsl.model.exponents import exponent_terms, powers
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import named_parameters
 
@@ -18,8 +18,9 @@ STEP = 1e-3
 OTHER_SIGN = 2.0
 """A change of sign counts as a step of this length."""
 
-LARGEST_LOGARITHM = 30.0
-"""Beyond this, an exponential or a logit is lost in rounding beside a number near 1."""
+LARGEST_POWER = 100.0
+"""An exponent without a bound stays below this, unless it starts high. Beyond, a power is a switch
+that shows the data nothing new, and that the solver crosses in very short steps."""
 
 
 class LogScale:
@@ -37,12 +38,17 @@ class LogScale:
         thetas = [model.thetas[k] if k < len(model.thetas) else None for k in self.places]
         self.lower = np.array([theta.lower if theta else 0.0 for theta in thetas])
         self.upper = np.array([theta.upper if theta else np.inf for theta in thetas])
+        exponents = powers(model)
+        self.is_power = np.array([bool(t and t.name in exponents) for t in thetas], bool)
+        is_capped = self.is_power & (self.upper == np.inf) & (values < LARGEST_POWER / 2)
+        self.upper[is_capped] = LARGEST_POWER
         takes_either_sign = (self.lower < 0) & (self.upper > 0)
         logarithms = exponent_terms(model) if takes_either_sign.any() else ()
         is_logarithm = np.array([bool(t and t.name in logarithms) for t in thetas], bool)
         self.has_no_size = takes_either_sign & (values == 0) & ~is_logarithm
         """The thetas whose initial value says nothing of their units."""
-        self._is_plain = self.has_no_size | (is_logarithm & takes_either_sign)
+        self.is_logarithm = is_logarithm & takes_either_sign
+        self._is_plain = self.has_no_size | self.is_logarithm
         self._is_signed = takes_either_sign & ~self._is_plain
         self.signed = self.places[self._is_signed]
         """The positions of the thetas that could have another sign, which no step gives them."""
@@ -97,7 +103,7 @@ def with_sizes(model: Model, given: Floats, is_usable: bool) -> Floats:
     """The initial values, with a guess for each that no factor could mend.
 
     A theta on its bound moves inside. Where the values are not usable, because some row has no
-    likelihood, a theta or a residual variance of 0 becomes 1, and an absurd logarithm becomes 0.
+    likelihood, a theta or a residual variance of 0 becomes 1.
     """
     values = given.copy()
     for k in free_thetas(model):
@@ -105,11 +111,7 @@ def with_sizes(model: Model, given: Floats, is_usable: bool) -> Floats:
         inwards = min((theta.upper - theta.lower) / 2, max(abs(theta.value), 1.0))
         if theta.value in (theta.lower, theta.upper):
             values[k] += inwards if theta.value == theta.lower else -inwards
-        elif is_usable:
-            continue
-        elif theta.name in exponent_terms(model) and theta.lower < 0 < theta.upper:
-            values[k] *= abs(theta.value) < LARGEST_LOGARITHM
-        elif theta.value == 0:
+        elif theta.value == 0 and not is_usable and theta.name not in exponent_terms(model):
             values[k] = min(1.0, theta.upper / 2)
     for k, parameter in enumerate(() if is_usable else named_parameters(model)):
         if parameter.name in model.errors and not parameter.fixed:

@@ -9,7 +9,7 @@ from pkdsl.estimation.optimum.rates import RateMatrix
 from pkdsl.estimation.optimum.twins import RateChanges
 from pkdsl.estimation.optimum.typical import ROUNDING, TypicalCurve, TypicalFit
 from pkdsl.estimation.optimum.waves import Waves
-from pkdsl.model.exponents import exponent_terms, powers
+from pkdsl.model.exponents import exponent_terms
 from pkdsl.model.ir import Block
 from pkdsl.model.parameters import named_parameters
 
@@ -37,6 +37,9 @@ MOST_STARTS = 5
 DISTINCT = 0.5
 """Two pooled fits differ if a theta's logarithm does by this much, and by two standard errors."""
 
+LARGEST_LOGARITHM = 30.0
+"""Beyond this, an exponential or a logit is lost in rounding beside a number near 1."""
+
 USUAL_VARIANCE = 0.1
 """Of a log-normal eta, where the initial value is more than ten times off this."""
 
@@ -60,7 +63,7 @@ def pooled_starts(
     fits = fitted([initial, *ends]) or [TypicalFit(initial, np.inf, curve.fit(initial).information)]
     for number in range(MOST_ROUNDS):
         if number < far_rounds or is_hopeless(curve, min(fits, key=_misfit)):
-            centre = _without_powers(curve, initial) if number % 2 else initial
+            centre = _moderated(curve, initial) if number % 2 else initial
             fits += fitted(_scattered(curve, centre, (1 + number / 2) * SCATTER, random))
         best = min(fits, key=_misfit)
         changes = RateChanges(rates, curve.scale, best.parameters)
@@ -70,7 +73,7 @@ def pooled_starts(
             *waves.starts(curve, best.parameters),
             *_other_signs(curve, best),
             *plateau_edges(curve, best),
-            *_scattered(curve, _without_powers(curve, best.parameters), SCATTER, random),
+            *_scattered(curve, _moderated(curve, best.parameters), SCATTER, random),
         ]
         fits += fitted(starts)
         is_settled = min(map(_misfit, fits)) > best.misfit - BETTER
@@ -89,23 +92,24 @@ def _misfit(fit: TypicalFit) -> float:
     return fit.misfit
 
 
-def _without_powers(curve: TypicalCurve, parameters: Floats) -> Floats:
-    """With each exponent that is far from 1 brought back: it has no units to excuse that."""
-    model, coordinates = curve.engine.job.model, curve.scale.coordinates(parameters)
-    is_power = np.isin([model.thetas[k].name for k in curve.scale.places], list(powers(model)))
-    usual = np.where(is_power & ~curve.scale.has_no_size, np.clip(coordinates, -1, 1), coordinates)
-    return curve.scale.with_coordinates(parameters, usual)
+def _moderated(curve: TypicalCurve, parameters: Floats) -> Floats:
+    """With each exponent that is far from 1 brought back, and each absurd logarithm."""
+    scale, coordinates = curve.scale, curve.scale.coordinates(parameters)
+    is_power = scale.is_power & ~scale.has_no_size
+    coordinates[is_power] = np.clip(coordinates[is_power], -1, 1)
+    coordinates[scale.is_logarithm & (abs(coordinates) > LARGEST_LOGARITHM)] = 0.0
+    return scale.with_coordinates(parameters, coordinates)
 
 
 def _other_signs(curve: TypicalCurve, fit: TypicalFit) -> Iterator[Floats]:
-    """A theta of the wrong sign shrinks towards 0, so it takes its initial size with the other."""
-    scale = curve.scale
-    for k in np.intersect1d(scale.signed, scale.places[fit.information.any(axis=0)]):
-        for around in (fit.parameters, scale.initial):
-            flipped = around.copy()
-            flipped[k] = np.copysign(scale.initial[k], -fit.parameters[k])
-            theta = curve.engine.job.model.thetas[k]
-            flipped[k] = np.clip(flipped[k], theta.lower / 2, theta.upper / 2)
+    """A theta of the wrong sign shrinks until it has no effect. Each that is not known to within
+    a factor of e takes the other sign, at its initial size."""
+    scale, is_unknown = curve.scale, fit.information.any(axis=0) & (standard_errors(fit) > 1)
+    for k in np.flatnonzero(is_unknown & np.isin(scale.places, scale.signed)):
+        place = scale.places[k]
+        value = np.copysign(scale.initial[place], -fit.parameters[place])
+        for flipped in (fit.parameters.copy(), scale.initial.copy()):
+            flipped[place] = np.clip(value, scale.lower[k] / 2, scale.upper[k] / 2)
             yield flipped
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pkdsl.data.study import row_positions
-from pkdsl.engines.contract import Floats, Integers
+from pkdsl.engines.contract import NO_DIRECTIONS, Floats, Integers
 from pkdsl.estimation.optimum.scale import LogScale, free_thetas
 from pkdsl.likelihood.families.normal import CENSORED, GIVEN, MEASURED, has_likelihood
 from pkdsl.likelihood.marginal.objective import Objective
@@ -84,6 +84,7 @@ class TypicalCurve:
             own = self._endpoints == endpoint
             self._knees[own] = _knee(y[own])
         self._targets = self._compressed(y)[0]
+        self._has_failed = False
         self._last: tuple[bytes, tuple[Floats, np.ndarray]] | None = None
 
     def through(self, parameters: Floats) -> "TypicalCurve":
@@ -157,24 +158,28 @@ class TypicalCurve:
         self, parameters: Floats, directions: Integers | None = None
     ) -> tuple[Floats, np.ndarray]:
         """By row, the mean and the variance with their derivatives; and which are usable."""
-        if directions is None:
-            if self._last and self._last[0] == parameters.tobytes():
-                return self._last[1]
-            jets, starts, status = self.engine.solve(self.subjects, parameters, self._etas)
-            jets = jets[:, :, 0]
-        else:
-            jets, starts, status = self.engine.solve(
-                self.subjects, parameters, self._etas, 1, directions
+        if directions is None and self._last and self._last[0] == parameters.tobytes():
+            return self._last[1]
+        wanted = (0, NO_DIRECTIONS) if directions is None else (1, directions)
+        if self._has_failed and self._first_fails(parameters):
+            return np.full((len(self._rows), 2, 1 + len(wanted[1])), np.nan), np.zeros(
+                len(self._rows), bool
             )
-            first = self._etas.shape[1]
-            jets[:, :, 0, first] = jets[:, :, 0, 0]
-            jets = jets[:, :, 0, first : first + 1 + len(directions)]
+        jets, starts, status = self.engine.solve(self.subjects, parameters, self._etas, *wanted)
+        self._has_failed |= bool(status.all())
+        first = self._etas.shape[1] * wanted[0]
+        jets[:, :, 0, first] = jets[:, :, 0, 0]
+        jets = jets[:, :, 0, first : first + 1 + len(wanted[1])]
         is_usable = has_likelihood(self._rows, jets[:, 0, 0], jets[:, 1, 0])
         if status.any():
             is_usable &= np.repeat(status == 0, np.diff(starts))
         if directions is None:
             self._last = parameters.tobytes(), (jets, is_usable)
         return jets, is_usable
+
+    def _first_fails(self, parameters: Floats) -> bool:
+        """A solver that gives up has first used all its steps, so one subject goes ahead."""
+        return bool(self.engine.solve(self.subjects[:1], parameters, self._etas[:1]).status[0])
 
     def _compressed(self, values: Floats) -> tuple[Floats, Floats]:
         """On a scale that is logarithmic above each endpoint's knee, with the derivative."""

@@ -10,7 +10,7 @@ from pkdsl.data.study import row_positions
 from pkdsl.engines.contract import Engine, Floats, Integers, Solution
 from pkdsl.likelihood.families.normal import MEASURED
 from pkdsl.likelihood.modes.newton import BEST, LONGEST_STEP, RADIUS, take_round
-from pkdsl.model.functions import symbol
+from pkdsl.model.exponents import etas_of_lags
 
 Solver = Callable[[Integers, Floats], Solution]
 """Means and variances for subjects at their etas."""
@@ -114,9 +114,10 @@ class ModeSearch:
                 FAR_START * np.concatenate([scattered, -scattered]), subjects[chosen], part, coarse
             )
             modes.z[chosen], modes.values[chosen] = part.z, part.values
-        lags = self.model.reads(route.lag for route in self.model.routes)
-        if of_lags := [k for k, eta in enumerate(declared) if symbol(self.model.etas[eta]) in lags]:
-            steps = np.multiply.outer(NEAR_STARTS, np.eye(len(declared))[of_lags])
+        if lagging := etas_of_lags(self.model):
+            steps = np.multiply.outer(
+                NEAR_STARTS, np.eye(len(declared))[np.isin(declared, lagging)]
+            )
             found += self._try(steps.reshape(-1, len(declared)), subjects, modes, None)
         return found
 
