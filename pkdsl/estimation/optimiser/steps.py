@@ -84,21 +84,21 @@ class Stepper:
         if self.prior is not None:
             hessian += 2 * self.prior.precision
         for moved, change in pairs:
-            expected = hessian @ moved
-            curvature, observed = moved @ expected, moved @ change
+            expected = hessian.dot(moved)
+            curvature, observed = float(moved.dot(expected)), float(moved.dot(change))
             if observed < 0.2 * curvature:  # Powell's damping keeps the matrix positive definite
                 change = expected + 0.8 * curvature / (curvature - observed) * (change - expected)
                 observed = 0.2 * curvature
             if curvature > 0:
-                hessian += change[:, None] * (change / observed) - expected[:, None] * (
-                    expected / curvature
-                )
-        scale = 1 / np.sqrt(np.maximum(diagonal, 1e-200))
-        scaled = np.stack([hessian * scale * scale[:, None]] * 2)
-        index = np.arange(len(hessian))
-        scaled[:, index, index] += 1e-9
+                hessian += change[:, None] * (change / observed)
+                hessian -= expected[:, None] * (expected / curvature)
+        scale, size = np.maximum(diagonal, 1e-200) ** -0.5, len(hessian)
         damping += np.minimum(np.maximum(-of_transform, 0), abs(gradient)) / largest
-        scaled[1, index, index] += damping * scale**2
+        scaled = np.empty((2, size, size))  # undamped and damped, with a unit diagonal
+        scaled[:] = hessian * scale * scale[:, None]
+        diagonals = scaled.reshape(2, -1)[:, :: size + 1]
+        diagonals += 1e-9
+        diagonals[1] += damping * scale**2
         newton, step = -scale * np.linalg.solve(scaled, gradient * scale)
         step /= max(1.0, abs(step / largest).max(), self._shrinking(point, step) / MOST_SHRINKING)
         return step, abs(float(gradient @ newton)) / 2

@@ -27,7 +27,7 @@ SAME_OFV = 0.1
 """OFVs of rough searches that differ by less may be the same."""
 
 SAME_CURVE = 0.03
-"""So may their typical curves, if those differ by less than this fraction on average."""
+"""Typical curves that differ by less than this fraction on average count as the same."""
 
 
 @dataclass(eq=False)

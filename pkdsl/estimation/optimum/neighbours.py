@@ -10,7 +10,7 @@ from pkdsl.estimation.contract import StopReason
 from pkdsl.estimation.optimiser import bounds
 from pkdsl.estimation.optimiser.steps import signed_error_thetas
 from pkdsl.estimation.optimum import saddles
-from pkdsl.estimation.optimum.choice import Optimum
+from pkdsl.estimation.optimum.choice import SAME_CURVE, Optimum
 from pkdsl.estimation.optimum.searches import Searches
 from pkdsl.estimation.optimum.starts import RIVAL
 from pkdsl.estimation.optimum.waves import Waves
@@ -18,6 +18,9 @@ from pkdsl.model.exponents import etas_of_lags
 
 CLOSE = np.log(3)
 """Where a twin's thetas are within a factor of 3, some subjects' rates are in the other order."""
+
+TWIN_ITERATIONS = 12
+"""Of the fit that gives a twin the optimum's curve. Where a twin exists, a few are enough."""
 
 RESTARTS = 4
 """From around an optimum that has many small minima beside it."""
@@ -46,14 +49,13 @@ def _twins(searches: Searches, optimum: Optimum) -> Iterator[Floats]:
     curve, parameters = searches.curve, optimum.parameters
     if len(searches.rates.is_observed) < 2:
         return
+    own, through = curve.misfit(parameters), curve.through(parameters)
     for guess in optimum.rate_changes.twins():
-        twin = curve.through(parameters).fit(guess)
-        own = curve.misfit(parameters)
-        misfit = curve.misfit(twin.parameters)
-        if not twin.is_perfect and misfit < own + RIVAL:
-            twin = curve.fit(twin.parameters)
-        if misfit < own + RIVAL:
-            yield twin.parameters
+        twin, mismatch, _ = through.fit(guess, TWIN_ITERATIONS)
+        before, after = (curve.scale.differences(v, parameters).max() for v in (guess, twin))
+        has_returned = after < before / 4
+        if not has_returned and curve.misfit(twin) < own + RIVAL:
+            yield twin if mismatch < np.log(SAME_CURVE**2) else curve.fit(twin).parameters
 
 
 def _with_positive_errors(searches: Searches, optimum: Optimum) -> None:
@@ -85,7 +87,7 @@ def _past_jumps(searches: Searches, optimum: Optimum) -> None:
         for side in (1, -1):
             x = point.x.copy()
             x[: len(errors)] += side * draw * errors
-            searches.restart(objective.with_chosen_modes(objective.evaluate(x, point)))
+            searches.restart(objective.evaluate(x, point))
 
 
 def off_zero_variances(searches: Searches, optimum: Optimum, start: Floats) -> None:

@@ -53,11 +53,15 @@ class LogScale:
         self.signed = self.places[self._is_signed]
         """The positions of the thetas that could have another sign, which no step gives them."""
         self._origin = np.clip(0.0, self.lower, self.upper)
+        self._usual_side = self._side_of(values)
         self._least = OFF_BOUND * np.where(values == 0, 1.0, abs(values))
 
     def _side(self, parameters: Floats) -> tuple[Floats, Floats]:
+        return self._side_of(parameters[self.places]) if len(self.signed) else self._usual_side
+
+    def _side_of(self, values: Floats) -> tuple[Floats, Floats]:
         """Each parameter's sign, and the room that its bound leaves on that side."""
-        is_positive = (parameters[self.places] > 0) | (self.lower >= 0)
+        is_positive = (values > 0) | (self.lower >= 0)
         span = abs(np.where(is_positive, self.upper, self.lower) - self._origin)
         return 2.0 * is_positive - 1, span
 

@@ -57,10 +57,6 @@ class TypicalFit(NamedTuple):
     information: Floats
     """About the coordinates of `TypicalCurve.scale`, if the rows were independent."""
 
-    @property
-    def is_perfect(self) -> bool:
-        return bool(self.misfit < np.log(2 * SMALLEST_VARIANCE))
-
 
 class TypicalCurve:
     """The predictions at eta = 0 for some of a study's subjects, as a function of the thetas."""
