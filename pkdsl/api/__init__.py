@@ -15,6 +15,7 @@ COMMANDS = {
     "report": ("diagnostics.report", "Write a fit's report as one HTML page."),
     "vpc": ("diagnostics.vpc", "Draw a visual predictive check."),
     "compare": ("diagnostics.compare", "Set fits side by side."),
+    "cv": ("diagnostics.cv", "Score fits on subjects that they have not seen."),
     "simulate": ("simulations.simulate", "Simulate a design or a dosing regimen."),
     "predict": ("simulations.predict", "Forecast new patients from their own samples."),
     "distill": ("fits.distill", "Replace networks by formulas, and rank the refits."),

@@ -82,7 +82,7 @@ def compared(fits: Mapping[str, Fit], nested: bool) -> Comparison:
         }
         if name == base:
             continue
-        if reason := next(_disagreements(first, fit), None):
+        if reason := next(disagreements(first, fit), None):
             notes.append(f"{name} is not set against {base}: {reason}.")
             continue
         rows[name] |= {f"d{k}": fit.result[k] - first.result[k] for k in ("ofv", "aic", "bic")}
@@ -99,7 +99,7 @@ def compared(fits: Mapping[str, Fit], nested: bool) -> Comparison:
     return Comparison(pd.DataFrame.from_dict(rows, orient="index"), estimates, rse, notes)
 
 
-def _disagreements(first: Fit, second: Fit) -> Iterator[str]:
+def disagreements(first: Fit, second: Fit) -> Iterator[str]:
     """Why two objective functions are not on one scale."""
     one, other = _data(first), _data(second)
     for part in (part for part in one if part in other):

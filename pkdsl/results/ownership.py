@@ -18,7 +18,7 @@ from pkdsl.results.checksums import FILES, changed_files
 
 JOURNAL, NEXT_JOURNAL = "run.jsonl", "next.jsonl"
 
-_RUN = rb'\{\s*"command": "(bootstrap|sir|distill)",'
+_RUN = rb'\{\s*"command": "(bootstrap|cv|sir|distill)",'
 _OPENINGS = {
     "result.json": rb'\{\s*"format": \d+,\s*"pkdsl":',
     "trace.csv": rb"iteration,ofv\b",
@@ -30,6 +30,8 @@ _OPENINGS = {
     "intervals.csv": rb"parameter,estimate,median,lower,upper,sd\b",
     "bands.csv": rb"network,input,value,output,median,",
     "candidates.csv": rb"network,form,formula,parameters,",
+    "folds.csv": rb"fit,fold,subjects,ofv\b",
+    "subjects.csv": rb"fit,fold,ID,ofv\b",
     "vpc": rb"endpoint,stratum,.*\bstatistic,",
 }
 """How pkdsl's files begin."""
@@ -47,6 +49,7 @@ def run_files(folder: Path) -> Earlier:
     """The files of a bootstrap, SIR or distillation."""
     sheets = "samples.csv", "intervals.csv", "bands.csv", "candidates.csv"
     names = [n for n in (JOURNAL, NEXT_JOURNAL, "summary.json", *sheets) if is_own(folder / n)]
+    names += [name for name in ("folds.csv", "subjects.csv") if is_own(folder / name)]
     names += ["bands.png"] * ("bands.csv" in names)
     if "candidates.csv" not in names:
         return _among(folder, names)
@@ -59,7 +62,7 @@ def run_files(folder: Path) -> Earlier:
     )
 
 
-DERIVED = ("report.html", "bootstrap/", "sir/", "distill/")
+DERIVED = ("report.html", "bootstrap/", "cv/", "sir/", "distill/")
 """What is made from a fit and kept in its folder, and so goes when the fit is replaced."""
 
 

@@ -24,7 +24,7 @@ from pkdsl.version import VERSION
 
 log = logging.getLogger("pkdsl")
 
-_RESULTS = ("intervals.csv", "candidates.csv")
+_RESULTS = ("intervals.csv", "folds.csv", "candidates.csv")
 """Files that only a complete run has."""
 
 
