@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from pkdsl.data.reading.cells import number_text, protect
+from pkdsl.data.reading.cells import number_cell, protect
 from pkdsl.data.reading.sources import cell_text
 from pkdsl.data.study import Study
 from pkdsl.errors import UsageError
@@ -51,7 +51,7 @@ def _fields(column: np.ndarray) -> list[str]:
         return list(map(cache(_field), column.tolist()))
     distinct, inverse = np.unique(column, return_inverse=True)
     numbers = distinct.astype(int) if column.dtype == bool else distinct
-    return np.array(list(map(number_text, numbers.tolist())), object)[inverse].tolist()
+    return np.array(list(map(number_cell, numbers.tolist())), object)[inverse].tolist()
 
 
 def _field(cell: Any) -> str:

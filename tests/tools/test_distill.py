@@ -304,9 +304,9 @@ def test_reference_cases(case, form):
 
 def test_a_fit_is_given_up_only_if_it_stalls_far_behind():
     def follow(needed, gain):
-        patience = search._Patience(needed)
+        stall_check = search._StallCheck(needed)
         for iteration in range(50):
-            patience(iteration, 100 - gain * iteration)
+            stall_check(iteration, 100 - gain * iteration)
 
     follow(needed=100, gain=0.001)
     follow(needed=-1000, gain=1)

@@ -9,6 +9,8 @@ from functools import cache
 
 import numpy as np
 
+from pkdsl.model.precedence import number_text
+
 MISSING = frozenset({"", ".", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"})
 NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eEdD][-+]?\d+)?")
 COMMENT = r"#(?!N/A)|//|;|TABLE NO\."
@@ -33,9 +35,9 @@ def clean(cell: str) -> str | None:
     return None if text in MISSING else text
 
 
-def number_text(value: float) -> str:
-    """The shortest text that reads back as the same number; empty for NaN."""
-    return repr(value).removesuffix(".0") if value == value else ""
+def number_cell(value: float) -> str:
+    """A number as a data file holds it; empty for NaN."""
+    return number_text(value).lower() if value == value else ""
 
 
 def read_number(text: str | None) -> float | None:

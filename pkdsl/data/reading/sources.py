@@ -100,5 +100,5 @@ def _column(array: np.ndarray, is_text: bool) -> np.ndarray:
 
 
 def cell_text(cell: Any) -> str | None:
-    text = cells.number_text(float(cell)) if isinstance(cell, float) else str(cell)
+    text = cells.number_cell(float(cell)) if isinstance(cell, float) else str(cell)
     return None if cell is None or text in ("<NA>", "NaT") else cells.clean(text)

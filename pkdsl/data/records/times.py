@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from pkdsl.data.reading.cells import number_text
+from pkdsl.data.reading.cells import number_cell
 from pkdsl.data.records.clock import (
     DATE_ORDERS,
     DAY,
@@ -44,7 +44,7 @@ def convert_times(
     if _has_clock_times(dataset, "TIME"):
         times = _clock_cells(dataset, "TIME")
     elif date is not None and not is_kept and _are_times_of_day(dataset, date, starts):
-        times = [number_text(hours) or None for hours in dataset["TIME"].tolist()]
+        times = [number_cell(hours) or None for hours in dataset["TIME"].tolist()]
     else:
         _note_unused_days(dataset, starts)
         return None

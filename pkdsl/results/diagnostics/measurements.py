@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pkdsl.data.endpoints import endpoint_columns
 from pkdsl.data.logarithms import log_unit
-from pkdsl.data.reading.cells import number_text
+from pkdsl.data.reading.cells import number_cell
 from pkdsl.data.study import Study
 from pkdsl.data.timeline import time_after_dose
 from pkdsl.engines.contract import Floats, Integers
@@ -176,4 +176,4 @@ def levels(values: np.ndarray) -> Iterator[tuple[str, Integers]]:
 def level_text(value: object) -> str:
     if pd.isna(value):
         return "missing"
-    return number_text(float(value)) if isinstance(value, Real) else str(value)
+    return number_cell(float(value)) if isinstance(value, Real) else str(value)
