@@ -53,10 +53,14 @@ class StopReason(Enum):
     CHANGING_MODES = "not converged: some subjects' etas keep changing between two modes"
     RUNAWAY_VARIANCE = "not converged: {} grows without limit; check the units and initial values"
     RECIPE_ENDED = "not converged: the recipe ended after {} iterations"
+    SAMPLED = "converged with {}"
+    SAMPLING_INTERRUPTED = "not converged: the sampling was interrupted after {} draws"
+    DIVERGENCES = "not converged: {} draws diverged, even with the smallest steps"
+    CHAINS_DISAGREE = "not converged: the chains disagree, with an R-hat of {}"
 
     @property
     def is_success(self) -> bool:
-        return self in (StopReason.CONVERGED, StopReason.AT_JUMP, StopReason.ALL_ITERATIONS)
+        return self.name in ("CONVERGED", "AT_JUMP", "ALL_ITERATIONS", "SAMPLED")
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,8 @@ class Estimate:
     other_optima: list[OtherOptimum] = field(default_factory=list)
     uninformed: list[str] = field(default_factory=list)
     """After a local search, the parameters of which the data say nothing."""
+    ofv_with_prior: float | None = None
+    """What was minimised, if `$PRIOR` adds a penalty to the OFV."""
 
     @property
     def converged(self) -> bool:

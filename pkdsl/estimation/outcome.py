@@ -78,7 +78,7 @@ def outcome(
         progress.message,
         model,
         point.position.parameters,
-        reported.ofv,
+        float(reported.contributions.ofvs.sum()),
         reported.contributions.ofvs,
         *objective.conditional_estimates(point),
         progress.trace,
@@ -86,6 +86,7 @@ def outcome(
         warnings,
         covariance,
         effective,
+        ofv_with_prior=reported.ofv if objective.penalty else None,
         uninformed=uninformed(objective, point) if is_refit else [],
     )
 
@@ -121,6 +122,8 @@ def _covariance(
 ) -> Floats | None:
     """Carried from the coordinates to the parameters by the delta method."""
     kind = problem.model.settings.covariance if problem.options.cov else "NONE"
+    if objective.penalty and kind != "NONE":  # a prior is no subject, and has no score
+        kind = "R"
     held = bounds.held_by(objective, on_bounds)
     precision = training.prior.current().precision if training else None
     found = covariance_step(objective, point, kind, held, precision)

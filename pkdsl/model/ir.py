@@ -14,6 +14,7 @@ from typing import Literal
 from sympy import Expr, S, Symbol
 
 from pkdsl.model.functions import symbol
+from pkdsl.model.priors import Prior
 
 CLOCK = symbol("T")
 SINCE_DOSE = symbol("TAD")
@@ -209,6 +210,7 @@ class Model:
     table: tuple[tuple[str, Expr], ...]
     networks: tuple[Network, ...]
     settings: Settings
+    priors: tuple[Prior, ...] = ()
     text: str = field(default="", compare=False)
     source: str = field(default="<model>", compare=False)
     """The file's name, for messages."""

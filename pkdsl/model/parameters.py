@@ -4,9 +4,10 @@ The order is thetas, omega entries, sigma entries, every network's scaling, and 
 weights. Blocks list their lower triangle by rows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from math import isqrt
 from typing import Literal
 
 import numpy as np
@@ -104,9 +105,16 @@ def with_parameters(model: Model, vector: NDArray[np.float64]) -> Model:
 
 
 def covariance_matrix(block: Block) -> NDArray[np.float64]:
-    matrix = np.zeros((len(block.names),) * 2)
-    for i, j in block.entries():
-        matrix[i, j] = matrix[j, i] = block.rows[i][j]
+    return symmetric([value for row in block.rows for value in row])
+
+
+def symmetric(triangle: Sequence[float]) -> NDArray[np.float64]:
+    """The matrix that has this lower triangle, by rows."""
+    size = isqrt(2 * len(triangle))
+    matrix, values = np.zeros((size, size)), iter(triangle)
+    for i in range(size):
+        for j in range(i + 1):
+            matrix[i, j] = matrix[j, i] = next(values)
     return matrix
 
 

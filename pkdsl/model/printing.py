@@ -11,6 +11,7 @@ from pkdsl.model.functions import And, Not, Select, symbol
 from pkdsl.model.ir import Assignment, Block, Column, Model, Network, Route, Settings, Theta
 from pkdsl.model.notation import Text, latex_of, text_of
 from pkdsl.model.precedence import Printed, number_text
+from pkdsl.model.priors import prior_lines
 from pkdsl.model.symbols import CONDITION, PART, PATH, is_unnamed, stem_of
 from pkdsl.output.tables import table_lines
 
@@ -31,6 +32,7 @@ def describe(model: Model) -> str:
         "Thetas": table_lines(map(_theta, model.thetas)),
         "Etas (variances)": table_lines(row for block in model.omegas for row in _rows(block)),
         "Residual errors (variances)": table_lines(row for b in model.sigmas for row in _rows(b)),
+        "Priors": prior_lines(model.priors),
         "Individual parameters": code.lines("PK"),
         "Doses": (route_text(route, model, code.text) for route in model.routes),
         "Differential equations": code.lines("DES"),

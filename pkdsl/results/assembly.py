@@ -86,6 +86,8 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
         "seconds": estimate.seconds | {"tables": perf_counter() - began},
         "warnings": [*notes, *estimate.warnings, *_correlated(model, names, correlation)],
     }
+    if estimate.ofv_with_prior is not None:
+        result["ofv_with_prior"] = estimate.ofv_with_prior
     if model.settings.loss:
         result["loss"] = _loss(model, study, found)
     result["warnings"] += _wide_etas(result)

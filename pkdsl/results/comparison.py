@@ -35,7 +35,7 @@ class Comparison:
         lines = [
             (title, *(_cell(value, form) for value in self.table[key]))
             for key, (title, form) in _FIGURES.items()
-            if self.table[key].notna().any()
+            if key in self.table and self.table[key].notna().any()
         ]
         lines.append(("",) * (1 + len(self.table)))
         for name, estimates in self.estimates.iterrows():
@@ -56,6 +56,7 @@ _FIGURES = {
     "observations": ("Observations", "{}"),
     "parameters": ("Parameters", "{:.4g}"),
     "ofv": ("OFV", "{:.3f}"),
+    "ofv_with_prior": ("OFV with priors", "{:.3f}"),
     "aic": ("AIC", "{:.2f}"),
     "bic": ("BIC", "{:.2f}"),
     "dofv": ("OFV difference", "{:+.3f}"),
@@ -78,7 +79,8 @@ def compared(fits: Mapping[str, Fit], nested: bool) -> Comparison:
     rows, notes = {}, []
     for name, fit in fits.items():
         rows[name] = {
-            key: math.nan if key in DIFFERENCES else fit.result.get(key) for key in _FIGURES
+            key: math.nan if key in DIFFERENCES else fit.result.get(key, math.nan)
+            for key in _FIGURES
         }
         if name == base:
             continue
@@ -96,7 +98,10 @@ def compared(fits: Mapping[str, Fit], nested: bool) -> Comparison:
         pd.DataFrame({name: fit.parameters.get(key) for name, fit in fits.items()}, index=order)
         for key in ("estimate", "rse")
     )
-    return Comparison(pd.DataFrame.from_dict(rows, orient="index"), estimates, rse, notes)
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    if table["ofv_with_prior"].isna().all():
+        del table["ofv_with_prior"]
+    return Comparison(table, estimates, rse, notes)
 
 
 def disagreements(first: Fit, second: Fit) -> Iterator[str]:
@@ -152,6 +157,9 @@ def _test(pair: dict[str, Fit], nested: bool) -> tuple[dict[str, float], list[st
     obstacles = {
         f"{' and '.join(unfinished)} did not converge": unfinished,
         "a network has no fixed number of parameters": small.model.networks + large.model.networks,
+        "a fit with priors is not at the likelihood's maximum": any(
+            "ofv_with_prior" in fit.result for fit in pair.values()
+        ),
         "a loss is not a likelihood": small.model.settings.loss,
         "they have equally many parameters": not df,
         "by their parameters' names neither is a special case of the other; if one is, say so"

@@ -41,6 +41,11 @@ class Fit:
         return self.result["ofv"]
 
     @property
+    def ofv_with_prior(self) -> float:
+        """What was minimised: the OFV plus the penalty of `$PRIOR`, if there is one."""
+        return self.result.get("ofv_with_prior", self.ofv)
+
+    @property
     def aic(self) -> float:
         return self.result["aic"]
 

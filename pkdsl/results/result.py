@@ -42,6 +42,7 @@ class Result(TypedDict):
     message: str
     stop_reason: NotRequired[str]
     ofv: float
+    ofv_with_prior: NotRequired[float]
     loss: NotRequired[float | None]
     aic: float
     bic: float

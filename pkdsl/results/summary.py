@@ -76,6 +76,8 @@ def _interval_within(theta: Theta, value: float, half_width: float) -> tuple[flo
 
 def summary_text(model: Model, result: Result) -> str:
     figures = [f"OFV {result['ofv']:.3f}", f"AIC {result['aic']:.2f}", f"BIC {result['bic']:.2f}"]
+    if "ofv_with_prior" in result:
+        figures.insert(1, f"with priors {result['ofv_with_prior']:.3f}")
     if result.get("loss") is not None:
         figures.insert(0, f"{model.settings.loss} {result['loss']:.4g}")
     if result["condition_number"] is not None:

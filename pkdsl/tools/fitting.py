@@ -5,7 +5,7 @@ from typing import Any
 
 from pkdsl.errors import UsageError
 from pkdsl.estimation import Options, estimate
-from pkdsl.inputs.arguments import ModelLike, input_files, read_pair
+from pkdsl.inputs.arguments import FitLike, ModelLike, input_files, read_pair
 from pkdsl.output.files import PathLike
 from pkdsl.output.messages import show_progress
 from pkdsl.results.assembly import assemble
@@ -20,6 +20,7 @@ def run_fit(
     data: Any,
     options: Options,
     *,
+    prior: FitLike | None,
     starts: int,
     scheduler: Any,
     out: PathLike | None,
@@ -27,8 +28,13 @@ def run_fit(
 ) -> Fit:
     if scheduler is not None and starts == 1:
         raise UsageError("one fit runs on this machine: --scheduler is for --starts above 1")
-    inputs = [*input_files(model), data]
+    inputs = [*input_files(model), *input_files(prior), data]
     model, study, notes = read_pair(model, data, options.method)
+    if prior is not None:
+        from pkdsl.tools.earlier_fit import with_prior_from
+
+        model, prior_notes = with_prior_from(prior, model, study)
+        notes = [*notes, *prior_notes]
     if out is not None:
         check_fit_folder(out, model, force=force, inputs=inputs)
     for note in notes:

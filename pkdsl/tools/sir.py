@@ -5,7 +5,8 @@ it, and resampled by those weights. The proposal starts from the curvature of th
 the weighted draws after each round. A draw's density is that of all the rounds' proposals together,
 so that no round is wasted.
 
-The prior is flat in the estimator's coordinates: in the logarithm of a positive theta or variance.
+Where `$PRIOR` gives none, the prior is flat in the estimator's coordinates: in the logarithm of a
+positive theta or variance.
 """
 
 import math
@@ -23,7 +24,6 @@ from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.objective import Objective, Point
 from pkdsl.likelihood.options import checked_count, checked_seed
 from pkdsl.likelihood.problem import as_estimated, open_objective
-from pkdsl.likelihood.transform import Transform
 from pkdsl.model.parameters import cholesky
 from pkdsl.output.files import PathLike
 from pkdsl.results.fit import Fit
@@ -115,12 +115,12 @@ def run_sir(
         journal = FolderJournal(folder, FILES, settings, force=force, inputs=input_files(given))
         seed = journal.settings["seed"]
         stream = np.random.default_rng(seed)
-        xs, ofvs, weights = _weigh(runner, journal, inputs, objective.transform, axes, stream)
+        xs, ofvs, weights = _weigh(runner, journal, inputs, objective, axes, stream)
 
     rows = {
         number: {
             "converged": True,
-            "ofv": ofvs[k],
+            "ofv": ofvs[k] - objective.penalty.at(objective.transform.at(xs[k]))[0],
             "values": objective.transform.at(xs[k]).parameters,
         }
         for number, k in enumerate(_resample(weights, samples, stream), 1)
@@ -181,11 +181,12 @@ def _axes(objective: Objective, point: Point, warnings: list[str]) -> tuple[Floa
     return errors[:, None] * vectors[:, kept] * np.sqrt(values[kept]), unknown
 
 
+@np.errstate(all="ignore")
 def _weigh(
     runner: Runner,
     journal: Journal,
     inputs: FitInputs,
-    transform: Transform,
+    objective: Objective,
     axes: Floats,
     stream: np.random.Generator,
 ) -> tuple[Floats, Floats, Floats]:
@@ -193,6 +194,7 @@ def _weigh(
 
     A draw with a negative standard deviation has no weight: it repeats one with a positive one.
     """
+    transform, penalty = objective.transform, objective.penalty
     size, total = axes.shape[1], journal.settings["draws"]
     proposal, mixture = _Proposal(np.zeros(size), np.eye(size)), []
     draws, ofvs = np.zeros((0, size)), np.zeros(0)
@@ -205,8 +207,10 @@ def _weigh(
         ofvs = np.concatenate([ofvs, *(np.array(batch, float) for batch in found)])
         mixture.append(proposal)
         density = np.logaddexp.reduce([part.log_density(draws) for part in mixture])
+        if penalty:
+            density -= [penalty.log_jacobian(transform, transform.at(x)) for x in xs]
         is_invalid = np.isnan(ofvs) | (xs[:, transform.pivots] < 0).any(axis=1)
-        weights = _normalised(np.where(is_invalid, -np.inf, -ofvs / 2) - density)
+        weights = _normalised(np.where(is_invalid, -np.inf, -ofvs / 2 - density))
         proposal = proposal.moved_to(draws, weights)
     return xs, ofvs, weights
 

@@ -49,7 +49,7 @@ class Starts:
             best = next((k for k, end in scored.items() if end["score"] < lowest + SAME_OFV), 1)
             model, options = start(model, options, best)
             return estimate(model, study, options, report)
-        lowest_first = sorted(converged.values(), key=lambda end: end["ofv"])
+        lowest_first = sorted(converged.values(), key=lambda end: end["score"])
         return estimate(
             model, study, options, report, [np.array(end["parameters"]) for end in lowest_first]
         )
@@ -128,11 +128,11 @@ def _moved(theta: Theta, step: float) -> Theta:
 
 
 def _score(found: Estimate) -> float:
-    """The OFV, plus the BIC's penalty for the networks' effective parameters."""
+    """What was minimised, plus the BIC's penalty for the networks' effective parameters."""
     penalty = math.log(found.problem.study.observed.sum()) * sum(
         found.effective_parameters.values()
     )
-    return float(found.ofv + penalty)
+    return float((found.ofv if found.ofv_with_prior is None else found.ofv_with_prior) + penalty)
 
 
 def _fit_from(inputs: FitInputs, number: int) -> Outcome:

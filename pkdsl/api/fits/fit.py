@@ -16,7 +16,7 @@ from pkdsl.likelihood.options import GRADIENTS, Options
 from pkdsl.model.methods import METHODS
 
 if TYPE_CHECKING:
-    from pkdsl.inputs.arguments import ModelLike
+    from pkdsl.inputs.arguments import FitLike, ModelLike
     from pkdsl.output.files import PathLike
     from pkdsl.results.fit import Fit
 
@@ -46,6 +46,9 @@ def fit(
     ] = "exact",
     warm_start: Annotated[bool, Option("Predict how the etas move.")] = True,
     cov: Annotated[bool, Option("Compute standard errors.")] = True,
+    prior: Annotated[
+        "FitLike | None", Option("Take this fit's estimates and covariance as the prior.", "DIR")
+    ] = None,
     starts: Annotated[int, Option("Keep the best of N initial values.", "N")] = 1,
     scheduler: Scheduler = None,
     threads: Threads = None,
@@ -56,12 +59,15 @@ def fit(
     `data` is a path, a DataFrame or a dict of columns. With `out`, the fit folder is written too.
     `maxeval=0` only evaluates the objective function. A fit that did not converge is returned like
     any other, and says so in `converged` and `message`. With `starts`, the best of so many initial
-    values is kept; `scheduler` sends those fits to a Dask cluster.
+    values is kept; `scheduler` sends those fits to a Dask cluster. `prior` is an earlier fit or its
+    folder, whose estimates and covariance become the priors of the parameters of the same names.
     """
     from pkdsl.tools.fitting import run_fit
 
     options = Options(method, maxeval, engine, device, gradient, warm_start, cov, threads, seed)
-    return run_fit(model, data, options, starts=starts, scheduler=scheduler, out=out, force=force)
+    return run_fit(
+        model, data, options, prior=prior, starts=starts, scheduler=scheduler, out=out, force=force
+    )
 
 
 def command(model: str, out: str | None = None, **given: Any) -> Reply:

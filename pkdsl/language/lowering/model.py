@@ -10,6 +10,7 @@ from pkdsl.language.lowering.code.statements import Statements, declare_variable
 from pkdsl.language.lowering.code.values import CodeTranslator
 from pkdsl.language.lowering.declarations.columns import read_columns, read_compartments, read_title
 from pkdsl.language.lowering.declarations.estimates import Estimates
+from pkdsl.language.lowering.declarations.priors import read_priors
 from pkdsl.language.lowering.declarations.settings import read_settings
 from pkdsl.language.lowering.declarations.weights import read_weights
 from pkdsl.language.lowering.items import (
@@ -62,7 +63,7 @@ def lower(file: File, report: Report) -> Model:
         check_entry(routes, rates, code)
         for block in file.named("WEIGHTS"):
             networks = read_weights(block, networks, report)
-    return Model(
+    model = Model(
         title=read_title(file.named("PROBLEM"), report),
         columns=scope.all_columns(),
         ignore=ignore,
@@ -83,6 +84,7 @@ def lower(file: File, report: Report) -> Model:
         source=report.source,
         layout=Layout(tuple(estimates.places), _extent(file.named("WEIGHTS"))),
     )
+    return read_priors(file.named("PRIOR"), model, scope) if file.named("PRIOR") else model
 
 
 def _read_table(blocks: list[Block], code: CodeTranslator) -> tuple[tuple[str, Expr], ...]:

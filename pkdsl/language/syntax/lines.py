@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pkdsl.language import hints
 from pkdsl.language.diagnostics import Report, Span, suggestion
 
-REPEATABLE = ("INPUT", "IGNORE", "DOSE", "THETA", "OMEGA", "SIGMA")
+REPEATABLE = ("INPUT", "IGNORE", "DOSE", "THETA", "OMEGA", "SIGMA", "PRIOR")
 SINGLE = ("PROBLEM", "COMPARTMENTS", "PK", "DES", "ERROR", "TABLE", "ESTIMATION", "WEIGHTS")
 
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u201c\u201d\u2018\u2019", "--\"\"''")
 _STRING = r""""[^"\n]*"|'[^'\n]*'"""
 _QUOTED_OR_COMMENT = re.compile(rf"{_STRING}|[\u201c\u2018][^\n;]{{0,200}}?[\u201d\u2019]|(;.*)")
 _HEADER = re.compile(r"^[^\S\n]*(\$(\w*))", re.MULTILINE)
-_OPEN_END = re.compile(r"([-+*/^=<>,&]|\b(and|or|not)|\.[a-z]{2,3}\.)$", re.IGNORECASE)
+_OPEN_END = re.compile(r"([-+*/^=<>,&~]|\b(and|or|not)|\.[a-z]{2,3}\.)$", re.IGNORECASE)
 _NEW_STATEMENT = re.compile(
     r"(if|else|elseif|endif|end\s+if)\b|(?!(hidden|act)\b)\w+\s*(\(\s*\w+\s*\)\s*)?=(?!=)",
     re.IGNORECASE,

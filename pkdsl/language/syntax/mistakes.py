@@ -16,6 +16,7 @@ _FORMS = {
     "THETA": "write NAME = initial, (lower, initial) or (lower, initial, upper), in plain numbers",
     "OMEGA": "write NAME = variance, in plain numbers",
     "SIGMA": "write NAME = variance, in plain numbers",
+    "PRIOR": "each line is a parameter and its distribution: TVCL ~ LOGNORMAL(LOG(3), 0.2)",
     "TABLE": "list the names of variables: $TABLE CL, V",
     "ESTIMATION": "an option is written NAME = value, such as METHOD = FOCEI",
     "WEIGHTS": "delete $WEIGHTS, and fit the model again",

@@ -36,6 +36,7 @@ from pkdsl.model.precedence import Level, Printed, number_text
 
 INDENT = "  "
 LEVELS = {
+    "~": Level.OR,
     "OR": Level.OR,
     "AND": Level.AND,
     **dict.fromkeys(COMPARISONS, Level.COMPARISON),

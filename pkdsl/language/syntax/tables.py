@@ -35,7 +35,7 @@ def build(*, strict: bool = False) -> lark.Lark:
         "pkm.lark",
         parser="lalr",
         lexer="basic",
-        start=["statement", "expression", "route", "entries"],
+        start=["statement", "expression", "route", "prior", "entries"],
         propagate_positions=True,
         strict=strict,
     )

@@ -48,13 +48,15 @@ class DifferencedObjective(Objective):
             scores[:, k] = (above.contributions.ofvs - below.contributions.ofvs) / (
                 h * (1 - self.sides[1])
             )
-        ofv = point.ofv if np.isfinite(scores).all() else np.inf
-        return replace(point, ofv=ofv, scores=scores, gradient=scores.sum(axis=0))
+        ofv, gradient = self.totals(point.position, point.contributions.ofvs, scores)
+        return replace(point, ofv=ofv, scores=scores, gradient=gradient)
 
     def information(self, point: Point) -> Floats:
         """From the scatter of the subjects' gradients, with a ridge for when they are few."""
-        deviations = point.scores - point.gradient / (len(point.scores) + 1)
+        deviations = point.scores - point.scores.sum(axis=0) / (len(point.scores) + 1)
         products = deviations.T @ deviations / 2
+        if self.penalty:
+            products += self.penalty.information(self.transform, point.position)
         return products + 0.05 * np.diag(products.diagonal())
 
     def solver(

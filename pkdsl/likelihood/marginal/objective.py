@@ -29,6 +29,7 @@ from pkdsl.likelihood.modes.search import (
     scratch_for,
     without_interaction,
 )
+from pkdsl.likelihood.penalty import Penalty
 from pkdsl.likelihood.transform import Position, Transform
 from pkdsl.model.methods import FOCE, Method
 
@@ -69,7 +70,8 @@ class Point:
 
     position: Position
     ofv: float
-    """Infinite if a subject could not be solved; nothing else is then meaningful."""
+    """With the penalty of `$PRIOR`, as the gradient is. It is infinite if a subject could not be
+    solved, and nothing else is then meaningful."""
     scores: Floats
     """Each subject's gradient, by coordinate."""
     gradient: Floats
@@ -108,6 +110,7 @@ class Objective:
         self.interaction, self.threads, self.warm_start = interaction, threads, warm_start
         self.transform = Transform(engine.job.model, engine.job.etas)
         self.directions = self.transform.directions
+        self.penalty = Penalty(engine.job.model)
         self.etas, self.subjects = engine.job.etas.size, np.arange(len(engine.job.study.ids))
         self.seeks_best = engine.job.model.settings.modes == "BEST"
         self.evaluations = 0
@@ -214,10 +217,17 @@ class Objective:
         scores = by_directions @ position.slopes[self.directions]
         factor_slopes = position.factor_slopes.reshape(-1 if size else 0, size**2)
         scores[:, self.transform.of_omega] += by_factor.reshape(count, size**2) @ factor_slopes.T
-        ofv, gradient = float(contributions.ofvs.sum()), scores.sum(axis=0)
-        ofv = ofv if np.isfinite(ofv + gradient.sum()) else np.inf
+        ofv, gradient = self.totals(position, contributions.ofvs, scores)
         is_rough = engine is not self.engine
         return Point(position, ofv, scores, gradient, modes, contributions, is_rough)
+
+    def totals(self, position: Position, ofvs: Floats, scores: Floats) -> tuple[float, Floats]:
+        """What is minimised, and its gradient: the sums over the subjects, and the priors."""
+        ofv, gradient = float(ofvs.sum()), scores.sum(axis=0)
+        if self.penalty:
+            penalty, slopes = self.penalty.at(position)
+            ofv, gradient = ofv + penalty, gradient + slopes
+        return ofv if np.isfinite(ofv + gradient.sum()) else np.inf, gradient
 
     def solver(
         self, engine: Engine, parameters: Floats, order: int, directions: Integers
@@ -281,4 +291,6 @@ class Objective:
             hessian[block, block] += len(self.subjects) * np.einsum(
                 "kab,lba->kl", products, products
             )
+        if self.penalty:
+            hessian += self.penalty.information(self.transform, position)
         return hessian

@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 
+from pkdsl.model.priors import prior_lines
 from pkdsl.plots.report.equations import equations
 from pkdsl.plots.report.gallery import Section
 from pkdsl.results.fit import Fit
@@ -47,6 +48,7 @@ def page(
         headline=_headline(fit),
         attention=attention,
         equations=equations(fit.model),
+        priors="\n".join(prior_lines(fit.model.priors)),
         gallery=gallery,
         provenance=provenance,
         text=text[:start] + text[end:],
@@ -70,6 +72,8 @@ def _headline(fit: Fit) -> dict[str, str]:
     if fit.model.settings.loss and result["loss"] is not None:
         figures[fit.model.settings.loss] = f"{result['loss']:.4g}"
     figures |= {"OFV": f"{fit.ofv:.3f}", "AIC": f"{fit.aic:.2f}", "BIC": f"{fit.bic:.2f}"}
+    if "ofv_with_prior" in result:
+        figures["OFV with priors"] = f"{fit.ofv_with_prior:.3f}"
     if result["condition_number"] is not None:
         figures["Condition number"] = f"{result['condition_number']:.3g}"
     return figures
