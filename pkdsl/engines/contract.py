@@ -1,9 +1,9 @@
 """What every engine does: outputs at the records, with their derivatives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from typing import NamedTuple
 
@@ -98,6 +98,15 @@ class Engine(ABC):
         is zero by default. A task's result does not depend on the other tasks, beyond the
         tolerance. Numerical failure is a status; what an engine cannot do is a `ModelError`.
         """
+
+    def bound(
+        self, subjects: Integers, parameters: Floats, etas: Floats, order: int, directions: Integers
+    ) -> Callable[[], Solution]:
+        """`solve` for a caller that changes `parameters` and `etas` in place, and calls very often.
+
+        One thread at a time may call the result, and each call may overwrite the last solution.
+        """
+        return partial(self.solve, subjects, parameters, etas, order, directions)
 
     def coarse(self) -> "Engine":
         """An engine for the same job that may be far less accurate, if that makes it faster."""

@@ -41,12 +41,12 @@ def data_terms(
         solution = engine.solve(subjects, parameters, etas, 1, directions)
         variables = etas.shape[1] + len(directions)
     values, gradients = np.empty(len(subjects)), np.zeros((len(subjects), variables))
-    _add_terms(*solution, engine.job.starts[subjects], rows, values, gradients)
+    add_terms(*solution, engine.job.starts[subjects], rows, values, gradients)
     return values, gradients
 
 
 @entry_point(Path(normal.__file__))
-def _add_terms(
+def add_terms(
     jets: Floats,
     starts: Integers,
     status: Integers,

@@ -51,7 +51,7 @@ def prior_tables(model: Model) -> Tables:
     named = named_parameters(model)
     places = {parameter.name: k for k, parameter in enumerate(named)}
     scales = {None: PLAIN, "VARIANCE": PLAIN, "LOG": LOG, "SD": SD}
-    lines, quantities, numbers = [], [], []
+    lines, quantities, numbers = list[tuple[int, ...]](), list[tuple[int, int]](), list[float]()
     for prior in model.priors:
         if all(named[places[name]].fixed for name in prior.names):
             continue

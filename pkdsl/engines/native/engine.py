@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,6 +104,23 @@ class NativeEngine(Engine):
                 return Solution(jets, starts, status)
             del setups[key]
             self._room = max(self._room, 3 * room)
+
+    def bound(
+        self, subjects: Integers, parameters: Floats, etas: Floats, order: int, directions: Integers
+    ) -> Callable[[], Solution]:
+        """It has a workspace of its own: a thread that calls from outside Python, as a sampler's
+        does, loses its thread-local ones after each call."""
+        solution = self.solve(subjects, parameters, etas, order, directions)
+        room, setup = self._room, self._setup(order, directions, self._room)
+        tasks: tuple[Any, ...] = (subjects, parameters, etas, _NO_ERRORS, *solution)
+
+        def solve() -> Solution:
+            nonlocal room, setup
+            while not solve_subjects(*setup.arguments, *tasks):
+                room, setup = 3 * room, self._setup(order, directions, 3 * room)
+            return solution
+
+        return solve
 
     def _setup(self, order: int, directions: Integers, room: int) -> _Setup:
         model, facts, slots = self.job.model, self._kernel.facts, self.job.etas.size

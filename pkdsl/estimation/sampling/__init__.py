@@ -1,0 +1,1 @@
+"""Drawing from the posterior: chains, their checks, and the priors that the user left out."""

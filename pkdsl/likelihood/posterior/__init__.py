@@ -1,0 +1,1 @@
+"""The posterior density of the parameters and all etas, in coordinates that suit a sampler."""
