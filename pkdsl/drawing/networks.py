@@ -1,6 +1,7 @@
 """Networks' curves, and derivatives along trajectories."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,20 +17,49 @@ COVERAGE_HEIGHT = 0.18
 
 
 @style.styled()
-def curves_figure(curves: dict[str, Columns], points: int) -> Figure:
-    """A panel for each input of each network. A curve has `points` rows for each input in turn."""
-    parts = [
-        (key, {column: values[first : first + points] for column, values in curve.items()})
-        for key, curve in curves.items()
-        for first in range(0, len(curve["value"]), points)
-    ]
+def curves_figure(views: Mapping[str, Any]) -> Figure:
+    """From each network's `View`: a panel for its surface if it has one, and for each slice."""
+    parts = [(name, p) for name, view in views.items() for p in (view.surface, *view.slices) if p]
     figure, panels = style.panels(len(parts), size=PANEL)
-    for axes, (key, part) in zip(panels, parts, strict=True):
-        draw_curve(axes, part)
-        others = ", other inputs at their medians" * (len(curves[key]["value"]) > points)
-        axes.set(title=f"Network {key}{others}", xlabel=part["input"][0], ylabel="output")
-    panels[0].legend(fontsize=8)
+    has_legend = False
+    for axes, (name, part) in zip(panels, parts, strict=True):
+        if part is views[name].surface:
+            _draw_surface(axes, *part)
+            axes.set(title=f"Network {name}, with the observations")
+            continue
+        (_draw_categories if part.is_categorical else draw_curve)(axes, part.curve)
+        title = ", ".join(filter(None, [f"Network {name}", part.held]))
+        axes.set(title=title, xlabel=part.curve["input"][0], ylabel="output")
+        if not (has_legend or part.is_categorical):
+            has_legend = bool(axes.legend(fontsize=8))
     return figure
+
+
+def _draw_surface(
+    axes: Axes,
+    inputs: Sequence[str],
+    grids: Sequence[np.ndarray],
+    outputs: np.ndarray,
+    observed: np.ndarray,
+) -> None:
+    filled = axes.contourf(*grids, outputs, levels=12, cmap="viridis")
+    axes.figure.colorbar(filled, ax=axes, label="output")
+    axes.set(xlabel=inputs[0], ylabel=inputs[1])
+    axes.autoscale(False)
+    distinct = np.unique(observed, axis=1)
+    size = 12 if distinct.shape[1] < 200 else 4
+    axes.scatter(*distinct, s=size, color="white", edgecolors=style.INK, linewidths=0.4)
+
+
+def _draw_categories(axes: Axes, curve: Columns) -> None:
+    """A point with its 95% interval for each, since the network means nothing between them."""
+    values, outputs = curve["value"], curve["output"]
+    axes.axhline(0, color=style.GREY, linewidth=0.6)
+    axes.vlines(values, curve["lower"], curve["upper"], color=style.BLUE, alpha=0.5, linewidth=3)
+    axes.plot(values, outputs, "o", color=style.BLUE)
+    labels = (f"{v:g}\nn = {n:,}" for v, n in zip(values, curve["observations"], strict=True))
+    axes.set_xticks(values, labels)
+    axes.set_xlim(values[0] - 0.5, values[-1] + 0.5)
 
 
 def draw_curve(axes: Axes, curve: Columns) -> None:

@@ -5,15 +5,14 @@ from matplotlib.figure import Figure
 from pkdsl.drawing.networks import curves_figure, derivatives_figure
 from pkdsl.errors import UsageError
 from pkdsl.results.fit import Fit
-from pkdsl.results.networks import POINTS
 
 
 def network_curves(fit: Fit, name: str | None = None) -> Figure:
-    """A panel for each input of each network, or of the one named: curve, band and coverage."""
-    curves = {key: curve for key, curve in fit.curves.items() if name in (None, key)}
-    if not curves:
+    """Each network, or the one named, along each input, and as a surface if it has two."""
+    views = {key: view for key, view in fit.views.items() if name in (None, key)}
+    if not views:
         raise UsageError(f"{fit.model.source} has no network {name or ''}".rstrip())
-    return curves_figure(curves, POINTS)
+    return curves_figure(views)
 
 
 def derivative_against_state(fit: Fit, compartment: str | None = None) -> Figure:

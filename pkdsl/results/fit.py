@@ -19,6 +19,7 @@ from pkdsl.results.summary import parameter_rows, summary_text
 if TYPE_CHECKING:
     import pandas as pd
 
+    from pkdsl.results.network_views import View
     from pkdsl.results.networks import Fitted
 
 
@@ -134,6 +135,11 @@ class Fit:
     def curves(self) -> dict[str, Columns]:
         """`networks` without pandas."""
         return self._fitted().curves() if self.model.networks else {}
+
+    @cached_property
+    def views(self) -> "dict[str, View]":
+        """What the figures of the networks show."""
+        return self._fitted().views() if self.model.networks else {}
 
     @cached_property
     def trajectories(self) -> Columns:

@@ -31,6 +31,8 @@ class Savable(Protocol):
     @property
     def curves(self) -> dict[str, Columns]: ...
     @property
+    def views(self) -> dict[str, Any]: ...
+    @property
     def trajectories(self) -> Columns: ...
 
 
@@ -78,10 +80,10 @@ def write_fit(fit: Savable, folder: Path) -> None:
 def _write_networks(fit: Savable, folder: Path) -> None:
     from pkdsl.drawing import style
     from pkdsl.drawing.networks import curves_figure, derivatives_figure
-    from pkdsl.results.networks import POINTS, as_sheet
+    from pkdsl.results.networks import as_sheet
 
     write_csv(as_sheet(fit.curves), folder / "networks.csv")
-    for name, curve in fit.curves.items():
-        style.save(curves_figure({name: curve}, POINTS), folder / f"network_{name}.png")
+    for name, view in fit.views.items():
+        style.save(curves_figure({name: view}), folder / f"network_{name}.png")
     for name in fit.model.compartments:
         style.save(derivatives_figure(fit.trajectories, [name]), folder / f"derivative_{name}.png")

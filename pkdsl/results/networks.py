@@ -1,6 +1,7 @@
 """What a fit's networks have learned: their curves, and each amount's derivative against itself."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from pkdsl.engines.ranges import Probes, probe
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model, Network
 from pkdsl.model.parameters import parameter_vector
+from pkdsl.results.network_views import View, view_of
 from pkdsl.results.summary import Z_95
 
 Columns = dict[str, np.ndarray]
@@ -71,6 +73,13 @@ class Fitted(NamedTuple):
             parts = [self._curve(network, k, typical, values) for k, values in enumerate(met)]
             curves[network.name] = _joined(parts)
         return curves
+
+    def views(self) -> dict[str, View]:
+        pairs = zip(self.model.networks, self._inputs_met(), strict=True)
+        return {
+            network.name: view_of(self.model, network, met, partial(self.evaluate, network.name))
+            for network, met in pairs
+        }
 
     def _curve(self, network: Network, which: int, typical: list[float], met: Floats) -> Columns:
         assert network.weights

@@ -3,18 +3,21 @@
 import hashlib
 import platform
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from html import escape
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from pkdsl.data import write_data
-from pkdsl.errors import ModelError, PkdslError
+from pkdsl.errors import DataError, ModelError, PkdslError
 from pkdsl.inputs.arguments import FitLike, input_files, read_fit
 from pkdsl.output.files import PathLike, check_file, new_file
 from pkdsl.output.swap import settle
 from pkdsl.plots.report.gallery import gallery
 from pkdsl.plots.report.page import Intervals, page
+from pkdsl.results.cross_validation import stored_summary
 from pkdsl.results.diagnostics.concerns import concerns, trend_text
 from pkdsl.results.diagnostics.measurements import Measurements, measurements_of
 from pkdsl.results.diagnostics.npde import sample_npde
@@ -24,7 +27,11 @@ from pkdsl.results.fit import Fit
 from pkdsl.results.intervals import stored_intervals
 from pkdsl.results.loading import check_not_replaced
 from pkdsl.results.ownership import is_own
+from pkdsl.tools.runner import Journal, Runner, digest
 from pkdsl.version import VERSION
+
+LONGEST_REFIT = 30
+"""Seconds. The report does not keep its reader waiting for refits of a fit that took longer."""
 
 RESAMPLINGS = {"bootstrap": "Bootstrap interval", "sir": "SIR interval"}
 """The folders within a fit's whose intervals are shown, and their headings."""
@@ -63,12 +70,14 @@ def make_report(
     samples = measurements_of(found)
     trend_texts, obstacle = _residual_trends(samples, replicates, seed)
     intervals, remarks = _intervals(found, folder)
+    held_out = _held_out(found, folder)
     attention = [*concerns(found), *trend_texts, *remarks]
+    attention += [f"Cross-validation: {text}." for text in (held_out or {}).get("warnings", ())]
     figures = gallery(samples, log, {"replicates": replicates, "seed": seed}, obstacle)
     provenance = _provenance(found, folder)
     if not obstacle:
         provenance["NPDE and VPC"] = f"{replicates:,} replicates, seed {seed}"
-    html = page(found, attention, figures, intervals, provenance)
+    html = page(found, attention, figures, intervals, provenance, held_out)
     if out is not None:
         with new_file(out, force=force, inputs=inputs) as draft:
             draft.write_text(html, encoding="utf-8")
@@ -107,6 +116,21 @@ def _intervals(fit: Fit, folder: Path | None) -> tuple[Intervals, list[str]]:
                 f" and are left out: run pkdsl {name} again."
             )
     return found, remarks
+
+
+def _held_out(fit: Fit, folder: Path | None) -> dict[str, Any] | None:
+    """The summary of the fit's stored cross-validation, or for a network of one that is run now."""
+    if folder is not None:
+        settle(folder / "cv")
+        if stored := stored_summary(folder / "cv", digest(fit.model, fit.study)):
+            return stored
+    if not fit.model.networks or sum(fit.result["seconds"].values()) > LONGEST_REFIT:
+        return None
+    from pkdsl.tools.cv import cross_validate
+
+    with suppress(DataError), Runner() as runner:  # it takes two subjects
+        return cross_validate({"this fit": fit}, runner, Journal({})).result
+    return None
 
 
 def _provenance(fit: Fit, folder: Path | None) -> dict[str, str]:

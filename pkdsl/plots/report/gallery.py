@@ -115,7 +115,8 @@ def _picture(caption: str, figure: Figure) -> Picture:
 _NEURAL = ("network_curves", "derivative_against_state")
 _CAPTIONS = {
     "compartments": "The compartments and flows, as read from the differential equations.",
-    "network_curves": "What each network learned. Trust a curve only where there are data.",
+    "network_curves": "What each network learned, with 95% bands or bars. Trust it only where"
+    " there are data.",
     "derivative_against_state": "Each compartment's rate of change against its amount.",
     "predictions": "Observations against predictions. The points should lie along the identity.",
     "residuals": "Residuals should scatter evenly about 0, with 95% between the dashed lines.",

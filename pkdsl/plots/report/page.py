@@ -10,6 +10,7 @@ import jinja2
 from pkdsl.model.priors import prior_lines
 from pkdsl.plots.report.equations import equations
 from pkdsl.plots.report.gallery import Section
+from pkdsl.results.cross_validation import summary_rows, title
 from pkdsl.results.fit import Fit
 from pkdsl.results.summary import HEADER, cells, network_lines, optimum_lines, parameter_rows
 
@@ -31,6 +32,7 @@ def page(
     gallery: dict[str, Section],
     intervals: Intervals,
     provenance: Mapping[str, str],
+    held_out: Mapping[str, Any] | None,
 ) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -50,6 +52,8 @@ def page(
         equations=equations(fit.model),
         priors="\n".join(prior_lines(fit.model.priors)),
         gallery=gallery,
+        has_networks=bool(fit.model.networks),
+        held_out=held_out and {"title": title(held_out), "rows": summary_rows(held_out)},
         provenance=provenance,
         text=text[:start] + text[end:],
         weights=text[start:end],
