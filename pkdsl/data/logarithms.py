@@ -19,8 +19,8 @@ _LOG_HEADER = re.compile(r"(?:LN|LOG(10)?|L(?=DV|CONC))(?![A-Z]{5})", re.IGNOREC
 def log_unit(model: Model, study: Study, rows: np.ndarray) -> float:
     """What a factor of e adds to Y on these rows: 1 for `LOG`, 0.43 for `LOG10`, else 0.
 
-    Y is a logarithm if one of the terms that it adds up is, on a branch that the rows can take.
-    Failing that, the header of `DV` may say so.
+    Y is a logarithm if one of the terms that it adds up is, on a branch that the rows can take, or
+    with a flag for a factor that is not 0 on them. Failing that, the header of `DV` may say so.
     """
     code = {assignment.target: assignment.value for assignment in model.code}
     data = data_inputs(model, study, rows)
@@ -43,10 +43,12 @@ def log_unit(model: Model, study: Study, rows: np.ndarray) -> float:
         if isinstance(node, sympy.Add | Maximum | Minimum):
             return max(map(unit, node.args))
         if isinstance(node, sympy.Mul):
-            varying = [factor for factor in node.args if model.reads([factor]) - errors]
+            varying = [f for f in node.args if model.reads([f]) - errors - data.keys()]
             if len(varying) == 1 and unit(varying[0]):
                 rest = probe(model, [node / varying[0]], data | dict.fromkeys(errors, 0.0))
-                return unit(varying[0]) * abs(float(rest[0, 0]))
+                factors = np.unique(np.abs(rest[rest != 0]))
+                if len(factors) == 1 and np.isfinite(factors[0]):
+                    return unit(varying[0]) * float(factors[0])
         return 0.0
 
     if found := unit(model.observation):

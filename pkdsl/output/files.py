@@ -156,7 +156,7 @@ def new_folder(
             kept = {file: _keep(file, shown, draft) for file in sorted(old.edited)}
             swap(shown, old.files, draft)
     for file, copy in kept.items():
-        log.warning(f"{file} had been changed since pkdsl wrote it, and is kept as {copy}")
+        log.warning(f"{file} may hold your edits, and is kept as {copy}")
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from pkdsl.errors import PkdslError
 from pkdsl.language import load
 from pkdsl.model.ir import Model
 from pkdsl.output.files import Earlier, Finder
+from pkdsl.output.seals import edited_files
 from pkdsl.output.swap import settle
 from pkdsl.results.checksums import FILES, changed_files
 
@@ -57,7 +58,7 @@ def run_files(folder: Path) -> Earlier:
     models = re.findall(r",models/(candidate\d+\.pkm),", table)
     return (
         _among(folder, [*names, "candidates.png"])
-        | _within(folder / "models", lambda inner: _among(inner, models))
+        | _within(folder / "models", lambda inner: _sealed(_among(inner, models).files))
         | _within(folder / "best", fit_files)
     )
 
@@ -99,7 +100,14 @@ def imported_files(folder: Path) -> Earlier:
     """The files of an imported control stream, but not the like-named files of its fit."""
     model = folder / "model.pkm"
     is_import = model.is_file() and b"\n; Translated from " in model.read_bytes()
-    return _among(folder, [model.name, "data.csv"] * (is_import and not fit_files(folder).files))
+    if not is_import or fit_files(folder).files:
+        return Earlier()
+    files = _among(folder, [model.name, "data.csv"]).files
+    return Earlier(files, edited_files(model, [folder / "data.csv"]))
+
+
+def _sealed(models: frozenset[Path]) -> Earlier:
+    return Earlier(models, frozenset().union(*map(edited_files, models)))
 
 
 def _among(folder: Path, names: Iterable[str]) -> Earlier:

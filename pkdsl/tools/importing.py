@@ -6,6 +6,7 @@ from pkdsl.data import read_study, write_csv
 from pkdsl.nonmem import named_data, translate
 from pkdsl.output.files import PathLike, check_folder, new_folder
 from pkdsl.output.messages import show_notes
+from pkdsl.output.seals import write_sealed
 from pkdsl.results.ownership import imported_files
 
 FILES = ("model.pkm", "data.csv")
@@ -18,10 +19,9 @@ def import_run(path: PathLike, out: PathLike, method: str | None, force: bool) -
     study = read_study(translation.data, translation.model, design=True)
     show_notes(translation.notes, study.notes)
     with new_folder(out, FILES, force=force, inputs=inputs, earlier=imported_files) as folder:
-        (folder / "model.pkm").write_text(
-            _with_notes(translation.text, translation.notes, path), encoding="utf-8"
-        )
         write_csv(translation.data, folder / "data.csv")
+        text = _with_notes(translation.text, translation.notes, path)
+        write_sealed(folder / "model.pkm", text, [folder / "data.csv"])
     return Path(out) / "model.pkm"
 
 

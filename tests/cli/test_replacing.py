@@ -13,8 +13,9 @@ import pytest
 
 import pkdsl
 from pkdsl.output.files import NextFree, check_folder, new_file, new_files, new_folder
+from pkdsl.output.seals import write_sealed
 from pkdsl.results.folder import save_fit
-from pkdsl.results.ownership import imported_files
+from pkdsl.results.ownership import imported_files, run_files
 
 RELEASED = Path(__file__).parents[1] / "released"
 NAMES = ("a", "b", "c", "inner/d")
@@ -122,8 +123,12 @@ def test_force_takes_all_of_a_fit_and_none_of_the_users_files(fit, tmp_path):
     mine = dict.fromkeys(
         [*names.split(), "distill/best/notes", "distill/models/candidate99.pkm"], "mine"
     )
+    unsealed = {  # without checksums, nothing shows that they were not edited
+        f"distill/models/{file.stem}.edited.pkm": file.read_text()
+        for file in folder.glob("distill/models/*")
+    }
     fit.save(fill(folder, mine), force=True)
-    assert contents(folder) == contents(fit.save(tmp_path / "fresh")) | mine
+    assert contents(folder) == contents(fit.save(tmp_path / "fresh")) | mine | unsealed
 
 
 @pytest.mark.parametrize("name", ["model.pkm", "data.csv", "result.json", "table.csv"])
@@ -220,3 +225,15 @@ def test_an_import_is_told_from_a_fit_of_it_and_from_the_users_model(fit, tmp_pa
     assert len(imported_files(fill(tmp_path / "import", imported)).files) == 2
     assert not imported_files(fill(fit.save(tmp_path / "fit"), imported)).files
     assert not imported_files(fill(tmp_path / "own", imported | {"model.pkm": "mine"})).files
+
+
+def test_an_edited_candidate_model_is_known(tmp_path):
+    (tmp_path / "models").mkdir()
+    models = [tmp_path / f"models/candidate{k}.pkm" for k in (1, 2)]
+    rows = "".join(f",models/{model.name},\n" for model in models)
+    (tmp_path / "candidates.csv").write_text(f"network,form,formula,parameters,\n{rows}")
+    for model in models:
+        write_sealed(model, "$THETA CL = 1")
+    models[1].write_text(models[1].read_text().replace("CL = 1", "CL = 2"))
+    found = run_files(tmp_path)
+    assert found.files > set(models) and found.edited == {models[1]}

@@ -147,3 +147,18 @@ def test_a_fit_that_lacks_its_simulation_code_is_not_simulated(stream, tmp_path)
     with pytest.raises(UsageError, match="ICALL 4"):
         pkdsl.simulate(tmp_path / "fit", dose=10, times=[1])
     assert "ICALL 4" in pkdsl.report(tmp_path / "fit").html
+
+
+@pytest.mark.parametrize("name", ["model.pkm", "data.csv"])
+@pytest.mark.parametrize("place", [0, -1])
+def test_a_forced_import_keeps_edits(stream, tmp_path, name, place):
+    out = tmp_path / "out"
+    for _ in range(2):
+        pkdsl.import_nonmem(stream(ESTIMATES), out=out, force=True)
+    assert not list(out.glob("*.edited*"))
+    original = (out / name).read_text()
+    edited = original + "; mine\n" if place else "; mine\n" + original
+    (out / name).write_text(edited)
+    pkdsl.import_nonmem(stream(ESTIMATES), out=out, force=True)
+    assert [file.read_text() for file in out.glob("*.edited*")] == [edited]
+    assert (out / name).read_text() == original

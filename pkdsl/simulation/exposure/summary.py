@@ -9,6 +9,7 @@ from pkdsl.engines.contract import Floats, Integers
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.simulation.exposure.between import Between
 from pkdsl.simulation.exposure.profiles import Points, Profiles
+from pkdsl.simulation.exposure.scales import Scales
 from pkdsl.simulation.simulator import Batch, Simulator
 
 PERCENTILES = (5, 25, 50, 75, 95)
@@ -26,6 +27,7 @@ class Exposure:
 
     def __init__(self, profiles: Profiles, simulator: Simulator, engine: str) -> None:
         self.profiles, self.parts = profiles, list[pd.DataFrame]()
+        self.scales = Scales(simulator.job.model, simulator.study, profiles)
         has_doses = simulator.job.model.compartments
         self.between = Between(profiles, simulator, engine) if has_doses else None
         self.pieces = self._pieces(simulator) if self.between and self.between.can_divide() else 1
@@ -56,7 +58,7 @@ class Exposure:
 
     def _metrics(self, batch: Batch, pieces: int) -> pd.DataFrame:
         added = self.between.points(batch, pieces) if self.between else ()
-        points = Points.joined([self.profiles.points(batch), *added])
+        points = self.scales.linear(Points.joined([self.profiles.points(batch), *added]))
         keys = points.tasks * len(self.profiles.numbers) + points.numbers
         order = np.lexsort((points.times, keys))
         _, _, times, since_dose, troughs, values = (field[order] for field in points)

@@ -21,6 +21,7 @@ from pkdsl.errors import UsageError
 from pkdsl.model.ir import Model
 from pkdsl.simulation.regimens.covariates import read_covariates
 from pkdsl.simulation.regimens.design import ENDPOINTS, Design, finite_number, header_of
+from pkdsl.simulation.regimens.steady import check_steady_state
 
 log = logging.getLogger("pkdsl")
 
@@ -56,8 +57,7 @@ def regimen_design(regimen: Regimen, model: Model, settings: Mapping[str, Any]) 
     arm = _arm_column(model, settings)
     people = _covariates(regimen.covariates, model, settings, [arm] if amounts else [])
     count = len(people["ID"])
-    chosen = np.arange(regimen.subjects or count) * count // (regimen.subjects or count)
-    used, chosen = np.unique(chosen, return_inverse=True)
+    used, chosen = np.unique(_spread(regimen.subjects or count, count), return_inverse=True)
     arms, size = max(1, len(amounts)), len(is_dose)
 
     columns = {name: np.tile(column[used].repeat(size), arms) for name, column in people.items()}
@@ -75,8 +75,22 @@ def regimen_design(regimen: Regimen, model: Model, settings: Mapping[str, Any]) 
     table = {header_of(model, name): column for name, column in columns.items()}
     lines = np.arange(1, len(columns["ID"]) + 1)
     study = read_study(FileColumns(table, SOURCE, lines), replace(model, ignore=()), design=True)
+    if regimen.ss and regimen.every:
+        check_steady_state(model, study, regimen.every)
     subjects = (np.arange(arms)[:, None] * len(used) + chosen).ravel()
     return Design(study, subjects, numbered, arm if arms > 1 else None)
+
+
+def _spread(wanted: int, count: int) -> np.ndarray:
+    """`wanted` of the numbers below `count`, in order, each as often as another or once more.
+
+    Every nth row would keep step with a file whose rows take turns, as women and men may.
+    Multiples of the golden ratio lie evenly, and keep step with no period.
+    """
+    each, spare = divmod(wanted, count)
+    times = np.full(count, each)
+    times[np.argsort(np.arange(count) * (1 + math.sqrt(5)) / 2 % 1)[:spare]] += 1
+    return np.repeat(np.arange(count), times)
 
 
 def _arm_column(model: Model, settings: Mapping[str, Any]) -> str:

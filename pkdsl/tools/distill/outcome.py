@@ -11,6 +11,7 @@ import numpy as np
 
 from pkdsl.data import write_csv
 from pkdsl.data.study import Columns, as_frame
+from pkdsl.output.seals import write_sealed
 from pkdsl.output.tables import table_lines
 from pkdsl.results.fit import Fit
 from pkdsl.results.folder import write_fit
@@ -90,7 +91,7 @@ class Distillation:
         write_fit(self.best, folder / "best")
         for number, candidate in enumerate(self.ranking, 1):
             if "text" in candidate.result:
-                (folder / _file(number)).write_text(candidate.result["text"], encoding="utf-8")
+                write_sealed(folder / _file(number), candidate.result["text"])
 
     @cached_property
     def _sheet(self) -> Columns:
