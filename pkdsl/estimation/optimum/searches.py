@@ -8,13 +8,14 @@ import numpy as np
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation.contract import Reporter, StopReason
 from pkdsl.estimation.optimiser.iterations import Futility, Progress, minimise
-from pkdsl.estimation.optimiser.local import search
+from pkdsl.estimation.optimiser.local import MODE_ROUNDS, search
 from pkdsl.estimation.optimum import choice
 from pkdsl.estimation.optimum.choice import Optimum
 from pkdsl.estimation.optimum.rates import RateMatrix
 from pkdsl.estimation.optimum.typical import TypicalCurve
 from pkdsl.likelihood.marginal.objective import ROUGH, Objective, Point
 from pkdsl.likelihood.options import Options
+from pkdsl.model.exponents import etas_of_lags
 
 ROUGHLY = 0.05
 """The predicted decrease of the OFV at which the search for a rival optimum ends."""
@@ -46,12 +47,7 @@ class Searches:
         self.tried: list[Floats] = []
         self.progress: Progress | None = None
         """The best search so far at any moment, which is what Ctrl-C keeps."""
-        transform, thetas = objective.transform, objective.engine.job.model.thetas
-        self._may_grow = [
-            k
-            for k, place in enumerate(curve.scale.places)
-            if thetas[place].upper == np.inf and transform.largest_steps[k] < np.inf
-        ]
+        self._has_lagging_etas = bool(etas_of_lags(objective.engine.job.model))
 
     @property
     def leader(self) -> Optimum:
@@ -103,6 +99,13 @@ class Searches:
             return lowest > ceiling or any(other.is_near(point.x) for other in known)
 
         self._roughly(progress, is_futile)
+        # A subject whose lag is on the wrong side of a sample can hold a search far too high.
+        for _ in range(MODE_ROUNDS if self._has_lagging_etas else 0):
+            freed = self.objective.with_chosen_modes(progress.point)
+            if not freed.ofv < progress.point.ofv - choice.NEGLIGIBLE:
+                break
+            progress.advance(freed)
+            self._roughly(progress, is_futile)
         if progress.point.ofv >= ceiling or is_futile(progress.point, -np.inf):
             return
         rival = self._ended(progress, is_finished=False)
@@ -119,8 +122,10 @@ class Searches:
             self._keep(self._ended(progress, is_finished=False))
 
     def _roughly(self, progress: Progress, is_futile: Futility) -> None:
+        has_run_away = self._leash(progress)
+
         def is_over(point: Point, lowest: float) -> bool:
-            return is_futile(point, lowest) or self._has_run_away(progress)
+            return is_futile(point, lowest) or has_run_away(point, lowest)
 
         minimise(self.objective, progress, self._limit(PATIENCE), None, ROUGHLY, is_futile=is_over)
 
@@ -129,15 +134,22 @@ class Searches:
         patience = np.inf if is_last else PATIENCE
         objective, limit = self.objective, self._limit(patience)
         objective.seeks_best = objective.engine.job.model.settings.modes == "BEST"
-        is_futile = None if is_last else lambda point, lowest: self._has_run_away(progress)
-        search(objective, progress, Options(), limit, None, is_futile)
+        leash = None if is_last else self._leash(progress)
+        search(objective, progress, Options(), limit, None, leash)
         is_cut_short = progress.stop_reason is StopReason.GIVEN_UP or (
             not progress.converged and patience < self.maxeval and objective.evaluations >= limit
         )
         self._keep(self._ended(progress, is_finished=not is_cut_short))
 
-    def _has_run_away(self, progress: Progress) -> bool:
-        return bool((progress.point.x - progress.start)[self._may_grow].max(initial=0) > RUNAWAY)
+    def _leash(self, progress: Progress) -> Futility:
+        """Whether a theta has run away from both the search's start and its initial value."""
+        scale = self.curve.scale
+        first = np.maximum(
+            scale.coordinates(progress.trace[0][1]), scale.coordinates(scale.initial)
+        )
+        may_grow = (scale.upper - scale.lower == np.inf) | scale.is_power
+        limits = np.where(may_grow & ~scale.has_no_size, first + RUNAWAY, np.inf)
+        return lambda point, _: bool((scale.coordinates(point.position.parameters) > limits).any())
 
     def _limit(self, evaluations: float) -> float:
         return min(evaluations, self.maxeval) + (self.objective.evaluations if self.optima else 0)

@@ -60,7 +60,8 @@ def pooled_starts(
         return [fit for fit in found if not curve.is_rounding_error(fit.parameters)]
 
     random, initial = np.random.default_rng(far_rounds), curve.scale.initial
-    fits = fitted([initial, *ends]) or [TypicalFit(initial, np.inf, curve.fit(initial).information)]
+    fits = fitted([initial, *ends, *waves.starts(curve, initial)])
+    fits = fits or [TypicalFit(initial, np.inf, curve.fit(initial).information)]
     for number in range(MOST_ROUNDS):
         if number < far_rounds or is_hopeless(curve, min(fits, key=_misfit)):
             centre = _moderated(curve, initial) if number % 2 else initial
