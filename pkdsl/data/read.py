@@ -137,6 +137,7 @@ def _dosing(dataset: Dataset, model: Model, starts: np.ndarray) -> Dosing:
         default_compartment(model),
         modelled_rates=[route.source for route in model.routes if route.rate is not None],
         modelled_durations=[route.source for route in model.routes if route.duration is not None],
+        boluses=[number - 1 for number in model.settings.boluses],
     )
 
 
@@ -158,6 +159,14 @@ def _check_infusions(dataset: Dataset, model: Model, dosing: Dosing) -> None:
         dataset.refuse(
             (records["rate"] < 0) & (dosing.columns["DUR"] > 0),
             "RATE leaves the infusion to the model, but DUR gives its length; remove one of them",
+        )
+    if "RATE" not in dataset:
+        dataset.note(
+            (records["amount"] > 0)
+            & (records["duration"] == 0)
+            & np.isin(records["compartment"] + 1, model.settings.boluses),
+            "the dose is a bolus; as in NONMEM, only a RATE of -1 or -2 in the data asks for the "
+            "model's rate or duration (BOLUSES in $ESTIMATION)",
         )
     for route in model.routes:
         if route.rate is not None and route.duration is not None:

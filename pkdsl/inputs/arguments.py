@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pkdsl.data import Study, read_study
 from pkdsl.errors import ModelError, UsageError
@@ -18,6 +18,9 @@ from pkdsl.output.swap import settle
 from pkdsl.results.checksums import FILES
 from pkdsl.results.fit import Fit
 from pkdsl.results.loading import checked_result, load_fit
+
+if TYPE_CHECKING:
+    from pkdsl.nonmem.translation.recursion.other_rows import KeptColumns
 
 log = logging.getLogger("pkdsl")
 
@@ -38,6 +41,8 @@ class Inputs(NamedTuple):
     data: Any
     """For `read_study`: a control stream's `$INPUT` and filters have been applied."""
     notes: tuple[str, ...] = ()
+    kept: "KeptColumns | None" = None
+    """A control stream's way to work out the columns that its translation added."""
 
 
 def read_fit(fit: FitLike) -> Fit:
@@ -155,7 +160,7 @@ def _stream_inputs(path: Path, data: Any) -> Inputs:
         data = streams.filtered(stream, named)
     elif data is not None:
         data = streams.without_null_values(translation.data, read_cells(stream, by_position))
-    return Inputs(translation.model, data, translation.notes)
+    return Inputs(translation.model, data, translation.notes, translation.kept)
 
 
 def input_files(model: object) -> list[object]:

@@ -73,6 +73,8 @@ class Column:
     carry: Literal["LOCF", "NOCB"] | None = None
     levels: tuple[str, ...] = ()
     """For a text column, the strings it is compared with: `levels[k]` reads as k, others as -1."""
+    sources: tuple[str, ...] = ()
+    """`FROM`: the columns from which it was worked out, and with which it would have to change."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,6 +177,10 @@ class Settings:
     """False where the model lacks code that a simulation of it would need."""
     sampled: tuple[int, ...] = ()
     """If any are given, the only values of `CMT` for which the model has an observation."""
+    boluses: tuple[int, ...] = ()
+    """The values of `CMT` whose doses take the rate or duration of `$DOSE` only if `RATE` asks."""
+    raw_data: int | None = None
+    """The fingerprint of a control stream's data file, if the model would misread that file."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,8 @@ from pkdsl.nonmem.translation.likelihood import write_out_likelihood
 from pkdsl.nonmem.translation.naming import Names
 from pkdsl.nonmem.translation.occasions import write_out_same
 from pkdsl.nonmem.translation.predpp import write_out_predpp
+from pkdsl.nonmem.translation.raw_data import raw_fingerprint
+from pkdsl.nonmem.translation.recursion.other_rows import KeptColumns
 from pkdsl.nonmem.translation.recursion.variables import (
     hold_between_calls,
     write_out_recursive_variables,
@@ -51,6 +53,7 @@ class Translation:
     """The records that NONMEM would use, for `read_study`. Its messages name the user's lines."""
     notes: tuple[str, ...]
     """What was skipped or changed without changing the numbers, each with its place."""
+    kept: KeptColumns
 
 
 def translate_stream(path: Path, data: Any, method: str | None) -> Translation:
@@ -93,15 +96,20 @@ def _translate(
     if tasks is Tasks.ESTIMATION and "Y" in draft.outputs:
         chosen["SIMULATION"] = "NO"
     names = Names(draft)
+    columns = {names(key): column for key, column in draft.data.columns.items()}
+    if draft.boluses:
+        chosen["BOLUSES"] = f"({', '.join(map(str, sorted(draft.boluses)))})"
+    if (fingerprint := raw_fingerprint(draft, names, columns)) is not None:
+        chosen["RAW_DATA"] = str(fingerprint)
     lines = write_model(draft, names, chosen)
     text = "\n".join(line for line, _ in lines)
-    columns = {names(key): column for key, column in draft.data.columns.items()}
     notes = sorted(stream.notes, key=lambda note: note[0])
     return Translation(
         text,
         _parse(stream, text, lines),
         FileColumns(columns, draft.data.source, draft.data.lines),
         tuple(f"{stream.place(line)}: {message}" for line, message in notes),
+        KeptColumns(draft, names),
     )
 
 

@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from pkdsl.data import write_csv
+from pkdsl.data.limit_flags import limit_flags
 from pkdsl.errors import UsageError
-from pkdsl.inputs.arguments import ModelLike, input_files, read_inputs
+from pkdsl.inputs import kept
+from pkdsl.inputs.arguments import Inputs, ModelLike, input_files, read_inputs
 from pkdsl.likelihood.options import checked_count, checked_seed, thread_count
 from pkdsl.model.ir import Model
 from pkdsl.output.files import PathLike, new_files
@@ -20,7 +22,7 @@ from pkdsl.output.messages import show_notes
 from pkdsl.simulation.exposure.profiles import Profiles
 from pkdsl.simulation.exposure.summary import Bands, Exposure
 from pkdsl.simulation.random_effects import streams
-from pkdsl.simulation.regimens.design import Design, apply_settings, read_design
+from pkdsl.simulation.regimens.design import Design, apply_settings, read_design, with_columns
 from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design
 from pkdsl.simulation.rows import Part, Run
 from pkdsl.tools.parameter_draws import drawn_models
@@ -64,11 +66,7 @@ def run_simulation(
     with new_files([path for path in (out, plot) if path], force=force, inputs=inputs) as drafts:
         rows_file, plot_file = drafts[0] if out else None, drafts[-1] if plot else None
         given = read_inputs(model, regimen.covariates if design is None else design)
-        changed, covariates = apply_settings(given.model, settings)
-        if design is None:
-            plan = regimen_design(replace(regimen, covariates=given.data), changed, covariates)
-        else:
-            plan = read_design(given.data, changed, covariates)
+        changed, plan = _planned(given, regimen if design is None else None, settings)
         _check_size(plan, replicates, held=bool(plot or not (out or summary)))
         show_notes(given.notes, plan.study.notes)
 
@@ -94,6 +92,32 @@ def run_simulation(
     if result is not None:
         result.attrs["seed"] = seed
     return result
+
+
+def _planned(
+    given: Inputs, regimen: Regimen | None, settings: Mapping[str, Any]
+) -> tuple[Model, Design]:
+    """The model with `settings`, and the regimen's rows or else those of the given design."""
+    model, covariates = apply_settings(given.model, settings)
+    outdated = kept.outdated_columns(model, [*covariates, *(kept.OF_REGIMEN if regimen else ())])
+    unknown = {*outdated, *kept.absent_columns(model, given.data)}
+    unknown = {column for column in unknown if column.name not in covariates}
+    anew = sorted(c.name for c in unknown if given.kept and c.name in given.kept.keys)
+    lost = {column for column in unknown if column.name not in anew}
+    model = kept.without_table_of(model, lost)
+    kept.refuse_outdated(model, [column for column in outdated if column in lost])
+    covariates |= dict.fromkeys(anew, 0.0)
+    if regimen:
+        plan = regimen_design(replace(regimen, covariates=given.data), model, covariates)
+    else:
+        plan = read_design(given.data, model, covariates)
+        if flags := limit_flags(model, plan.study):
+            values = ", ".join(f"{name} becomes {value:g}" for name, value in flags.items())
+            log.info(f"{values}: no simulated value is censored.")
+            plan = read_design(given.data, model, covariates | flags)
+    if anew and given.kept:
+        plan = with_columns(plan, model, given.kept.on_rows(plan.study, anew))
+    return model, plan
 
 
 def _check_options(

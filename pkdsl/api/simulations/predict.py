@@ -44,6 +44,7 @@ def predict(
     """
     from pkdsl.data import write_csv
     from pkdsl.inputs.arguments import input_files, read_inputs
+    from pkdsl.inputs.kept import absent_columns, without_table_of
     from pkdsl.likelihood.options import checked_count, checked_seed
     from pkdsl.output.files import check_file, new_file
     from pkdsl.output.messages import show_notes
@@ -56,8 +57,9 @@ def predict(
     inputs = [*input_files(fit), data]
     if out is not None:
         check_file(out, force=force, inputs=inputs)
-    model, data, notes = read_inputs(fit, data)
+    model, data, notes, _ = read_inputs(fit, data)
     show_notes(notes)
+    model = without_table_of(model, absent_columns(model, data))
     rows = forecast(
         model, data, level=level, samples=samples, seed=seed, extrapolate=extrapolate, engine=engine
     )

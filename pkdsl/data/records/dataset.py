@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from pkdsl.data.reading import cells
+from pkdsl.data.reading import cells, fingerprints
 from pkdsl.data.reading.table import Problem, Table, Wanted, header_key
 from pkdsl.data.records.clock import DATE_ORDERS
 from pkdsl.data.records.dosing import EVENT_COLUMNS
@@ -34,6 +34,7 @@ class Dataset:
     """Problems are gathered until `stop_if_wrong`, so that one message reports several."""
 
     def __init__(self, table: Table, model: Model) -> None:
+        _refuse_raw_data(table, model)
         self.table = table
         self.declared = {column.name: column for column in model.columns}
         self.problems: list[Problem] = []
@@ -136,6 +137,17 @@ class Dataset:
         if self.problems:
             distinct = {cause: (rows, cause) for rows, cause in self.problems}
             raise self.table.error(distinct.values(), self.ids)
+
+
+def _refuse_raw_data(table: Table, model: Model) -> None:
+    raw = model.settings.raw_data
+    if raw is not None and raw in (fingerprints.of_header(table), fingerprints.of_cells(table)):
+        raise DataError(
+            f"{table.source}: error: the model's control stream read such a file through $INPUT "
+            "and $DATA, which dropped, renamed or converted parts of it; the model would not\n"
+            "help: give the data.csv beside the model, or a file with its columns, or the control "
+            "stream in place of the model (RAW_DATA in $ESTIMATION makes this check)"
+        )
 
 
 def _not_a_number(label: str, name: str, text: str | None) -> str:

@@ -62,11 +62,13 @@ def dosing_records(
     *,
     modelled_rates: Collection[int] = (),
     modelled_durations: Collection[int] = (),
+    boluses: Collection[int] = (),
 ) -> Dosing:
     """Validate the standard columns, named in upper case, or raise `RecordError`.
 
     NaN or None is a missing cell. `default_compartment` takes the doses without `CMT`, and the
     `modelled_` ones are those whose doses have a `RATE` or a `DURATION` in `$DOSE`; all from 0.
+    Doses to the `boluses` use those only if a `RATE` column asks for them.
     Without compartments nothing is dosed, and the rows may come in any order of time.
     """
     size = len(next(iter(columns.values())))
@@ -101,6 +103,8 @@ def dosing_records(
     faults += _route_faults(doses, len(compartments), modelled_rates, modelled_durations)
     _refuse(faults, doses, rows)
     _write_doses(records, rows, doses, "RATE" in columns)
+    unasked = (records["rate"] == AS_DECLARED) & np.isin(records["compartment"], list(boluses))
+    records["rate"][unasked] = 0.0
     return Dosing(records, starts, data)
 
 

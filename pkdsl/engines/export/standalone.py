@@ -104,6 +104,7 @@ def _rules(model: Model) -> dict[str, Any]:
         "default_compartment": default_compartment(model),
         "modelled_rates": [r.source for r in model.routes if r.rate is not None],
         "modelled_durations": [r.source for r in model.routes if r.duration is not None],
+        "boluses": [number - 1 for number in model.settings.boluses],
     }
 
 

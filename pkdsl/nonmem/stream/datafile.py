@@ -47,11 +47,16 @@ class Cells:
     lines: list[int] = field(default_factory=list)
     options: dict[str, list[Item]] = field(default_factory=dict)
     """The values of `$DATA`'s options."""
+    header: list[str] = field(default_factory=list)
+    """The last line that was skipped before the first record, in upper case."""
+    dropped: int = 0
+    """How many records the options of `$DATA` left out."""
 
     def error(self, row: int, cause: str) -> DataError:
         return DataError(f"{self.source}:{self.lines[row]}: error: {cause}")
 
     def keep(self, rows: list[int]) -> None:
+        self.dropped += len(self.rows) - len(rows)
         self.rows, self.lines = [self.rows[k] for k in rows], [self.lines[k] for k in rows]
 
 
@@ -80,13 +85,12 @@ def read_cells(stream: Stream, data: Any) -> Cells:
     marks = [item.unquoted for item in chosen.get("IGNORE", []) if item.inside is None] or ["#"]
     source, lines = _lines(stream, data, options[0].key.line if options else 0)
     cells = Cells(source, labels, options=chosen)
-    header: list[str] = []
     for number, line in lines:
         start = line.lstrip()[:1]
         if not start:
             stream.note(0, f"the blank lines of {source} are skipped")
         elif line[0] in marks or ("@" in marks and (start.isalpha() or start in "@#")):
-            header = header if cells.rows else _split(line.upper().lstrip("#@"))
+            cells.header = cells.header if cells.rows else _split(line.upper().lstrip("#@"))
         else:
             row = _split(line)
             if len(row) == 1 and ";" in line:
@@ -99,7 +103,7 @@ def read_cells(stream: Stream, data: Any) -> Cells:
     _filter(stream, cells)
     if not cells.rows:
         raise DataError(f"{source}: error: no record is left; check IGNORE and ACCEPT in $DATA")
-    _note_likely_mistakes(stream, cells, header)
+    _note_likely_mistakes(stream, cells, cells.header)
     return cells
 
 

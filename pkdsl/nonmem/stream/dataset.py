@@ -1,8 +1,10 @@
 """The data as NM-TRAN hands them to NONMEM: numbers, with clock times in hours."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +30,16 @@ _TRANSLATION = re.compile(
 )
 
 
+class Origin(NamedTuple):
+    """How the data differ from their file."""
+
+    header: Sequence[str] = ()
+    keys: Sequence[str] = ()
+    """What `$INPUT` reads from each place; empty where it drops the column."""
+    is_filtered: bool = False
+    is_translated: bool = False
+
+
 @dataclass
 class Dataset:
     source: str
@@ -37,6 +49,7 @@ class Dataset:
     synonyms: dict[str, str] = field(default_factory=dict)
     faults: dict[str, DataError] = field(default_factory=dict)
     """For each column that holds text, the error to raise if the model reads it."""
+    origin: Origin = field(default_factory=Origin)
 
     def column(self, key: str) -> NDArray[np.float64]:
         """Zeros, if the data lack it."""
@@ -78,6 +91,8 @@ class Dataset:
 def read_dataset(stream: Stream, cells: Cells, with_events: bool, one_subject: bool) -> Dataset:
     """`with_events`: PREDPP reads the data, so they need TIME, and get EVID and MDV."""
     data = Dataset(cells.source, np.array(cells.lines))
+    keys = ["" if label.dropped else label.key for label in cells.labels]
+    data.origin = Origin(cells.header, keys, cells.dropped > 0, "TRANSLATE" in cells.options)
     texts: dict[str, list[str]] = {}
     for label, column in zip(cells.labels, zip(*cells.rows, strict=True), strict=True):
         if label.key in DATE_ORDERS or not label.dropped:

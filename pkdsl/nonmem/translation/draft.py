@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,15 @@ def kind_of(key: str) -> str:
     return key.partition("(")[0] if "(" in key else ""
 
 
+class Recursion(NamedTuple):
+    """The code before its recursive variables were written out."""
+
+    code: Code
+    variables: set[str]
+    columns: set[str]
+    """Those of the variables that became columns."""
+
+
 @dataclass
 class Draft:
     stream: Stream
@@ -46,6 +56,13 @@ class Draft:
     """Columns that would need another translation if they changed within a subject."""
     sampled: list[int] = field(default_factory=list)
     """The compartments for which F is written, where the data can name one."""
+    boluses: set[int] = field(default_factory=set)
+    """The compartments with a modelled rate or duration that not every dose uses."""
+    sources: dict[str, set[str]] = field(default_factory=dict)
+    """For each added column that holds a kept value, the columns that it was worked out from."""
+    held: dict[str, str] = field(default_factory=dict)
+    """For each column that CALLFL added, the one whose value it holds."""
+    recursion: Recursion | None = None
     taken: set[str] = field(default_factory=set)
 
     @property

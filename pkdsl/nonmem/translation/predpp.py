@@ -181,6 +181,16 @@ def _dose_terms(draft: Draft, layout: Layout) -> None:
                 draft.append("PK", assign(f"{term}({number})", Name(key), assigned[key]))
                 if number != layout.default_dose:
                     _name_compartments(draft, layout)
+                if term in ("RATE", "DURATION") and not _always_modelled(draft, number):
+                    draft.boluses.add(number)
+
+
+def _always_modelled(draft: Draft, number: int) -> bool:
+    """Whether the study doses the compartment, and only ever with a RATE of -1 or -2."""
+    data = draft.data
+    named = np.where(data.column("CMT") == 0, draft.default_dose, data.column("CMT"))
+    rates = data.column("RATE")[(data.column("AMT") > 0) & (named == number)]
+    return bool(rates.size and (rates < 0).all())
 
 
 def _name_compartments(draft: Draft, layout: Layout) -> None:

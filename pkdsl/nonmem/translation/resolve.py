@@ -25,6 +25,7 @@ from pkdsl.language.syntax.tree import (
 )
 from pkdsl.nonmem.stream.abbreviations import Abbreviations
 from pkdsl.nonmem.stream.code import EXITED, formula
+from pkdsl.nonmem.stream.dataset import Dataset
 from pkdsl.nonmem.stream.options import DEEPEST
 from pkdsl.nonmem.translation.draft import Draft, kind_of
 from pkdsl.nonmem.translation.trace import FUNCTIONS, constant
@@ -284,18 +285,23 @@ def _check_target(draft: Draft, statement: Assign) -> None:
         raise draft.stream.error(line, f"{key} cannot be assigned", "give the variable a new name")
 
 
-def _positions(draft: Draft) -> None:
-    """The variables that say where in the data a record stands become columns."""
-    data, assigned = draft.data, dataflow.targets(draft.statements)
+def positions_in(data: Dataset) -> dict[str, tuple[np.ndarray, str]]:
+    """The variables that say where in the data a record stands, each with its meaning."""
     first, rows = data.first, np.arange(len(data.lines))
     subject = np.cumsum(first) - 1
-    positions = {
+    return {
         "NEWIND": (np.where(first, rows > 0, 2), "0 or 1 on a subject's first record, else 2"),
         "NIREC": (subject + 1, "the subject's number"),
         "NDREC": (rows - np.flatnonzero(first)[subject] + 1, "the record's number in its subject"),
         "LIREC": (np.bincount(subject)[subject], "the number of the subject's records"),
         "A_0FLG": (first | (data.column("EVID") >= 3), "1 where the amounts are initialised"),
     }
+
+
+def _positions(draft: Draft) -> None:
+    """Those that the code reads become columns."""
+    data, assigned = draft.data, dataflow.targets(draft.statements)
+    positions = positions_in(data)
     edges = dataflow.dependencies(draft.statements)
     if all(kind_of(key) == "A_0" for key in edges if "A_0FLG" in edges[key]):
         draft.code["PK"] = _unwrap(draft.code["PK"])

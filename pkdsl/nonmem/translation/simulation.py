@@ -124,10 +124,17 @@ def _reads_call(statement: tree.Statement) -> bool:
 def _either(statement: tree.Statement, call: str) -> Body:
     """The statement, reading the variable `call` if simulation and estimation differ in it."""
     estimating, simulating = (_during((statement,), task) for task in (ESTIMATING, SIMULATING))
-    if _acting(estimating) == _acting(simulating):
+    if _acting(estimating) == _acting(simulating) or _only_skips_likelihood(estimating, simulating):
         return estimating
     body = _with_call((statement,), Name(call), {})
     return dataflow.substituted({"ERROR": body}, {"IREP": Name(REPLICATE)})["ERROR"]
+
+
+def _only_skips_likelihood(estimating: Body, simulating: Body) -> bool:
+    """As `IF (BLQ.EQ.0.OR.ICALL.EQ.4)` does. A simulation of the model sets BLQ to 0 instead."""
+    blocks = (statement for statement in estimating if isinstance(statement, If))
+    taken = [[], *(_acting(branch.body) for block in blocks for branch in block.branches)]
+    return "F_FLAG" in dataflow.targets(estimating) and _acting(simulating) in taken
 
 
 def _during(body: Body, task: int) -> Body:

@@ -91,6 +91,8 @@ class _Writer:
         for key in draft.data.columns:
             entry = names(key) + " NOCB" * (key in ruled)
             if key in draft.derived and key in used:
+                if sources := sorted(map(names, draft.sources.get(key, ()))):
+                    entry += f" FROM = ({', '.join(sources)})"
                 derived.append((f"$INPUT {entry}", draft.derived[key]))
             elif key in ruled or (key in used and names(key) not in STANDARD_COLUMNS):
                 plain.append(entry)

@@ -47,6 +47,15 @@ def read_design(data: Any, model: Model, covariates: Mapping[str, Any]) -> Desig
     return Design(study, np.arange(len(study.ids)))
 
 
+def with_columns(design: Design, model: Model, columns: Mapping[str, np.ndarray]) -> Design:
+    """The design with other values in these columns."""
+    study = design.study
+    changed = {study.headers[name]: column for name, column in columns.items()}
+    kept = {h: c for h, c in study.columns.items() if h != study.date_header}
+    data = FileColumns(kept | changed, study.source, study.lines)
+    return replace(design, study=read_study(data, replace(model, ignore=()), design=True))
+
+
 def kept_rows(dataset: Dataset, model: Model) -> Dataset:
     """Without the rows that a fit would drop. What a fit would say of that is logged."""
     drop_commented(dataset, model)
@@ -63,7 +72,8 @@ def header_of(model: Model, name: str) -> str:
 
 def apply_settings(model: Model, settings: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
     """The model with the parameters that `settings` name, and the rest by their columns' names."""
-    columns = {column.name.upper(): column.name for column in model.columns}
+    columns = {name.upper(): name for column in model.columns for name in column.sources}
+    columns |= {column.name.upper(): column.name for column in model.columns}
     parameters = {p.name.upper(): p.name for p in named_parameters(model)}
     texts = {*ENDPOINTS, *model.occasion_columns, *(c.name for c in model.columns if c.levels)}
     covariates, values = {}, {}

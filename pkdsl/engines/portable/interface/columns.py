@@ -64,6 +64,7 @@ class DataRules:
     default_compartment: int | None
     modelled_rates: Sequence[int]
     modelled_durations: Sequence[int]
+    boluses: Sequence[int]
     ignored: Sequence[tuple[Callable, Sequence[str]]] = ()
     """Each condition of `$IGNORE`, and the columns that are its arguments."""
 
@@ -127,6 +128,7 @@ class DataRules:
             self.default_compartment,
             modelled_rates=self.modelled_rates,
             modelled_durations=self.modelled_durations,
+            boluses=self.boluses,
         )
         records, starts, values = dosing.records, dosing.starts, {}
         later = np.append(False, np.diff(records["time"]) > 0) & (records["evid"] < 3)

@@ -12,6 +12,7 @@ from pkdsl.language.syntax.mistakes import misplaced
 from pkdsl.language.syntax.printer import one_line
 from pkdsl.language.syntax.tree import (
     Block,
+    Bracket,
     Entry,
     Expression,
     Name,
@@ -32,7 +33,9 @@ def read_columns(blocks: list[Block], scope: Scope) -> None:
         latest = None
         for item in items_of(block):
             with scope.report.catching():
-                if item.word not in ("LOCF", "NOCB"):
+                if latest and (sources := _sources(item)):
+                    scope.columns[latest] = replace(scope.columns[latest], sources=sources)
+                elif item.word not in ("LOCF", "NOCB"):
                     latest = _read_column(item, scope)
                 elif latest is None or scope.columns[latest].carry:
                     raise Fault(
@@ -43,6 +46,13 @@ def read_columns(blocks: list[Block], scope: Scope) -> None:
                     scope.columns[latest] = replace(
                         column, carry="LOCF" if item.word == "LOCF" else "NOCB"
                     )
+
+
+def _sources(item: Expression) -> tuple[str, ...]:
+    """The names in `FROM = (AMT, TIME)`."""
+    if isinstance(item, Entry) and item.name.word == "FROM" and isinstance(item.value, Bracket):
+        return tuple(map(one_line, item.value.items))
+    return ()
 
 
 def _read_column(item: Expression, scope: Scope) -> str:

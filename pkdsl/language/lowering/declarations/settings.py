@@ -30,7 +30,7 @@ _CHOICES: dict[str, tuple[str, ...]] = {
     "LNTWOPI": ("YES", "NO"),
     "SIMULATION": ("YES", "NO"),
 }
-_OPTIONS = (*_CHOICES, "MAXEVAL", "TOL", "SEED", "SAMPLED")
+_OPTIONS = (*_CHOICES, "MAXEVAL", "TOL", "SEED", "SAMPLED", "BOLUSES", "RAW_DATA")
 _LARGEST_COUNT = 2**53
 """Every whole number below this is read exactly."""
 
@@ -67,7 +67,7 @@ def _option(item: Expression) -> tuple[Expression, Expression]:
 
 
 def _value(option: str, node: Expression) -> str | float | tuple[int, ...]:
-    if option == "SAMPLED":
+    if option in ("SAMPLED", "BOLUSES"):
         numbers = node.items if isinstance(node, Bracket) else [node]
         return tuple(_count(option, number) for number in numbers)
     if option in _CHOICES:

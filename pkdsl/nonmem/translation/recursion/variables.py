@@ -22,7 +22,7 @@ from pkdsl.language.syntax.tree import (
     Statement,
     assign,
 )
-from pkdsl.nonmem.translation.draft import DOSE_TERMS, Draft, kind_of
+from pkdsl.nonmem.translation.draft import DOSE_TERMS, Draft, Recursion, kind_of
 from pkdsl.nonmem.translation.recursion.previous_amounts import (
     Kept,
     PreviousAmounts,
@@ -74,15 +74,26 @@ def hold_between_calls(draft: Draft) -> None:
     flag, data = draft.calling.get("PK", -1), draft.data
     if flag < 0:
         return
-    called = data.first | (data.advances if flag == 0 else False)
-    latest = np.maximum.accumulate(np.where(called, np.arange(len(called)), 0))
+    latest = latest_calls(draft)
     meaning = "the subject's first record" if flag else "the first record at this time"
     held = {}
     for key in sorted(dataflow.reads(draft.code["PK"]) & data.columns.keys()):
         if not np.array_equal(values := data.columns[key][latest], data.columns[key]):
             held[key] = draft.derive(f"{key}_FIRST", values, f"{key} on {meaning} (CALLFL={flag})")
+            draft.held[held[key].key], draft.sources[held[key].key] = key, {key}
         draft.assumed_constant.add(held[key].key if key in held else key)
     draft.code |= dataflow.substituted({"PK": draft.code["PK"]}, held)
+
+
+def latest_calls(draft: Draft) -> np.ndarray:
+    """For each row, the latest at which `$PK` was called under CALLFL 1 or 0."""
+    called = draft.data.first | (draft.data.advances if draft.calling["PK"] == 0 else False)
+    return np.maximum.accumulate(np.where(called, np.arange(len(called)), 0))
+
+
+def final_values(draft: Draft, recursive: set[str], start: float) -> dict[str, list[Value]]:
+    """The variables at the end of each record, if every subject begins with them at `start`."""
+    return {key: past.final for key, past in _histories(draft, recursive, start).items()}
 
 
 def write_out_recursive_variables(draft: Draft) -> None:
@@ -104,6 +115,7 @@ def write_out_recursive_variables(draft: Draft) -> None:
     of_data = _made_of_data(draft)
     for key in Unassigned(_with_outputs_read(draft)).unproven:
         history, line = histories.get(key, _History()), assigned[key]
+        added_before = set(draft.derived)
         # A value from the data, such as a dose's time, may be 0 in this study and not in another.
         history.is_needed |= bool(history.kept) and key in of_data and history.is_data
         _note(draft, key, history, line)
@@ -117,18 +129,27 @@ def write_out_recursive_variables(draft: Draft) -> None:
             restored = tuple(_restore(draft, key, history, previous, line, key in of_data))
             starts[key] = tuple(s for s in restored if not _reads_amounts(s))
             with_amounts += filter(_reads_amounts, restored)
+        for added in draft.derived.keys() - added_before:
+            draft.sources[added] = _data_sources(draft, key)
+    draft.recursion = Recursion(dict(draft.code), set(histories), columns)
     code = dataflow.without(draft.code, columns)
     code["ERROR"] = (*with_amounts, *code["ERROR"])
     draft.code = {block: tuple(_with_starts(body, starts)) for block, body in code.items()}
     previous.finish()
 
 
+def _data_sources(draft: Draft, key: str) -> set[str]:
+    """The user's own columns that a variable depends on."""
+    edges = dataflow.dependencies(draft.statements) | {k: {v} for k, v in draft.held.items()}
+    return dataflow.upstream([key], edges) & (draft.data.columns.keys() - draft.derived.keys())
+
+
 def _made_of_data(draft: Draft) -> set[str]:
-    """The variables of the fit that take a value from the data when an event sets them."""
+    """The variables that take a value from the data when an event sets them."""
     by_events = dataflow.downstream(
-        {"TIME", "DV", *DOSE_ITEMS}, dataflow.dependencies(draft.statements)
+        {"TIME", "DV", "NEWIND", *DOSE_ITEMS}, dataflow.dependencies(draft.statements)
     )
-    return dataflow.downstream(draft.data.columns, _value_sources(draft)) & by_events & draft.live()
+    return dataflow.downstream(draft.data.columns, _value_sources(draft)) & by_events
 
 
 def _value_sources(draft: Draft) -> dict[str, set[str]]:
@@ -193,7 +214,9 @@ def _at_extra_calls(draft: Draft, recursive: set[str], found: Unassigned) -> dic
     return {"DOSTIM": "DOSTIM at additional or lagged doses", **reasons}
 
 
-def _histories(draft: Draft, recursive: set[str]) -> dict[str, _History]:
+def _histories(
+    draft: Draft, recursive: set[str], start: float | None = None
+) -> dict[str, _History]:
     histories = {key: _History() for key in sorted(recursive)}
     if not recursive:
         return histories
@@ -205,7 +228,9 @@ def _histories(draft: Draft, recursive: set[str]) -> dict[str, _History]:
     left: dict[str, Value] = dict.fromkeys(recursive, 0.0)
     for row, (record, first, advances, reaches_error, predicts) in enumerate(rows):
         before = left
-        if first:  # A model cannot refer to the previous subject's etas.
+        if first and start is not None:
+            before = dict.fromkeys(recursive, start)
+        elif first:  # A model cannot refer to the previous subject's etas.
             before = {k: 0.0 if isinstance(v, Term) and v.random else v for k, v in left.items()}
         machine = Machine(dict.fromkeys(edges, 0.0) | record | before, recursive)
         machine.run(code["PK"] + (code["DES"] if advances else ()))
