@@ -160,14 +160,6 @@ def _check_infusions(dataset: Dataset, model: Model, dosing: Dosing) -> None:
             (records["rate"] < 0) & (dosing.columns["DUR"] > 0),
             "RATE leaves the infusion to the model, but DUR gives its length; remove one of them",
         )
-    if "RATE" not in dataset:
-        dataset.note(
-            (records["amount"] > 0)
-            & (records["duration"] == 0)
-            & np.isin(records["compartment"] + 1, model.settings.boluses),
-            "the dose is a bolus; as in NONMEM, only a RATE of -1 or -2 in the data asks for the "
-            "model's rate or duration (BOLUSES in $ESTIMATION)",
-        )
     for route in model.routes:
         if route.rate is not None and route.duration is not None:
             dataset.refuse(

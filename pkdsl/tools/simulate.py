@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from pkdsl.data import write_csv
-from pkdsl.data.limit_flags import limit_flags
 from pkdsl.errors import UsageError
 from pkdsl.inputs import kept
 from pkdsl.inputs.arguments import Inputs, ModelLike, input_files, read_inputs
@@ -19,6 +18,7 @@ from pkdsl.likelihood.options import checked_count, checked_seed, thread_count
 from pkdsl.model.ir import Model
 from pkdsl.output.files import PathLike, new_files
 from pkdsl.output.messages import show_notes
+from pkdsl.results.diagnostics.censoring import with_censoring
 from pkdsl.simulation.exposure.profiles import Profiles
 from pkdsl.simulation.exposure.summary import Bands, Exposure
 from pkdsl.simulation.random_effects import streams
@@ -111,13 +111,11 @@ def _planned(
         plan = regimen_design(replace(regimen, covariates=given.data), model, covariates)
     else:
         plan = read_design(given.data, model, covariates)
-        if flags := limit_flags(model, plan.study):
-            values = ", ".join(f"{name} becomes {value:g}" for name, value in flags.items())
-            log.info(f"{values}: no simulated value is censored.")
-            plan = read_design(given.data, model, covariates | flags)
     if anew and given.kept:
         plan = with_columns(plan, model, given.kept.on_rows(plan.study, anew))
-    return model, plan
+    # No simulated value is censored, so the rows of an M3 likelihood take the branch with Y.
+    uncensored = replace(with_censoring(model, plan.study), censored=plan.study.censored)
+    return model, replace(plan, study=uncensored)
 
 
 def _check_options(

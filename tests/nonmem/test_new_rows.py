@@ -1,5 +1,7 @@
 """A stream and its import on regimens and designs, against closed forms."""
 
+import runpy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,6 +90,9 @@ def test_a_modelled_duration_is_used_as_in_the_study(stream, rates, is_bolus):
             assert pkdsl.simulate(model, rows, typical=True).IPRED[1] == pytest.approx(wanted)
         found = pkdsl.simulate(model, dose=100, times=[1], typical=True)
         assert found.IPRED[1] == pytest.approx(expected)
+    pkdsl.export(path, to="scipy", out=path.parent / "exported.py")
+    exported = runpy.run_path(str(path.parent / "exported.py"))
+    assert exported["predict"](design)[1] == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +132,9 @@ def test_m3_code_is_simulated_without_censoring(stream, clause):
     assert troughs == pytest.approx([2.5 * np.exp(-2.4)])
     peaks = means("Cmax", path, dose=100, times="0:24:1", set={"BLQ": 0}, typical=True)
     assert peaks == pytest.approx([2.5])
+    rows = pkdsl.simulate(path, path.parent / "d.csv", seed=1)
+    assert rows.DV[rows.TIME > 0].notna().all() and not rows.BLQ.any()
+    assert pkdsl.vpc(pkdsl.fit(path), replicates=40) is not None
 
 
 def test_a_flag_for_categories_stays(stream):

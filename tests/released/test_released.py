@@ -47,7 +47,10 @@ def test_force_replaces_all_of_it(copy, name):
     folder = copy(name)
     again = pkdsl.fit(HERE / "plain", out=folder, force=True, cov=False)
     assert again.ofv == pytest.approx(pkdsl.load_fit(HERE / "plain").ofv, abs=1e-3)
-    left = {path.name for path in folder.iterdir()}
+    # These candidate models have no checksums to show that they were not edited.
+    kept = set(folder.glob("distill/models/*.edited.pkm"))
+    assert len(kept) == len(list(HERE.glob(f"{name}/distill/models/*")))
+    left = {path.name for path in folder.rglob("*") if path.is_file() and path not in kept}
     assert left == {"model.pkm", "data.csv", "result.json", "table.csv", "etas.csv", "trace.csv"}
 
 

@@ -45,7 +45,13 @@ def note_doses(dataset: Dataset, model: Model, dosing: Dosing, dv: np.ndarray) -
     for route in model.routes:
         if route.source == route.target and (route.rate, route.duration) != (None, None):
             doses = dosed & (records["compartment"] == route.source) & (records["amount"] > 0)
-            if not (records["rate"][doses] < 0).any():
+            if "RATE" not in dataset and route.source + 1 in model.settings.boluses:
+                dataset.note(
+                    doses & (records["duration"] == 0),
+                    "the dose is a bolus; as in NONMEM, only a RATE of -1 or -2 in the data asks "
+                    "for the model's rate or duration (BOLUSES in $ESTIMATION)",
+                )
+            elif not (records["rate"][doses] < 0).any():
                 dataset.note(
                     doses,
                     "the data's RATE or DUR decides every dose to this compartment, and not $DOSE; "

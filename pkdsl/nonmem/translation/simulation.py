@@ -131,7 +131,7 @@ def _either(statement: tree.Statement, call: str) -> Body:
 
 
 def _only_skips_likelihood(estimating: Body, simulating: Body) -> bool:
-    """As `IF (BLQ.EQ.0.OR.ICALL.EQ.4)` does. A simulation of the model sets BLQ to 0 instead."""
+    """As `IF (BLQ.EQ.0.OR.ICALL.EQ.4)` does. A simulation gives M3 rows a Y in any case."""
     blocks = (statement for statement in estimating if isinstance(statement, If))
     taken = [[], *(_acting(branch.body) for block in blocks for branch in block.branches)]
     return "F_FLAG" in dataflow.targets(estimating) and _acting(simulating) in taken

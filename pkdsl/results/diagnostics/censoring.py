@@ -112,6 +112,9 @@ def _is_categorical(model: Model, inputs: Inputs, slopes: dict[Expr, Floats]) ->
         state = inputs | {symbol("DV"): float(category)}
         stays = probe(model, [model.kind], state)[0] == Kind.LOGLIKELIHOOD
         changes += [stays & (_slope(model, state, term) != slopes[term]) for term in slopes]
+    for term in slopes:  # PHI((2*DV - 1)*z) is the same choice
+        no, yes = (probe(model, term.args, inputs | {symbol("DV"): dv})[0] for dv in (0.0, 1.0))
+        changes.append((no == -yes) & (no != 0) & (slopes[term] != 0))
     return np.logical_or.reduce(changes)
 
 
