@@ -29,6 +29,9 @@ from pkdsl.model.parameters import parameter_vector
 FAR = np.log(5)
 """Initial values are poor if a fit moves a theta by a factor of more than 5."""
 
+FAR_FALL = 100.0
+"""So they are if it lowers the OFV by this much for each row, as from residuals of 10 SD."""
+
 MOST_ROUNDS = 4
 """Of examining a new best optimum, of scattering, and of adding subjects to the pooled fit."""
 
@@ -125,7 +128,10 @@ class Exploration:
         began without a size, went far, or ended worse than a constant."""
         if self.rates.has_parallel_routes or self.waves.has_free_period or self._lacks_sizes:
             return True
-        curve, parameters = self.curve, self.searches.leader.parameters
+        leader = self.searches.leader
+        if leader.progress.trace[0][0] - leader.ofv > FAR_FALL * len(self.objective.rows):
+            return True
+        curve, parameters = self.curve, leader.parameters
         is_far = curve.scale.differences(parameters, self.initial)[self._is_logarithm] > FAR
         return is_far.any() or curve.misfit(parameters) > curve.misfit_of_constants + starts.RIVAL
 

@@ -13,6 +13,8 @@ from pkdsl.estimation.optimum import saddles
 from pkdsl.estimation.optimum.choice import SAME_CURVE, Optimum
 from pkdsl.estimation.optimum.searches import Searches
 from pkdsl.estimation.optimum.starts import RIVAL
+from pkdsl.estimation.optimum.twins import RateChanges
+from pkdsl.estimation.optimum.typical import TypicalCurve, TypicalFit
 from pkdsl.estimation.optimum.waves import Waves
 from pkdsl.model.exponents import etas_of_lags
 
@@ -44,18 +46,30 @@ def try_all(searches: Searches, optimum: Optimum) -> None:
 def _twins(searches: Searches, optimum: Optimum) -> Iterator[Floats]:
     """Thetas with two rates swapped, at which the typical curve is much the same.
 
-    Where no twin has just that curve, as with saturable elimination, the data decide its shape.
+    Where no twin has just that curve, as with saturable elimination, the data decide its shape,
+    and the rates at the amounts of a whole dose are swapped too.
     """
     curve, parameters = searches.curve, optimum.parameters
     if len(searches.rates.is_observed) < 2:
         return
     own, through = curve.misfit(parameters), curve.through(parameters)
-    for guess in optimum.rate_changes.twins():
-        twin, mismatch, _ = through.fit(guess, TWIN_ITERATIONS)
-        before, after = (curve.scale.differences(v, parameters).max() for v in (guess, twin))
-        has_returned = after < before / 4
-        if not has_returned and curve.misfit(twin) < own + RIVAL:
-            yield twin if mismatch < np.log(SAME_CURVE**2) else curve.fit(twin).parameters
+    exact = np.log(SAME_CURVE**2)
+    fits = [(g, through.fit(g, TWIN_ITERATIONS)) for g in optimum.rate_changes.twins()]
+    if not any(fit.misfit < exact and _has_left(curve, parameters, g, fit) for g, fit in fits):
+        saturated = RateChanges(searches.rates, curve.scale, parameters, share=1.0)
+        if not saturated.has_rates_of(optimum.rate_changes):
+            fits += [(g, through.fit(g, TWIN_ITERATIONS)) for g in saturated.twins()]
+    for guess, fit in fits:
+        if _has_left(curve, parameters, guess, fit):
+            twin = fit if fit.misfit < exact else curve.fit(fit.parameters, TWIN_ITERATIONS)
+            if curve.misfit(twin.parameters) < own + RIVAL:
+                yield twin.parameters
+
+
+def _has_left(curve: TypicalCurve, parameters: Floats, guess: Floats, fit: TypicalFit) -> bool:
+    """Whether the fit from a guess at a twin has not just gone back to `parameters`."""
+    before, after = (curve.scale.differences(v, parameters).max() for v in (guess, fit.parameters))
+    return bool(after > before / 4)
 
 
 def _with_positive_errors(searches: Searches, optimum: Optimum) -> None:

@@ -19,13 +19,11 @@ from pkdsl.model.parameters import Parameter
 Known = dict[Symbol, ArrayLike]
 
 TRACE = 1e-6
-"""The equations are linearised where each compartment has gained this fraction of a dose."""
+"""The share of a dose at which no process is saturated."""
 
 
 class RateMatrix:
     """The matrix K of `dA/dt = K A`, for a subject with the study's median covariates and no etas.
-
-    The equations are linearised at small amounts.
 
     An input that takes time, through a modelled duration or a per-dose term, follows the model's
     compartments as a further one that holds a dose back as long on average. A curve that is
@@ -36,7 +34,7 @@ class RateMatrix:
     def __init__(self, model: Model, study: Study, parameters: Sequence[Parameter]) -> None:
         self._model, records = model, study.records
         self._amounts = [symbol(name) for name in model.compartments]
-        self._trace = TRACE * (records["amount"].max() or 1.0)
+        self._dose = records["amount"].max() or 1.0
         self._parameters = [parameter.symbol for parameter in parameters]
         self._known = _typical_record(model, study)
         self._times = records["time"], study.starts
@@ -73,8 +71,8 @@ class RateMatrix:
         gaps, span = gaps[gaps > 0], (times[starts[1:] - 1] - times[starts[:-1]]).max()
         return (1 / span, 1 / gaps[len(gaps) // 10]) if span > 0 else (1.0, 1.0)
 
-    def at(self, vectors: Floats) -> Floats:
-        """A matrix for each parameter vector."""
+    def at(self, vectors: Floats, share: float = TRACE) -> Floats:
+        """A matrix for each parameter vector, where each compartment has this share of a dose."""
         known = self._known_at(vectors)
         matrices = np.zeros((len(vectors), *self.is_observed.shape * 2))
         if self._exponents:
@@ -86,7 +84,7 @@ class RateMatrix:
 
         size, initial = len(self._amounts), self._model.initial
         firsts = self._evaluate(initial, known) if any(initial) else [np.zeros((1, 1))] * size
-        amounts = [first + self._trace for first in firsts]
+        amounts = [first + share * self._dose for first in firsts]
         moved = [
             a * (1 + STEP * row) for a, row in zip(amounts, np.eye(size, 1 + size, 1), strict=True)
         ]

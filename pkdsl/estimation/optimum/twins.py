@@ -13,7 +13,7 @@ from itertools import combinations, product
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.estimation.optimum.rates import RateMatrix
+from pkdsl.estimation.optimum.rates import TRACE, RateMatrix
 from pkdsl.estimation.optimum.scale import STEP, LogScale
 
 ALIKE = 0.05
@@ -23,11 +23,13 @@ ALIKE = 0.05
 class RateChanges:
     """How the rates follow the thetas, near one parameter vector."""
 
-    def __init__(self, rates: RateMatrix, scale: LogScale, parameters: Floats) -> None:
+    def __init__(
+        self, rates: RateMatrix, scale: LogScale, parameters: Floats, share: float = TRACE
+    ) -> None:
         self._rates, self._scale, self._parameters = rates, scale, parameters
         self._coordinates = scale.coordinates(parameters)
         self._vectors = scale.stepped(parameters)
-        self._matrices = rates.at(self._vectors)
+        self._matrices = rates.at(self._vectors, share)
         """At the vector, and then after a small step in each theta."""
         self._is_known = bool(self._matrices.size and np.isfinite(self._matrices).all())
 
