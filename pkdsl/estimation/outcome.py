@@ -68,7 +68,6 @@ def outcome(
         warnings.append("no standard errors: the covariance step was interrupted")
     clock.lap("covariance")
 
-    reported = objective.reported(point)
     is_refit = problem.options.local and progress.converged
     return Estimate(
         problem,
@@ -78,15 +77,16 @@ def outcome(
         progress.message,
         model,
         point.position.parameters,
-        float(reported.contributions.ofvs.sum()),
-        reported.contributions.ofvs,
+        float(point.contributions.ofvs.sum()),
+        point.contributions.ofvs,
         *objective.conditional_estimates(point),
         progress.trace,
         clock.seconds,
         warnings,
         covariance,
         effective,
-        ofv_with_prior=reported.ofv if objective.penalty else None,
+        ofv_with_prior=point.ofv if objective.penalty else None,
+        figures=objective.figures(point),
         uninformed=uninformed(objective, point) if is_refit else [],
     )
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pkdsl.compiled import entry_point
 from pkdsl.data.study import Study, row_positions
-from pkdsl.engines.contract import Engine, Floats, Integers
+from pkdsl.engines.contract import Engine, Floats, Integers, Solution
 from pkdsl.likelihood.families import normal
 from pkdsl.likelihood.families.normal import Rows, observation_rows, row_term
 from pkdsl.likelihood.jobs import open_job, row_kinds
@@ -40,8 +40,15 @@ def data_terms(
     else:
         solution = engine.solve(subjects, parameters, etas, 1, directions)
         variables = etas.shape[1] + len(directions)
-    values, gradients = np.empty(len(subjects)), np.zeros((len(subjects), variables))
-    add_terms(*solution, engine.job.starts[subjects], rows, values, gradients)
+    return terms_of(solution, engine.job.starts[subjects], rows, variables)
+
+
+def terms_of(
+    solution: Solution, first_rows: Integers, rows: Rows, variables: int
+) -> tuple[Floats, Floats]:
+    """As `data_terms`, from the means and variances of tasks whose rows begin at `first_rows`."""
+    values, gradients = np.empty(len(first_rows)), np.zeros((len(first_rows), variables))
+    add_terms(*solution, first_rows, rows, values, gradients)
     return values, gradients
 
 

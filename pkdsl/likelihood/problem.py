@@ -7,13 +7,14 @@ import numpy as np
 from sympy import S
 
 from pkdsl.data.study import Study
+from pkdsl.engines.tables import EtaLayout
 from pkdsl.errors import DataError, ModelError, UsageError
 from pkdsl.likelihood.families.normal import GIVEN, MEASURED, observation_rows
 from pkdsl.likelihood.jobs import open_job, row_kinds
 from pkdsl.likelihood.marginal.objective import Objective
 from pkdsl.likelihood.options import Options
 from pkdsl.model.functions import Power, symbol
-from pkdsl.model.ir import Block, Column, Model
+from pkdsl.model.ir import Block, Column, Kind, Model
 from pkdsl.model.methods import LAPLACE, METHODS, POOLED, Method, default_method
 from pkdsl.model.stages.program import MEAN, VARIANCE
 
@@ -94,9 +95,41 @@ def open_objective(model: Model, study: Study, options: Options) -> Objective:
             f"{study.place(not_normal[0])}: {model.settings.loss or method.name} cannot fit a"
             f" censored or LIKELIHOOD row; use METHOD = {LAPLACE.name}"
         )
-    module, name = method.marginal.split(".")
-    marginal = getattr(import_module(f"pkdsl.likelihood.marginal.{module}"), name)
+    marginal = _marginal(method)
     if marginal is not Objective and options.gradient != "exact":
         raise UsageError(f"{method.name} needs second derivatives, and so --gradient exact")
-    interaction = model.settings.interaction if method.interaction is None else method.interaction
-    return marginal(engine, rows, method, interaction, options.thread_count, options.warm_start)
+    seed = (model.settings.seed if options.seed is None else options.seed) or 0
+    return marginal(
+        engine,
+        rows,
+        method,
+        _interaction(model, method),
+        options.thread_count,
+        options.warm_start,
+        seed,
+    )
+
+
+def reopened(objective: Objective, method: Method) -> Objective:
+    """Another method's objective for the same job, with the same coordinates."""
+    interaction = _interaction(objective.engine.job.model, method)
+    settings = objective.threads, objective.warm_start, objective.seed
+    return _marginal(method)(objective.engine, objective.rows, method, interaction, *settings)
+
+
+def approximation_for(model: Model, study: Study, options: Options) -> Method:
+    """The quick method that suits these rows."""
+    is_given = model.kind.is_Number is not True or model.kind == Kind.LOGLIKELIHOOD
+    if is_given and not model.networks:
+        is_given = (row_kinds(model, study, options, study.observed) == Kind.LOGLIKELIHOOD).any()
+    is_normal = not (is_given or study.censored[study.observed].any())
+    return default_method(bool(EtaLayout(model, study).size), is_normal)
+
+
+def _marginal(method: Method) -> type[Objective]:
+    module, name = method.marginal.split(".")
+    return getattr(import_module(f"pkdsl.likelihood.marginal.{module}"), name)
+
+
+def _interaction(model: Model, method: Method) -> bool:
+    return model.settings.interaction if method.interaction is None else method.interaction

@@ -17,6 +17,9 @@ class Method:
     """Whether the predictions are replaced by their tangents at eta = 0."""
     needs_normal_rows: bool = False
     """Whether it refuses censored rows, and rows with a likelihood of their own."""
+    is_exact: bool = False
+    """Whether its OFV is the marginal likelihood itself, and so compares with that of any other
+    such method."""
 
 
 FO = Method("FO", interaction=False, is_linearised=True, needs_normal_rows=True)
@@ -24,8 +27,11 @@ FOCE = Method("FOCE", interaction=False, needs_normal_rows=True)
 FOCEI = Method("FOCEI", interaction=True, needs_normal_rows=True)
 LAPLACE = Method("LAPLACE", marginal="laplace.Laplace")
 POOLED = Method("POOLED", interaction=False, has_etas=False)
+QUADRATURE = Method("QUADRATURE", "exact", "exact.Quadrature", interaction=True, is_exact=True)
+IMP = Method("IMP", "exact", "exact.ImportanceSampling", interaction=True, is_exact=True)
+SAEM = Method("SAEM", "saem", IMP.marginal, interaction=True, is_exact=True)
 
-METHODS = {method.name: method for method in (FO, FOCE, FOCEI, LAPLACE, POOLED)}
+METHODS = {m.name: m for m in (FO, FOCE, FOCEI, LAPLACE, POOLED, QUADRATURE, IMP, SAEM)}
 
 
 def default_method(has_etas: bool, has_only_normal_rows: bool) -> Method:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from time import perf_counter
+from typing import cast
 
 import numpy as np
 import sympy
@@ -88,6 +89,7 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
     }
     if estimate.ofv_with_prior is not None:
         result["ofv_with_prior"] = estimate.ofv_with_prior
+    cast(dict[str, float], result).update(estimate.figures)
     if model.settings.loss:
         result["loss"] = _loss(model, study, found)
     result["warnings"] += _wide_etas(result)

@@ -43,6 +43,8 @@ class Result(TypedDict):
     stop_reason: NotRequired[str]
     ofv: float
     ofv_with_prior: NotRequired[float]
+    ofv_se: NotRequired[float]
+    ofv_laplace: NotRequired[float]
     loss: NotRequired[float | None]
     aic: float
     bic: float

@@ -75,7 +75,7 @@ def covariance_step(
     elif kind == "S":
         hessian = scores.T @ scores / 2
     else:
-        point = objective.evaluate(point.x, point, 1e-14)
+        point = objective.for_curvature(point)
         for step, sides, least in DIFFERENCES:
             hessian = (
                 basis.T @ (_observed(objective, point, free, step * scale, sides) * unit) @ basis

@@ -1,6 +1,7 @@
 """The estimator of every method that has an OFV with a gradient: a search for its minimum."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,21 @@ from pkdsl.likelihood.marginal.objective import ROUGH, TIGHT, Objective
 from pkdsl.likelihood.problem import open_objective
 
 
+class Search(NamedTuple):
+    objective: Objective
+    progress: Progress
+    training: Training | None
+    others: list[OtherOptimum]
+
+
 def run(problem: Problem, report: Reporter | None) -> Estimate:
-    model, study, options, clock = problem.model, problem.study, problem.options, Stopwatch()
+    clock = Stopwatch()
+    objective, progress, training, others = find_minimum(problem, report, clock)
+    return replace(outcome(problem, objective, progress, training, clock), other_optima=others)
+
+
+def find_minimum(problem: Problem, report: Reporter | None, clock: Stopwatch) -> Search:
+    model, study, options = problem.model, problem.study, problem.options
     training = Training(model, study, options) if model.networks else None
     objective = training.objective if training else open_objective(model, study, options)
     clock.lap("compile")
@@ -41,7 +55,7 @@ def run(problem: Problem, report: Reporter | None) -> Estimate:
             raise KeyboardInterrupt
         progress = Progress(first_point(objective, found.start), report, notes=found.notes)
         _search(problem, objective, progress, None)
-    return replace(outcome(problem, objective, progress, training, clock), other_optima=others)
+    return Search(objective, progress, training, others)
 
 
 def _search(

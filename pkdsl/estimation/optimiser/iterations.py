@@ -67,9 +67,12 @@ class Progress:
 
     def advance(self, point: Point) -> None:
         self.point = point
-        self.trace.append((point.ofv, point.position.parameters))
+        self.record(point.ofv, point.position.parameters)
+
+    def record(self, ofv: float, parameters: Floats) -> None:
+        self.trace.append((ofv, parameters))
         if self.report:
-            self.report(self.iterations, point.ofv)
+            self.report(self.iterations, ofv)
 
 
 def minimise(

@@ -5,7 +5,7 @@ that replace `integrate`. docs/methods.md has the formulas.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -45,6 +45,7 @@ BATCH_DOUBLES = 250_000
 WORTH_THREADS = 1e-3
 """Seconds. For less work than this, waking another thread costs more than it saves."""
 
+Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
@@ -60,8 +61,8 @@ class Contributions(NamedTuple):
     """Times its own transpose, this is the conditional covariance of the etas."""
     marginal_informations: Floats
     """`G' C^-1 G` of the linearised model: what the data say of a shift in the etas' mean."""
-    softenings: Floats
-    """How far `ofvs` are above the method's own formula (see `laplace.SOFTEST`)."""
+    curvatures: Floats
+    """Under Laplace's method, the eigenvalues of half the joint objective's Hessian by z."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +106,12 @@ class Objective:
         interaction: bool,
         threads: int = 1,
         warm_start: bool = True,
+        seed: int = 0,
     ) -> None:
         self.engine, self.rows, self.method = engine, rows, method
         self.interaction, self.threads, self.warm_start = interaction, threads, warm_start
+        self.seed = seed
+        """Of the nodes, where subjects are integrated by sampling."""
         self.transform = Transform(engine.job.model, engine.job.etas)
         self.directions = self.transform.directions
         self.penalty = Penalty(engine.job.model)
@@ -115,7 +119,7 @@ class Objective:
         self.seeks_best = engine.job.model.settings.modes == "BEST"
         self.evaluations = 0
         counted = np.cumsum((rows["kind"] == MEASURED) & engine.job.model.settings.lntwopi)
-        self._constants = np.log(2 * np.pi) * np.diff(np.append(0, counted)[engine.job.starts])
+        self.constants = np.log(2 * np.pi) * np.diff(np.append(0, counted)[engine.job.starts])
         """By subject, what `LNTWOPI` adds to the OFV."""
         self._coarse = engine.coarse()
         self._seconds = 0.0
@@ -131,13 +135,17 @@ class Objective:
                 predict_modes(tuple(near.modes), change, position.factor, modes.z, scratch)
             else:
                 modes.z[:] = np.linalg.lstsq(position.factor, near.modes.eta.T)[0].T
-        return self._point(position, modes, tolerance)
+        return self.completed(self._point(position, modes, tolerance), near)
 
     def evaluate_from(self, x: Floats, z: Floats) -> Point:
         """With the search for each mode started at `z`."""
         modes = self._empty_modes()
         modes.z[:] = z
-        return self._point(self.transform.at(x), modes, TIGHT)
+        return self.completed(self._point(self.transform.at(x), modes, TIGHT), None)
+
+    def completed(self, point: Point, near: Point | None) -> Point:
+        """For what a subclass does once all batches are in."""
+        return point
 
     def with_chosen_modes(self, point: Point) -> Point:
         """For a point whose modes were sought from zero, those that `MODES` asks for."""
@@ -166,9 +174,13 @@ class Objective:
         """Fill the contributions of a batch of subjects whose modes have been found."""
         fill_contributions(tuple(modes), out[:5], search.factor, scratch_for(self.etas))
 
-    def reported(self, point: Point) -> Point:
-        """The point with the OFV that the user is given."""
-        return point
+    def for_curvature(self, point: Point) -> Point:
+        """The point from which to take differences of the gradient, with its modes exact."""
+        return self.evaluate(point.x, point, 1e-14)
+
+    def figures(self, point: Point) -> dict[str, float]:
+        """Further entries of `result.json`."""
+        return {}
 
     def warnings(self, point: Point) -> list[str]:
         """Where the method's approximation is known to be poor."""
@@ -201,7 +213,7 @@ class Objective:
             by_factor,
             covariance_factors,
             informations,
-            np.zeros(count),
+            np.ones((count, size)),
         )
         engine = self._coarse if tolerance >= ROUGH else self.engine
 
@@ -213,10 +225,8 @@ class Objective:
 
         self.in_batches(work)
         self.evaluations += 1
-        contributions.ofvs[:] += self._constants
-        scores = by_directions @ position.slopes[self.directions]
-        factor_slopes = position.factor_slopes.reshape(-1 if size else 0, size**2)
-        scores[:, self.transform.of_omega] += by_factor.reshape(count, size**2) @ factor_slopes.T
+        contributions.ofvs[:] += self.constants
+        scores = self.scores(position, contributions)
         ofv, gradient = self.totals(position, contributions.ofvs, scores)
         is_rough = engine is not self.engine
         return Point(position, ofv, scores, gradient, modes, contributions, is_rough)
@@ -228,6 +238,15 @@ class Objective:
             penalty, slopes = self.penalty.at(position)
             ofv, gradient = ofv + penalty, gradient + slopes
         return ofv if np.isfinite(ofv + gradient.sum()) else np.inf, gradient
+
+    def scores(self, position: Position, contributions: Contributions) -> Floats:
+        """The gradients by the coordinates."""
+        count, entries = len(contributions.ofvs), self.etas**2
+        scores = contributions.by_directions @ position.slopes[self.directions]
+        factor_slopes = position.factor_slopes.reshape(-1 if entries else 0, entries)
+        by_factor = contributions.by_factor.reshape(count, entries)
+        scores[:, self.transform.of_omega] += by_factor @ factor_slopes.T
+        return scores
 
     def solver(
         self, engine: Engine, parameters: Floats, order: int, directions: Integers
@@ -254,12 +273,19 @@ class Objective:
         threads = self.threads if self._seconds > WORTH_THREADS else 1
         pieces = min(count, threads * -(-doubles // (BATCH_DOUBLES * threads)))
         batches = [slice(count * k // pieces, count * (k + 1) // pieces) for k in range(pieces)]
-        began, work = perf_counter(), np.errstate(all="ignore")(work)  # each thread has its own
-        results = list(
-            _pool(threads, os.getpid()).map(work, batches) if threads > 1 else map(work, batches)
-        )
+        began = perf_counter()
+        results = self.on_threads(work, batches, threads)
         self._seconds = (perf_counter() - began) * threads
         return results
+
+    def on_threads(
+        self, work: Callable[[Task], Result], tasks: Sequence[Task], threads: int | None = None
+    ) -> list[Result]:
+        threads = threads or self.threads
+        if threads == 1 or len(tasks) < 2:
+            return list(map(work, tasks))
+        quiet = np.errstate(all="ignore")(work)  # each thread has its own
+        return list(_pool(threads, os.getpid()).map(quiet, tasks))
 
     def information(self, point: Point) -> Floats:
         """The expected Hessian of the OFV by the coordinates, for the linearised model.

@@ -1,0 +1,1 @@
+"""Each subject's integral over its etas, by quadrature or importance sampling."""

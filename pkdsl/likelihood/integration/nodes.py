@@ -1,0 +1,159 @@
+"""Nodes that were adapted at one value of the parameters, and the integrals that they give nearby.
+
+With the nodes held, the OFV is a smooth function whose exact gradient is the posterior mean of the
+joint objective's. A posterior moves with the parameters, so its nodes move too, along the straight
+line on which the joint objective's gradient by z stays the same. That keeps them useful over
+several standard errors, and takes most of the sampling noise out of the gradient.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pkdsl.engines.contract import Floats, Integers
+from pkdsl.likelihood.integration.integrand import Centring, Integrand
+from pkdsl.likelihood.integration.proposals import Proposals
+from pkdsl.likelihood.integration.refinement import LATTICE_NODES, Plan, sampling_variances
+from pkdsl.likelihood.integration.rules import log_sum
+from pkdsl.likelihood.marginal.objective import Objective
+from pkdsl.likelihood.transform import Position
+
+
+class Nodes(NamedTuple):
+    """For some subjects. It holds how to make the nodes, and not the nodes themselves."""
+
+    proposals: Proposals
+    plans: list[Plan]
+    origin: Floats
+    """The coordinates at which the proposals were adapted."""
+    centring: Centring
+    velocities: Floats
+    """How the proposals move, by integral, eta and coordinate."""
+
+    def moved_to(self, x: Floats) -> Proposals:
+        return self.proposals._replace(
+            centres=self.proposals.centres + self.velocities @ (x - self.origin)
+        )
+
+    def thinned(self) -> "Nodes":
+        """With one smaller replicate of each lattice."""
+        plans = [
+            plan._replace(nodes=max(plan.nodes // 4, LATTICE_NODES[0]), shifts=plan.shifts[:, :1])
+            if plan.shifts is not None
+            else plan
+            for plan in self.plans
+        ]
+        return self._replace(plans=plans)
+
+
+class Integrals(NamedTuple):
+    """By subject. One without nodes has an infinite OFV."""
+
+    ofvs: Floats
+    scores: Floats
+    variances: Floats
+    """Of the OFVs, from sampling."""
+    grid_errors: Floats
+
+
+class Sums(NamedTuple):
+    """By integral. Gradients are posterior means."""
+
+    chosen: Integers
+    logs: Floats
+    variances: Floats
+    grid_errors: Floats
+    by_z: Floats
+    by_x: Floats
+    by_neighbours: Floats
+    """The gradient by the centre of each of the subject's proposals, through its partition."""
+    velocities: Floats
+
+    @classmethod
+    def of(
+        cls,
+        proposals: Proposals,
+        chosen: Integers,
+        z: Floats,
+        weights: Floats,
+        by_z: Floats,
+        by_x: Floats,
+        logs: Floats,
+    ) -> "Sums":
+        """From nodes with weights that add up to 1. The errors and velocities are left at zero."""
+        zeros = np.zeros(len(chosen))
+        by_z, by_x = ((weights[:, None] @ gradients)[:, 0] for gradients in (by_z, by_x))
+        by_neighbours = proposals.by_neighbours(chosen, z, weights)
+        return cls(chosen, logs, zeros, zeros, by_z, by_x, by_neighbours, zeros)
+
+    @classmethod
+    def joined(cls, parts: list["Sums"]) -> "Sums":
+        order = np.argsort(np.concatenate([part.chosen for part in parts]))
+        return cls(*(np.concatenate(fields)[order] for fields in zip(*parts, strict=True)))
+
+
+def adapt(integrand: Integrand, proposals: Proposals, plans: list[Plan]) -> tuple[Nodes, Integrals]:
+    sums = _sum_over_nodes(integrand, proposals, plans, finds_velocities=True)
+    nodes = Nodes(proposals, plans, integrand.position.x, integrand.centring, sums.velocities)
+    return nodes, by_subject(integrand, nodes, sums)
+
+
+def integrate(objective: Objective, position: Position, nodes: Nodes) -> Integrals:
+    integrand = Integrand(objective, position, nodes.centring)
+    moved = nodes.moved_to(position.x)
+    return by_subject(integrand, nodes, _sum_over_nodes(integrand, moved, nodes.plans, False))
+
+
+def _velocities(weights: Floats, by_z: Floats, by_x: Floats) -> Floats:
+    """Minus the regression of the gradient by the coordinates on that by z, over the posterior.
+
+    For a normal posterior this is exactly the derivative of its mode.
+    """
+    centred = by_z - (weights[:, None] @ by_z)
+    weighted = (centred * weights[..., None]).mT
+    products = weighted @ centred
+    ridge = 1e-3 + 1e-9 * products.trace(axis1=1, axis2=2)[:, None, None]
+    return -np.linalg.solve(products + ridge * np.eye(by_z.shape[2]), weighted @ by_x)
+
+
+def _sum_over_nodes(
+    integrand: Integrand, proposals: Proposals, plans: list[Plan], finds_velocities: bool
+) -> Sums:
+    size = proposals.centres.shape[1]
+
+    def work(task: tuple[Plan, slice]) -> Sums:
+        plan, batch = task
+        chosen, (points, rule_weights) = plan.chosen[batch], plan.rule(batch, size)
+        z, added = proposals.place(chosen, points.reshape(len(points), -1, size))
+        values, by_z, by_x = integrand.with_gradients(proposals.subjects[chosen], z)
+        logs = rule_weights + (added - values / 2).reshape(len(z), *rule_weights.shape[1:])
+        by_replicate = log_sum(logs)
+        totals = log_sum(by_replicate)
+        weights = np.exp(logs.reshape(values.shape) - np.maximum(totals, -1e300)[:, None])
+        means = totals - np.log(by_replicate.shape[1])
+        sums = Sums.of(proposals, chosen, z, weights, by_z, by_x, means)
+        if finds_velocities:
+            sums = sums._replace(velocities=_velocities(weights, by_z, by_x))
+        return sums._replace(
+            variances=sampling_variances(by_replicate), grid_errors=plan.errors[batch]
+        )
+
+    tasks = [(p, batch) for p in plans for batch in integrand.batches(len(p.chosen), p.total(size))]
+    return Sums.joined(integrand.objective.on_threads(work, tasks))
+
+
+def by_subject(integrand: Integrand, nodes: Nodes, sums: Sums) -> Integrals:
+    count, subjects = len(integrand.objective.subjects), nodes.proposals.subjects
+    own_scores = sums.by_x + (sums.by_z[:, None] @ nodes.velocities)[:, 0]
+    firsts = np.searchsorted(subjects, subjects)
+    for k in range(sums.by_neighbours.shape[1]):
+        relative = nodes.velocities[np.minimum(firsts + k, len(firsts) - 1)] - nodes.velocities
+        own_scores += (sums.by_neighbours[:, k, None] @ relative)[:, 0]
+    totals, scores = np.full(count, -np.inf), np.zeros((count, own_scores.shape[1]))
+    np.logaddexp.at(totals, subjects, sums.logs)
+    fractions = nodes.proposals.fractions(sums.logs)
+    np.add.at(scores, subjects, fractions[:, None] * own_scores)
+    errors = (
+        np.bincount(subjects, e, count) for e in (fractions**2 * sums.variances, sums.grid_errors)
+    )
+    return Integrals(-2 * totals, scores, *errors)

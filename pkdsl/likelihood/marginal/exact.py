@@ -1,0 +1,129 @@
+"""The marginal likelihood itself, by importance sampling or adaptive Gauss-Hermite quadrature."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pkdsl.engines.contract import Floats, Integers
+from pkdsl.likelihood.integration.integrand import Centring, Integrand
+from pkdsl.likelihood.integration.nodes import Integrals, Nodes, adapt, integrate
+from pkdsl.likelihood.integration.proposals import find_proposals
+from pkdsl.likelihood.integration.refinement import Plan, plan_grids, plan_lattices
+from pkdsl.likelihood.integration.ridges import along_ridges
+from pkdsl.likelihood.marginal.objective import TIGHT, Objective, Point
+
+GRID_ERROR = 0.03
+"""The most that the last refinement of all grids may move the OFV. Their error is far smaller."""
+
+SAMPLING_ERROR = 0.03
+"""Times the fourth root of the subjects, the OFV's standard error: 0.1 for 100 subjects. A large
+study's OFV differences are larger too, and each subject then needs only a few more nodes."""
+
+MANY_SUBJECTS = 50
+"""Enough for the noise of a thinned rule to average out of a Hessian."""
+
+UNSETTLED = 0.1
+"""A subject whose own contribution is less certain than this is named."""
+
+
+@dataclass(frozen=True, eq=False)
+class IntegratedPoint(Point):
+    nodes: Nodes
+    integrals: Integrals
+
+
+def adapted_nodes(
+    objective: Objective, point: Point, subjects: Integers, coarseness: float, by_grids: bool
+) -> tuple[Nodes, Integrals]:
+    """For these subjects, at a point that has their modes. The error of their OFV may be
+    `coarseness` times the usual."""
+    centring, random = Centring.at(point), np.random.default_rng(objective.seed)
+    integrand, rough = (Integrand(objective, point.position, centring, r) for r in (False, True))
+    proposals = find_proposals(rough, subjects, point.modes.part(subjects), random)
+    proposals = along_ridges(rough, proposals, random)
+    plans: list[Plan] = []
+    sampled = np.arange(len(proposals.subjects))
+    if by_grids:
+        tolerance = coarseness * max(GRID_ERROR / len(subjects), 1e-4)
+        plans, sampled = plan_grids(integrand, proposals, tolerance)
+    if count := len(np.unique(proposals.subjects[sampled])):
+        error = SAMPLING_ERROR * count**0.25
+        error = min(error, GRID_ERROR / 3 * count**0.5) if by_grids else error
+        plans += plan_lattices(rough, proposals, sampled, coarseness * error, random)
+    return adapt(integrand, proposals, plans)
+
+
+class ImportanceSampling(Objective):
+    """An evaluation near a known point keeps that point's nodes and its expected Hessian."""
+
+    by_grids = False
+
+    def evaluate(self, x: Floats, near: Point | None = None, tolerance: float = TIGHT) -> Point:
+        if not isinstance(near, IntegratedPoint):
+            return self.adapted(x, near)
+        position = self.transform.at(x)
+        integrals = integrate(self, position, near.nodes)
+        self.evaluations += 1
+        return self._integrated(replace(near, position=position), near.nodes, integrals)
+
+    def adapted(self, x: Floats, near: Point | None = None, coarseness: float = 1.0) -> Point:
+        """With nodes that are adapted here, for an error that is `coarseness` times the usual."""
+        point = super().evaluate(x, near, 1e-6)
+        if point.ofv == np.inf:
+            point = super().with_best_modes(point)
+        if not self.etas or point.ofv == np.inf:
+            return point
+        adapted = adapted_nodes(self, point, self.subjects, coarseness, self.by_grids)
+        return self._integrated(point, *adapted)
+
+    def with_best_modes(self, point: Point) -> Point:
+        """The integral has taken in every mode."""
+        return point
+
+    def for_curvature(self, point: Point) -> Point:
+        """A Hessian needs far fewer nodes than the OFV does, unless the posteriors are ridges."""
+        if not isinstance(point, IntegratedPoint) or len(self.subjects) < MANY_SUBJECTS:
+            return point
+        if len(point.nodes.proposals.subjects) > 2 * len(self.subjects):
+            return point
+        return self.evaluate(point.x, replace(point, nodes=point.nodes.thinned()))
+
+    def figures(self, point: Point) -> dict[str, float]:
+        if not isinstance(point, IntegratedPoint):
+            return {}
+        return {"ofv_se": float(np.sqrt(point.integrals.variances.sum()))}
+
+    def warnings(self, point: Point) -> list[str]:
+        if not isinstance(point, IntegratedPoint):
+            return []
+        errors = np.sqrt(point.integrals.variances) + point.integrals.grid_errors
+        ids = self.ids(errors > UNSETTLED)
+        warning = f"the integral for ID {ids} did not settle: its error is up to {errors.max():.2g}"
+        return [warning] if ids else []
+
+    def conditional_estimates(self, point: Point) -> tuple[Floats, Floats]:
+        return super().conditional_estimates(
+            super().with_best_modes(super().evaluate(point.x, point))
+        )
+
+    def _integrated(self, point: Point, nodes: Nodes, integrals: Integrals) -> Point:
+        ofvs = integrals.ofvs + self.constants
+        ofv, gradient = self.totals(point.position, ofvs, integrals.scores)
+        contributions = point.contributions._replace(ofvs=ofvs)
+        return IntegratedPoint(
+            point.position,
+            ofv,
+            integrals.scores,
+            gradient,
+            point.modes,
+            contributions,
+            False,
+            nodes,
+            integrals,
+        )
+
+
+class Quadrature(ImportanceSampling):
+    """A subject that no grid settles, as one with many etas, is left to importance sampling."""
+
+    by_grids = True
