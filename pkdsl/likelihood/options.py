@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from pkdsl.errors import UsageError
-from pkdsl.model.methods import METHODS
+from pkdsl.model.methods import METHODS, steps
 
 GRADIENTS = ("exact", "inner", "fd-forward", "fd-central")
 
@@ -27,10 +27,12 @@ class Options:
     """Whether to take the nearest optimum and seek no other, as a refit from estimates does."""
 
     def __post_init__(self) -> None:
-        if self.method is not None and str(self.method).upper() not in METHODS:
+        try:
+            _ = self.method is None or steps(str(self.method))
+        except KeyError:
             raise UsageError(
                 f"there is no method {self.method!r}; choose from {', '.join(METHODS)}"
-            )
+            ) from None
         if self.gradient not in GRADIENTS:
             raise UsageError(
                 f"there is no gradient {self.gradient!r}; choose from {', '.join(GRADIENTS)}"

@@ -15,7 +15,7 @@ from pkdsl.likelihood.marginal.objective import Objective
 from pkdsl.likelihood.options import Options
 from pkdsl.model.functions import Power, symbol
 from pkdsl.model.ir import Block, Column, Kind, Model
-from pkdsl.model.methods import LAPLACE, METHODS, POOLED, Method, default_method
+from pkdsl.model.methods import LAPLACE, POOLED, Method, default_method, steps
 from pkdsl.model.stages.program import MEAN, VARIANCE
 
 LOSS_ERROR, LOSS_FLOOR = "loss#1", "loss#2"
@@ -26,9 +26,9 @@ SMALLEST_RESIDUAL = 1e-4
 
 
 def chosen_method(model: Model, options: Options) -> Method | None:
-    """None leaves the choice to `default_method`."""
+    """The last step's. None leaves the choice to `default_method`."""
     name = options.method or model.settings.method
-    method = METHODS[name.upper()] if name else None
+    method = steps(name)[-1] if name else None
     if model.settings.loss and method and method.has_etas:
         raise UsageError(
             f"{model.source}: LOSS = {model.settings.loss} is a pooled fit, and cannot go with"

@@ -34,5 +34,10 @@ SAEM = Method("SAEM", "saem", IMP.marginal, interaction=True, is_exact=True)
 METHODS = {m.name: m for m in (FO, FOCE, FOCEI, LAPLACE, POOLED, QUADRATURE, IMP, SAEM)}
 
 
+def steps(names: str) -> list[Method]:
+    """The methods of `SAEM, IMP`, which run in turn. Raises KeyError for an unknown name."""
+    return [METHODS[name.strip().upper()] for name in names.split(",")]
+
+
 def default_method(has_etas: bool, has_only_normal_rows: bool) -> Method:
     return POOLED if not has_etas else FOCEI if has_only_normal_rows else LAPLACE

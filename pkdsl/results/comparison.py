@@ -123,6 +123,8 @@ def _method(fit: Fit) -> str:
     if fit.model.settings.loss:
         return f"LOSS = {fit.model.settings.loss}"
     method = METHODS[fit.method]
+    if method.is_exact or (not fit.model.etas and not method.is_linearised):
+        return "the exact likelihood"
     if method.has_etas and method.interaction is None and not fit.result["interaction"]:
         return f"{method.name} without interaction"
     return method.name

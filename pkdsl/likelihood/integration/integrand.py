@@ -15,6 +15,9 @@ from pkdsl.likelihood.transform import Position
 BATCH_ROWS = 30_000
 """About how many observations are solved in one call, which bounds the memory."""
 
+IMPOSSIBLE = 1e30
+"""A node with such a value has no weight, and its gradient must not overflow in the sums."""
+
 INFORMED = 2.0
 """An eta is centred if most subjects' data say this many times more of it than the prior does."""
 
@@ -78,6 +81,7 @@ class Integrand:
         position, size = self.position, z.shape[2]
         data, gradients = self._terms(1, subjects.repeat(z.shape[1]), z.reshape(-1, size))
         data, gradients = data.reshape(z.shape[:2]), gradients.reshape(*z.shape[:2], -1)
+        gradients[~(data < IMPOSSIBLE)] = 0
         by_etas = gradients[..., :size]
         by_coordinates = gradients[..., size:] @ position.slopes[self.objective.directions]
         standard = z @ self._to_prior.T

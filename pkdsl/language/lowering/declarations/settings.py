@@ -17,7 +17,7 @@ from pkdsl.language.syntax.tree import (
     Expression,
 )
 from pkdsl.model.ir import Settings
-from pkdsl.model.methods import METHODS
+from pkdsl.model.methods import METHODS, steps
 
 _CHOICES: dict[str, tuple[str, ...]] = {
     "METHOD": tuple(METHODS),
@@ -38,13 +38,19 @@ _LARGEST_COUNT = 2**53
 def read_settings(blocks: list[Block], report: Report) -> Settings:
     values: dict[str, Any] = {}
     places: dict[str, Expression] = {}
+    previous = ""
     for item in items_of(*blocks):
+        if previous == "METHOD" and not isinstance(item, Entry) and item.word in METHODS:
+            values["method"] += f", {item.word}"
+            continue
         with report.catching():
             name, value = _option(item)
             if places.setdefault(name.word, item) is not item:
                 raise Fault(name, f"{name.word} is given twice", "keep one of them")
             values[name.word.lower()] = _value(name.word, value)
-    method, interaction = METHODS.get(values.get("method", "")), values.pop("interaction", None)
+            previous = name.word
+    method = steps(values["method"])[-1] if "method" in values else None
+    interaction = values.pop("interaction", None)
     if method and interaction and method.interaction not in (None, interaction == "YES"):
         remedy = "FOCEI is FOCE with interaction; the option INTERACTION is for LAPLACE"
         report.add(places["INTERACTION"], f"this contradicts METHOD = {method.name}", remedy)
