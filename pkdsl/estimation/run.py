@@ -25,16 +25,16 @@ def estimate(
     starts: Sequence[Floats] = (),
 ) -> Estimate:
     """`starts` are parameter vectors to search from, besides the model's own."""
-    names = options.method or model.settings.method
-    *earlier, last = steps(names) if names else [None]
-    if last:
-        options = replace(options, method=last.name)
     problem = Problem(model, *as_estimated(model, study, options), options, starts)
-    for method in earlier if problem.maxeval != 0 else ():
-        assert method
-        found = estimate(model, study, replace(options, method=method.name, cov=False), report, starts)
-        model, starts = replace(found.model, settings=model.settings), ()
-        problem = Problem(model, *as_estimated(model, study, options), options)
+    names = options.method or model.settings.method
+    if names and len(steps(names)) > 1:
+        first, *later = (method.name for method in steps(names))
+        if problem.maxeval != 0:
+            found = estimate(
+                model, study, replace(options, method=first, cov=False), report, starts
+            )
+            model = replace(found.model, settings=model.settings)
+        return estimate(model, study, replace(options, method=",".join(later)), report)
     name = (chosen_method(model, options) or FOCEI).estimator
     if model.settings.optimizer and problem.maxeval != 0:
         name = model.settings.optimizer.lower()

@@ -186,7 +186,7 @@ def _scores(model: Model, study: Study, options: Options) -> list[dict[str, Any]
     try:
         objective = open_objective(model, study, options)
         point = objective.with_chosen_modes(first_point(objective))
-        ofvs = objective.reported(point).contributions.ofvs
+        ofvs = point.contributions.ofvs
     except PkdslError as error:
         if len(study.ids) == 1:
             return [{"ofv": None, "remark": _first_line(error)}]

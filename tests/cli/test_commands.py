@@ -11,7 +11,6 @@ from pkdsl.cli import main
 from pkdsl.cli.commands import make_command
 from pkdsl.engines.contract import ENGINES
 from pkdsl.engines.export.standalone import TARGETS
-from pkdsl.model.methods import METHODS
 
 REGIMEN = "simulate t/model.pkm --dose 300 --times 1:24:1 --set WT=70"
 
@@ -65,7 +64,6 @@ def test_the_choices_are_those_that_the_functions_take():
         options = main.commands[command].params
         return next(set(p.type.choices) for p in options if p.name == option)
 
-    assert choices("fit", "method") == set(METHODS)
     assert choices("fit", "engine") == set(ENGINES)
     assert choices("export", "to") == set(TARGETS)
 

@@ -30,9 +30,9 @@ def fit(
     method: Annotated[
         str | None,
         Option(
-            "By default that of $ESTIMATION, or else FOCEI.",
-            choices=tuple(METHODS),
-            ignores_case=True,
+            f"{', '.join(METHODS)}, or several in turn with commas. By default that of"
+            " $ESTIMATION, or else FOCEI.",
+            "NAME",
         ),
     ] = None,
     maxeval: Annotated[

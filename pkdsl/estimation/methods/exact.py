@@ -1,16 +1,18 @@
-"""The estimator of IMP and QUADRATURE: a search on the exact likelihood, from an approximate fit."""
+"""IMP and QUADRATURE: a search on the exact likelihood, from an approximate fit."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from pkdsl.estimation.contract import Estimate, Problem, Reporter, StopReason
-from pkdsl.estimation.methods.maximum_likelihood import find_minimum
+from pkdsl.errors import ModelError
+from pkdsl.estimation.contract import Estimate, OtherOptimum, Problem, Reporter, StopReason
+from pkdsl.estimation.methods.maximum_likelihood import Search, find_minimum
 from pkdsl.estimation.optimiser.iterations import Progress, minimise
+from pkdsl.estimation.optimum.choice import DECISIVE, DECISIVE_BY_SUBJECT
 from pkdsl.estimation.outcome import Stopwatch, outcome
-from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.exact import ImportanceSampling
+from pkdsl.likelihood.marginal.objective import Point
 from pkdsl.likelihood.priors import Prior
 from pkdsl.likelihood.problem import approximation_for, chosen_method, reopened
 from pkdsl.model.methods import QUADRATURE
@@ -35,41 +37,82 @@ def run(problem: Problem, report: Reporter | None) -> Estimate:
 
 
 def from_approximation(problem: Problem, report: Reporter | None, climb: Climb) -> Estimate:
-    """FOCEI or Laplace first finds the optimum's neighbourhood, and trains any networks."""
+    """FOCEI or Laplace first finds the optima, and trains any networks."""
     clock, options = Stopwatch(), problem.options
-    method = chosen_method(problem.model, options) or QUADRATURE
-    rough = replace(options, method=approximation_for(problem.model, problem.study, options).name)
-    found = find_minimum(replace(problem, options=rough), report, clock)
-    objective, progress = reopened(found.objective, method), found.progress
+    quick = replace(options, method=approximation_for(problem.model, problem.study, options).name)
+    found = find_minimum(replace(problem, options=quick), report, clock)
+    if found.progress.stop_reason is StopReason.INTERRUPTED:
+        return outcome(problem, found.objective, found.progress, found.training, clock)
+    objective = reopened(found.objective, chosen_method(problem.model, options) or QUADRATURE)
     assert isinstance(objective, ImportanceSampling)
+    start, others = found.progress.point, []
+    if problem.maxeval == 0:
+        progress = Progress(_integrable(objective.adapted(start.x, start), problem), report)
+        progress.stop(StopReason.EVALUATED)
+        return outcome(problem, objective, progress, found.training, clock)
+
+    progress = Progress(_integrable(objective.adapted(start.x, start, COARSE), problem), report)
     prior = found.training.prior.current() if found.training else None
-    if progress.stop_reason is StopReason.INTERRUPTED:
-        return outcome(problem, found.objective, progress, found.training, clock)
-    if (
-        not progress.converged
-        and problem.maxeval != 0
-        and found.objective.evaluations < (problem.maxeval or np.inf)
-    ):
-        # The approximation may have failed where the exact likelihood does not.
-        progress.point = min(
-            progress.point,
-            first_point(found.objective),
-            key=lambda p: objective.adapted(p.x, p, COARSE).ofv,
-        )
-    exact = Progress(
-        objective.adapted(
-            progress.point.x, progress.point, 1.0 if problem.maxeval == 0 else COARSE
-        ),
-        report,
-    )
     try:
-        if problem.maxeval == 0:
-            exact.stop(StopReason.EVALUATED)
-        else:
-            climb(objective, exact, prior, problem.maxeval or np.inf)
+        others = _judge_optima(objective, progress, found)
+        climb(objective, progress, prior, problem.maxeval or np.inf)
     except KeyboardInterrupt:
-        exact.stop(StopReason.INTERRUPTED)
-    return outcome(problem, objective, exact, found.training, clock)
+        progress.stop(StopReason.INTERRUPTED)
+    return replace(
+        outcome(problem, objective, progress, found.training, clock), other_optima=others
+    )
+
+
+def _integrable(point: Point, problem: Problem) -> Point:
+    for subject in np.flatnonzero(~np.isfinite(point.contributions.ofvs + point.scores.sum(1)))[:1]:
+        raise ModelError(
+            f"{problem.study.place(problem.study.starts[subject])}: this subject's likelihood"
+            " cannot be integrated: the model has no solution for the etas around its mode"
+        )
+    return point
+
+
+def _judge_optima(
+    objective: ImportanceSampling, progress: Progress, found: Search
+) -> list[OtherOptimum]:
+    """Weigh the approximation's other optima by the exact OFV, under the same rules as it did.
+
+    `progress` goes on from the one that wins, and the others are returned.
+    """
+    transform, first = objective.transform, progress.point
+    places = {parameter.name: k for k, parameter in enumerate(transform.named)}
+    rivals = []
+    for other in found.others:
+        parameters = first.position.parameters.copy()
+        parameters[[places[name] for name in other.thetas]] = list(other.thetas.values())
+        rough = Progress(found.objective.evaluate(transform.coordinates(parameters)))
+        if rough.point.ofv < np.inf:
+            minimise(found.objective, rough, tolerance=0.05)
+            rivals.append((other, Progress(objective.adapted(rough.point.x, rough.point, COARSE))))
+    if not all(other.slower_absorption for other, _ in rivals):
+        for search in (progress, *(rival for _, rival in rivals)):
+            minimise(objective, search, np.inf, None, CONVERGED * COARSE**2, ROUND_ITERATIONS)
+
+    def gain(other: OtherOptimum, rival: Progress) -> float:
+        by_subject = DECISIVE_BY_SUBJECT * len(objective.subjects) * other.slower_absorption
+        return progress.point.ofv - rival.point.ofv - max(DECISIVE, by_subject)
+
+    if rivals and gain(*(winner := max(rivals, key=lambda pair: gain(*pair)))) > 0:
+        progress.advance(objective.adapted(winner[1].point.x, winner[1].point, COARSE))
+        if winner[0].slower_absorption:
+            progress.notes.append(
+                "absorption is the slower step at this optimum (a flip-flop): check that this is"
+                " plausible"
+            )
+        return []
+    kept = [replace(other, ofv=rival.point.ofv) for other, rival in rivals]
+    for other in (other for other in kept if not other.slower_absorption):
+        values = ", ".join(f"{name} {value:.3g}" for name, value in other.thetas.items())
+        progress.notes.append(
+            f"there is another optimum, near {values}, where the exact OFV differs by"
+            f" {other.ofv - progress.point.ofv:+.1f}"
+        )
+    return kept
 
 
 def _minimise_in_rounds(

@@ -16,10 +16,13 @@ from pkdsl.likelihood.marginal.objective import Point
 from pkdsl.likelihood.priors import Prior
 from pkdsl.likelihood.transform import Position
 
-SETTLED = 0.02
+SETTLED = 0.012
 """The loss of OFV that drift and simulation noise may each leave: 0.15 standard errors in all."""
 
-FEWEST_ITERATIONS, MOST_ITERATIONS = 8, 1000
+FEWEST_ITERATIONS, MOST_ITERATIONS = 12, 1000
+
+CORRELATED = 2.5
+"""So many successive gradients are worth one independent one, since chains reject some moves."""
 
 STALE = 8.0
 """The proposals are adapted again once the OFV should have changed by this much."""
@@ -72,7 +75,10 @@ def _iterate(
             if isinstance(adapted, IntegratedPoint):
                 progress.point = anchor = adapted
                 chains = Chains(objective, anchor.nodes, random)
-    progress.advance(objective.adapted(np.mean(places[len(places) // 2 :], axis=0), anchor))
+    x = np.mean(places[len(places) // 2 :], axis=0)
+    if progress.converged:
+        x -= _solve(hessian, later.mean(axis=0))
+    progress.advance(objective.adapted(x, anchor))
 
 
 def _hessian(
@@ -103,5 +109,5 @@ def _is_settled(gradients: Floats, hessian: Floats) -> bool:
     """Whether the mean gradient, and its standard error, both predict a negligible decrease."""
     mean, count = gradients.mean(axis=0), len(gradients)
     deviations = (gradients - mean).T
-    noise = np.sum(deviations * _solve(hessian, deviations)) / (count * (count - 1))
+    noise = CORRELATED * np.sum(deviations * _solve(hessian, deviations)) / (count * (count - 1))
     return max(mean @ _solve(hessian, mean), noise) / 2 < SETTLED

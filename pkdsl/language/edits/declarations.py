@@ -61,6 +61,10 @@ def with_option(file: File, option: str, value: str) -> File:
 def without_option(file: File, option: str, *instead: Entry) -> File:
     for row in rows(file, "ESTIMATION"):
         for item in row.items:
+            if option == "METHOD" and not isinstance(item, Entry):  # a further step
+                return without_option(with_items(file, row, item), option, *instead)
+    for row in rows(file, "ESTIMATION"):
+        for item in row.items:
             if isinstance(item, Entry) and item.name.key == option:
                 return with_items(file, row, item, *instead)
     return file

@@ -14,7 +14,7 @@ from pkdsl.likelihood.integration.rules import LOGISTIC_SCALE, log_sum, logistic
 from pkdsl.likelihood.marginal.objective import Objective
 from pkdsl.likelihood.transform import Position
 
-CHAINS, FEWEST_CHAINS = 600, 4
+CHAINS, FEWEST_CHAINS = 1000, 4
 """In all, and for each integral."""
 
 

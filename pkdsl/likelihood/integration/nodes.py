@@ -153,7 +153,7 @@ def by_subject(integrand: Integrand, nodes: Nodes, sums: Sums) -> Integrals:
     np.logaddexp.at(totals, subjects, sums.logs)
     fractions = nodes.proposals.fractions(sums.logs)
     np.add.at(scores, subjects, fractions[:, None] * own_scores)
-    errors = (
-        np.bincount(subjects, e, count) for e in (fractions**2 * sums.variances, sums.grid_errors)
-    )
-    return Integrals(-2 * totals, scores, *errors)
+    variances, grid_errors = np.zeros((2, count))
+    np.add.at(variances, subjects, fractions**2 * sums.variances)
+    np.add.at(grid_errors, subjects, sums.grid_errors)
+    return Integrals(-2 * totals, scores, variances, grid_errors)

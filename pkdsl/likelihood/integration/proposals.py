@@ -29,7 +29,7 @@ FLATTEST = 0.5
 """A first approximation has at least this fraction of the prior's curvature."""
 
 PILOT_NODES, MOST_PILOTS = 32, 6
-"""For each of three proposals. A pilot that moves an approximation is repeated with twice as many."""
+"""For each of three proposals. A pilot that moves its approximation is repeated, doubled."""
 
 WIDER = 3.0
 
@@ -84,7 +84,7 @@ class Proposals(NamedTuple):
         ends = np.searchsorted(self.subjects, self.subjects[chosen], side="right")
         for k in np.flatnonzero(ends - firsts > 1).tolist():
             own = slice(firsts[k], ends[k])
-            inverses = np.linalg.inv(self.roots[own])
+            inverses = np.asarray(np.linalg.inv(self.roots[own]), float)
             u = inverses @ z[k].T - inverses @ self.centres[own, :, None]
             heights = self.log_masses[own] + np.linalg.slogdet(inverses)[1]
             densities = heights[:, None] - np.einsum("jak,jak->jk", u, u) / 2

@@ -33,7 +33,7 @@ class Plan(NamedTuple):
     shifts: Floats | None
     """None for a grid."""
     errors: Floats
-    """For a grid, how far the last refinement moved each contribution. A lattice measures its own."""
+    """For a grid, how far the last refinement moved each contribution to the OFV."""
 
     def rule(self, batch: slice, size: int) -> Rule:
         if self.shifts is None:

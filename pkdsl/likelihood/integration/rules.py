@@ -61,7 +61,7 @@ def logistic_log_density(points: Floats) -> Floats:
 @cache
 def _generator(nodes: int, size: int) -> Integers:
     """Korobov's (1, a, a^2, ...), with the `a` whose lattice has the least worst-case error for
-    smooth periodic integrands. Heavy tails make ours vanish on the cube's faces, and so periodic."""
+    smooth periodic integrands. Heavy tails make ours periodic: they vanish on the cube's faces."""
     odd = np.arange(1, nodes // 2 + 1, 2)
     candidates = np.random.default_rng(0).permutation(odd)[:48].tolist()
     vectors = np.array([[pow(a, k, nodes) for k in range(size)] for a in candidates])

@@ -18,7 +18,7 @@ from pkdsl.likelihood.modes.search import ConditionalModes, ModeSearch
 STEP = 3e-3
 """For third derivatives by differences, in a subject's conditional standard deviations."""
 
-TRUSTED, FLAT = 0.5, 0.25
+TRUSTED, FLAT = 0.25, 0.125
 """Curvatures, as fractions of the prior's. Above the first a subject's contribution is Laplace's
 formula, and below the second it is the integral."""
 

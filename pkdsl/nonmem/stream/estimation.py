@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from pkdsl.errors import UsageError
-from pkdsl.model.methods import FO, FOCE, FOCEI, LAPLACE, METHODS, POOLED, Method
+from pkdsl.model.methods import FO, FOCE, FOCEI, LAPLACE, METHODS, POOLED, Method, steps
 from pkdsl.nonmem.stream.listing import number_of
 from pkdsl.nonmem.stream.options import Item, Option, note_unused, read_options, record_options
 from pkdsl.nonmem.stream.records import Stream
@@ -152,7 +152,7 @@ def _is_without_effect(key: Item) -> bool:
 
 def settings(stream: Stream, step: Step, method: str | None, has_etas: bool) -> dict[str, str]:
     """The entries of `$ESTIMATION`. `method` is the user's choice."""
-    if method is not None and method.upper() not in METHODS:
+    if method is not None and not all(m.strip().upper() in METHODS for m in method.split(",")):
         raise UsageError(f"there is no method {method!r}: choose from {', '.join(METHODS)}")
     own = step.ours if has_etas or step.method not in ("0", "1") else POOLED
     late = step.evaluates and step.estimated_before
@@ -164,7 +164,7 @@ def settings(stream: Stream, step: Step, method: str | None, has_etas: bool) -> 
             "choose the method to fit with, such as --method FOCEI or --method LAPLACE; "
             "its objective function will differ from NONMEM's",
         )
-    taken = METHODS[method.upper()] if method else own
+    taken = steps(method)[-1] if method else own
     assert taken
     chosen = {"METHOD": taken.name}
     if taken != own:

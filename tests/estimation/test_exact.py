@@ -1,0 +1,192 @@
+"""QUADRATURE, IMP and SAEM, against closed forms, grids over the etas, and lme4."""
+
+import json
+
+import numpy as np
+import pytest
+from reference import CASES, case_names, needs_cases
+from scipy.special import expit, logsumexp
+from solving import parsed, slope
+from studies import INTERCEPT, ORAL, by_subject, dosed, estimates, fit, oral_values
+
+import pkdsl
+from pkdsl.data import read_study
+from pkdsl.estimation import Options
+from pkdsl.likelihood.problem import open_objective
+
+METHODS = ["QUADRATURE", "IMP", "SAEM"]
+
+BINARY = """
+$THETA A = -0.5, B = 0.3
+$OMEGA ETA = 6
+$ERROR
+  P = EXPIT(A + B*TIME + ETA)
+  LIKELIHOOD = DV*P + (1 - DV)*(1 - P)
+"""
+
+SPARSE = """
+$THETA EMAX = (0, 30), D50 = (0, 5)
+$OMEGA E1 = 0.5, E2 = 0.5
+$SIGMA ADD = 1
+$ERROR Y = EMAX*EXP(E1)*TIME**3/((D50*EXP(E2))**3 + TIME**3) + ADD
+"""
+
+SQUARED = "$THETA MU = 0.1\n$OMEGA ETA = 1\n$SIGMA ADD = 0.04\n$ERROR Y = (MU + ETA)**2 + ADD"
+
+
+def binary_values(subjects=60):
+    random = np.random.default_rng(1)
+    logits = -0.5 + 0.3 * np.arange(1, 5) + random.normal(0, 2.5, (subjects, 1))
+    return (random.random(logits.shape) < expit(logits)).astype(float)
+
+
+def on_grid(deviances, omega, size=1, points=2001):
+    """The OFV by the trapezoid rule. `deviances` takes etas by point and gives subject by point."""
+    axis = np.linspace(-7, 7, points)
+    z = np.stack(np.meshgrid(*[axis] * size), axis=-1).reshape(-1, size)
+    logs = -(deviances(z * np.sqrt(omega)) + (z**2).sum(axis=1)) / 2
+    return -2 * np.sum(
+        logsumexp(logs, axis=1) + size * np.log(np.diff(axis)[0] / np.sqrt(2 * np.pi))
+    )
+
+
+def binary_ofv(y, a, b, omega):
+    def deviances(etas):
+        logits = a + b * np.arange(1, 5) + etas
+        return 2 * (np.logaddexp(0, -logits) @ y.T + np.logaddexp(0, logits) @ (1 - y.T)).T
+
+    return on_grid(deviances, omega)
+
+
+def objective_for(text, data, method):
+    model = parsed(text)
+    return open_objective(model, read_study(data, model), Options(method))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_linear_model_has_its_closed_form(method):
+    y = np.random.default_rng(1).normal(10, 1, (20, 1)) + np.random.default_rng(2).normal(
+        size=(20, 3)
+    )
+    exact, found = (
+        fit(INTERCEPT.format(8, 1, 1), by_subject(y), method=m) for m in ("FOCEI", method)
+    )
+    assert found.converged and found.ofv == pytest.approx(exact.ofv, abs=0.03)
+    np.testing.assert_allclose(found.parameters.se, exact.parameters.se, rtol=0.08)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_binary_data_with_a_large_variance(method):
+    y = binary_values()
+    found = fit(BINARY, by_subject(y), method=method)
+    best = np.array(list(estimates(found).values()))
+    assert found.converged and found.ofv == pytest.approx(binary_ofv(y, *best), abs=0.02)
+    for step in 0.4 * np.diag(found.parameters.se):
+        assert min(binary_ofv(y, *(best + s)) for s in (step, -step)) > found.ofv - 0.02
+    assert abs(fit(BINARY, by_subject(y), method="LAPLACE").ofv - found.ofv) > 0.5
+
+
+@pytest.fixture(scope="module")
+def sparse():
+    """One sample for two etas: each posterior is a thin, curved ridge."""
+    random = np.random.default_rng(3)
+    doses = random.choice([3.0, 10.0], 12)[:, None]
+
+    def mean(etas):
+        return 30 * np.exp(etas[..., 0]) * doses**3 / ((5 * np.exp(etas[..., 1])) ** 3 + doses**3)
+
+    y = mean(random.normal(0, 0.7, (12, 1, 2))) + random.normal(size=(12, 1))
+    return by_subject(y, doses), on_grid(lambda etas: (y - mean(etas)) ** 2, 0.5, 2, 701)
+
+
+def test_ridges_are_integrated_and_the_error_is_known(sparse):
+    data, expected = sparse
+    fits = [fit(SPARSE, data, method="IMP", maxeval=0, seed=seed) for seed in range(20)]
+    errors = np.array([found.ofv - expected for found in fits])
+    stated = np.sqrt(np.mean([found.result["ofv_se"] ** 2 for found in fits]))
+    assert abs(errors.mean()) < 0.05 and 0.5 < errors.std() / stated < 2 and stated < 0.1
+    assert fit(SPARSE, data, method="QUADRATURE", maxeval=0).ofv == pytest.approx(expected, abs=0.1)
+
+
+@pytest.mark.parametrize("method", ["QUADRATURE", "IMP"])
+def test_both_of_a_subjects_modes_count(method):
+    y = np.array([[1.0], [2.5], [0.6], [4.0]])
+    expected = on_grid(lambda etas: np.log(0.04) + (y - (0.1 + etas.T) ** 2) ** 2 / 0.04, 1.0)
+    found = fit(SQUARED, by_subject(y), method=method, maxeval=0)
+    assert found.ofv == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("case", ["oral", "ridges"])
+def test_the_gradient_is_exact_where_the_nodes_have_moved(case, sparse):
+    text, data = (ORAL, dosed(oral_values(8))) if case == "oral" else (SPARSE, sparse[0])
+    objective = objective_for(text, data, "IMP")
+    with np.errstate(all="ignore"):
+        adapted = objective.adapted(objective.transform.start, None, 5.0)
+        point = objective.evaluate(adapted.x + 0.03, adapted)
+        expected = [
+            slope(lambda h, unit=unit: objective.evaluate(point.x + h * unit, point).ofv, 1e-4)
+            for unit in np.eye(len(point.x))
+        ]
+    np.testing.assert_allclose(point.gradient, expected, atol=1e-4 * np.linalg.norm(expected))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_no_result_depends_on_the_threads(method):
+    one, two = (fit(ORAL, dosed(oral_values(60)), method=method, threads=n) for n in (1, 2))
+    assert one.ofv == two.ofv and estimates(one) == estimates(two)
+
+
+def test_methods_run_in_turn_and_exact_ones_compare(tmp_path):
+    data = dosed(oral_values(20))
+    chained = fit(ORAL + "$ESTIMATION METHOD = SAEM, IMP", data, out=tmp_path / "fit")
+    assert chained.method == pkdsl.load_fit(tmp_path / "fit").model.settings.method == "IMP"
+    fits = [chained, fit(ORAL, data, method="focei,quadrature"), fit(ORAL, data)]
+    differences = pkdsl.compare(*fits).table.dofv
+    assert abs(differences.iloc[1]) < 0.2 and np.isnan(differences.iloc[2])
+
+
+FLAT = "$THETA MU = 0.02\n$OMEGA ETA = 1\n$SIGMA ADD = 1\n$ERROR Y = (MU + ETA)**2 + ADD"
+
+
+def test_laplace_integrates_a_subject_whose_mode_is_flat():
+    """At eta = 0 the curvature is 1 - 2y, which vanishes for y = 0.5."""
+    y = np.array([[0.49]])
+    found = fit(FLAT.replace("0.02", "0.0001"), by_subject(y), method="LAPLACE", maxeval=0)
+    expected = on_grid(lambda etas: (y - (0.0001 + etas.T) ** 2) ** 2, 1.0)
+    assert found.result["ofv_laplace"] < expected - 1 and "ID 1" in found.warnings[-1]
+    assert found.ofv == pytest.approx(expected, abs=0.01)
+
+
+def test_laplace_has_an_exact_gradient_between_the_formula_and_the_integral():
+    objective = objective_for(FLAT, by_subject([[0.40], [0.42], [0.44], [0.1]]), "LAPLACE")
+    with np.errstate(all="ignore"):
+        point = objective.evaluate(objective.transform.start, None, 1e-14)
+        expected = [
+            slope(
+                lambda h, unit=unit: objective.evaluate(point.x + h * unit, point, 1e-14).ofv, 1e-4
+            )
+            for unit in np.eye(len(point.x))
+        ]
+    assert (
+        (point.contributions.curvatures > 0.125) & (point.contributions.curvatures < 0.25)
+    ).any()
+    np.testing.assert_allclose(point.gradient, expected, atol=1e-3 * np.linalg.norm(expected))
+
+
+@needs_cases
+@pytest.mark.parametrize(
+    ("method", "ofv", "distance"),
+    [("QUADRATURE", 0.05, 0.1), ("IMP", 0.3, 0.15), ("SAEM", 0.5, 0.3)],
+)
+@pytest.mark.parametrize("name", [name for name in case_names("exact") if name != "emax_sparse"])
+def test_reference_fits(name, method, ofv, distance):
+    folder = CASES / "exact" / name
+    expected = json.loads((folder / "expected.json").read_text())
+    expected = expected.get("one_class", expected)
+    text = (folder / "model.pkm").read_text() + "\n$ESTIMATION COVARIANCE = R"
+    found = fit(text, folder / "data.csv", method=method)
+    assert found.converged and found.ofv == pytest.approx(expected["ofv"], abs=ofv)
+    for parameter, se in expected["standard_errors"].items():
+        row = found.parameters.loc[parameter]
+        assert row.estimate == pytest.approx(expected["estimates"][parameter], abs=distance * se)
+        assert method != "QUADRATURE" or row.se == pytest.approx(se, rel=0.03)
