@@ -27,6 +27,7 @@ from pkdsl.results.fit import Fit
 from pkdsl.results.intervals import stored_intervals
 from pkdsl.results.loading import check_not_replaced
 from pkdsl.results.ownership import is_own
+from pkdsl.tools.approximation import exact_check
 from pkdsl.tools.runner import Journal, Runner, digest
 from pkdsl.version import VERSION
 
@@ -71,13 +72,16 @@ def make_report(
     trend_texts, obstacle = _residual_trends(samples, replicates, seed)
     intervals, remarks = _intervals(found, folder)
     held_out = _held_out(found, folder)
-    attention = [*concerns(found), *trend_texts, *remarks]
+    exact = exact_check(found)
+    attention = [*concerns(found), *(exact.concerns if exact else ()), *trend_texts, *remarks]
     attention += [f"Cross-validation: {text}." for text in (held_out or {}).get("warnings", ())]
     figures = gallery(samples, log, {"replicates": replicates, "seed": seed}, obstacle)
     provenance = _provenance(found, folder)
     if not obstacle:
         provenance["NPDE and VPC"] = f"{replicates:,} replicates, seed {seed}"
-    html = page(found, attention, figures, intervals, provenance, held_out)
+    html = page(
+        found, attention, figures, intervals, provenance, held_out, exact.ofv if exact else None
+    )
     if out is not None:
         with new_file(out, force=force, inputs=inputs) as draft:
             draft.write_text(html, encoding="utf-8")

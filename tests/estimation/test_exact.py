@@ -13,6 +13,7 @@ import pkdsl
 from pkdsl.data import read_study
 from pkdsl.estimation import Options
 from pkdsl.likelihood.problem import open_objective
+from pkdsl.tools.approximation import exact_check
 
 METHODS = ["QUADRATURE", "IMP", "SAEM"]
 
@@ -190,3 +191,14 @@ def test_reference_fits(name, method, ofv, distance):
         row = found.parameters.loc[parameter]
         assert row.estimate == pytest.approx(expected["estimates"][parameter], abs=distance * se)
         assert method != "QUADRATURE" or row.se == pytest.approx(se, rel=0.03)
+
+
+def test_the_report_says_when_the_approximation_is_not_enough():
+    random = np.random.default_rng(4)
+    y = (random.random((300, 2)) < expit(random.normal(-2, 3.5, (300, 1)))).astype(float)
+    poor = exact_check(fit(BINARY, by_subject(y), method="LAPLACE"))
+    assert "LAPLACE is not accurate enough" in poor.concerns[0] and "ETA from" in poor.concerns[0]
+    good = fit(ORAL, dosed(oral_values(20)))
+    exact = fit(good.model.text, dosed(oral_values(20)), method="QUADRATURE", maxeval=0)
+    assert float(exact_check(good).ofv.split()[0]) == pytest.approx(exact.ofv, abs=0.2)
+    assert not exact_check(good).concerns and exact_check(exact) is None

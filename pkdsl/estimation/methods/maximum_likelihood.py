@@ -45,16 +45,18 @@ def find_minimum(problem: Problem, report: Reporter | None, clock: Stopwatch) ->
         progress = Progress(first_point(objective, None, tolerance), report)
         _search(problem, objective, progress, training)
     elif options.engine == "native" and options.gradient == "exact":
-        progress, others = _explore(problem, objective, report)
+        progress, others, warnings = _explore(problem, objective, report)
+        progress.notes += warnings
     else:
         # The optimum is always sought natively, with exact gradients. Another engine or gradient
         # then makes its own search from the start that led there.
         fast = replace(options, engine="native", device=None, gradient="exact")
-        found, others = _explore(problem, open_objective(model, study, fast), None)
+        found, others, warnings = _explore(problem, open_objective(model, study, fast), None)
         if found.stop_reason is StopReason.INTERRUPTED:
             raise KeyboardInterrupt
-        progress = Progress(first_point(objective, found.start), report, notes=found.notes)
+        progress = Progress(first_point(objective, found.start), report)
         _search(problem, objective, progress, None)
+        progress.notes += warnings
     return Search(objective, progress, training, others)
 
 
@@ -69,7 +71,8 @@ def _search(
 
 def _explore(
     problem: Problem, objective: Objective, report: Reporter | None
-) -> tuple[Progress, list[OtherOptimum]]:
+) -> tuple[Progress, list[OtherOptimum], list[str]]:
+    """The search that ended at the chosen optimum, the other optima, and the warnings on them."""
     exploration = Exploration(objective, problem.maxeval or np.inf, report)
     try:
         best = exploration.run(problem.starts)
@@ -77,7 +80,5 @@ def _explore(
         if exploration.progress is None:
             raise
         exploration.progress.stop(StopReason.INTERRUPTED)
-        return exploration.progress, []
-    others, warnings = alternatives(best, exploration.optima)
-    best.progress.notes += warnings
-    return best.progress, others
+        return exploration.progress, [], []
+    return best.progress, *alternatives(best, exploration.optima)

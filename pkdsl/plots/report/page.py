@@ -33,6 +33,7 @@ def page(
     intervals: Intervals,
     provenance: Mapping[str, str],
     held_out: Mapping[str, Any] | None,
+    exact_ofv: str | None,
 ) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -47,7 +48,7 @@ def page(
     return environment.get_template("report.html.j2").render(
         signature=SIGNATURE,
         title=fit.model.title or "A fit by pkdsl",
-        headline=_headline(fit),
+        headline=_headline(fit, exact_ofv),
         attention=attention,
         equations=equations(fit.model),
         priors="\n".join(prior_lines(fit.model.priors)),
@@ -61,7 +62,7 @@ def page(
     )
 
 
-def _headline(fit: Fit) -> dict[str, str]:
+def _headline(fit: Fit, exact_ofv: str | None) -> dict[str, str]:
     result = fit.result
     outcome = (
         "converged" if fit.converged else "not converged" if result["estimated"] else "evaluated"
@@ -75,7 +76,10 @@ def _headline(fit: Fit) -> dict[str, str]:
         figures["Censored"] = f"{censored:,}"
     if fit.model.settings.loss and result["loss"] is not None:
         figures[fit.model.settings.loss] = f"{result['loss']:.4g}"
-    figures |= {"OFV": f"{fit.ofv:.3f}", "AIC": f"{fit.aic:.2f}", "BIC": f"{fit.bic:.2f}"}
+    figures["OFV"] = f"{fit.ofv:.3f}"
+    if exact_ofv:
+        figures["Exact OFV"] = exact_ofv
+    figures |= {"AIC": f"{fit.aic:.2f}", "BIC": f"{fit.bic:.2f}"}
     if "ofv_with_prior" in result:
         figures["OFV with priors"] = f"{fit.ofv_with_prior:.3f}"
     if result["condition_number"] is not None:
