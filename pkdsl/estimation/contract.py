@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
 from pkdsl.likelihood.options import Options
 from pkdsl.model.ir import Model
 from pkdsl.model.methods import Method
+
+if TYPE_CHECKING:
+    from pkdsl.estimation.sampling.chains import ChainRunner
 
 Reporter = Callable[[int, float], None]
 """Called with the number and the OFV of each iteration."""
@@ -26,6 +29,8 @@ class Problem:
     options: Options
     starts: Sequence[Floats] = ()
     """Parameter vectors to search from, besides the model's own."""
+    run_chains: "ChainRunner | None" = None
+    """For a sampler whose chains run elsewhere than on this machine."""
 
     @property
     def maxeval(self) -> int | None:
@@ -74,6 +79,15 @@ class OtherOptimum:
 
 
 @dataclass(frozen=True, eq=False)
+class PosteriorDraws:
+    chains: list[Floats]
+    """Each has a parameter vector for each draw. Their lengths differ only after Ctrl-C."""
+    checks: dict[str, tuple[float, float]]
+    """R-hat and the effective sample size, by parameter."""
+    divergences: int
+
+
+@dataclass(frozen=True, eq=False)
 class Estimate:
     """Plain data, with no engine or objective function inside."""
 
@@ -108,6 +122,7 @@ class Estimate:
     """After a local search, the parameters of which the data say nothing."""
     ofv_with_prior: float | None = None
     """What was minimised, if `$PRIOR` adds a penalty to the OFV."""
+    draws: PosteriorDraws | None = None
 
     @property
     def converged(self) -> bool:

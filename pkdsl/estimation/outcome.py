@@ -23,6 +23,7 @@ _WITHOUT_SEARCH = (
     StopReason.INTERRUPTED,
     StopReason.ALL_ITERATIONS,
     StopReason.RECIPE_ENDED,
+    StopReason.SAMPLED,
 )
 """After these the gradient need not be small, so bounds and standard errors cannot be judged."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from pkdsl.likelihood.problem import as_estimated, chosen_method
 from pkdsl.model.ir import Model
 from pkdsl.model.methods import FOCEI, steps
 
+if TYPE_CHECKING:
+    from pkdsl.estimation.sampling.chains import ChainRunner
+
 
 @np.errstate(all="ignore")
 def estimate(
@@ -23,9 +26,10 @@ def estimate(
     options: Options,
     report: Reporter | None = None,
     starts: Sequence[Floats] = (),
+    run_chains: "ChainRunner | None" = None,
 ) -> Estimate:
     """`starts` are parameter vectors to search from, besides the model's own."""
-    problem = Problem(model, *as_estimated(model, study, options), options, starts)
+    problem = Problem(model, *as_estimated(model, study, options), options, starts, run_chains)
     names = options.method or model.settings.method
     if names and len(steps(names)) > 1:
         first, *later = (method.name for method in steps(names))
@@ -34,7 +38,8 @@ def estimate(
                 model, study, replace(options, method=first, cov=False), report, starts
             )
             model = replace(found.model, settings=model.settings)
-        return estimate(model, study, replace(options, method=",".join(later)), report)
+        options = replace(options, method=",".join(later))
+        return estimate(model, study, options, report, run_chains=run_chains)
     name = (chosen_method(model, options) or FOCEI).estimator
     if model.settings.optimizer and problem.maxeval != 0:
         name = model.settings.optimizer.lower()

@@ -25,6 +25,9 @@ class Options:
     seed: int | None = None
     local: bool = False
     """Whether to take the nearest optimum and seek no other, as a refit from estimates does."""
+    chains: int | None = None
+    draws: int | None = None
+    """Of each chain of a sampler."""
 
     def __post_init__(self) -> None:
         try:
@@ -39,6 +42,10 @@ class Options:
             )
         if self.maxeval is not None:
             checked_count("maxeval", self.maxeval, 0)
+        if self.chains is not None:
+            checked_count("chains", self.chains, 1, 1000)
+        if self.draws is not None:
+            checked_count("draws", self.draws, 10, 1_000_000)
         thread_count(self.threads)
         checked_seed(self.seed)
 

@@ -20,6 +20,8 @@ class Method:
     is_exact: bool = False
     """Whether its OFV is the marginal likelihood itself, and so compares with that of any other
     such method."""
+    is_sampled: bool = False
+    """Whether it draws from the posterior, and so has chains."""
 
 
 FO = Method("FO", interaction=False, is_linearised=True, needs_normal_rows=True)
@@ -30,8 +32,9 @@ POOLED = Method("POOLED", interaction=False, has_etas=False)
 QUADRATURE = Method("QUADRATURE", "exact", "exact.Quadrature", interaction=True, is_exact=True)
 IMP = Method("IMP", "exact", "exact.ImportanceSampling", interaction=True, is_exact=True)
 SAEM = Method("SAEM", "saem", IMP.marginal, interaction=True, is_exact=True)
+NUTS = Method("NUTS", "nuts", IMP.marginal, interaction=True, is_exact=True, is_sampled=True)
 
-METHODS = {m.name: m for m in (FO, FOCE, FOCEI, LAPLACE, POOLED, QUADRATURE, IMP, SAEM)}
+METHODS = {m.name: m for m in (FO, FOCE, FOCEI, LAPLACE, POOLED, QUADRATURE, IMP, SAEM, NUTS)}
 
 
 def steps(names: str) -> list[Method]:

@@ -12,6 +12,7 @@ _HOMES = {
     "eta_pairs": "effects",
     "eta_covariates": "effects",
     "convergence": "search",
+    "chains": "sampling",
     "vpc": "predictive",
     "compartments": "diagram",
     "network_curves": "networks",

@@ -18,6 +18,7 @@ from pkdsl.model.ir import Kind, Model
 from pkdsl.model.parameters import named_parameters
 from pkdsl.results.fit import Fit
 from pkdsl.results.folder import FORMAT
+from pkdsl.results.posterior import add_posterior, draws_sheet
 from pkdsl.results.residuals import Diagnostics, diagnose
 from pkdsl.results.result import ParameterResult, Result
 from pkdsl.results.summary import WIDEST_ETA
@@ -92,6 +93,9 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
     cast(dict[str, float], result).update(estimate.figures)
     if model.settings.loss:
         result["loss"] = _loss(model, study, found)
+    if estimate.draws:
+        sheets["draws"] = draws_sheet(model, estimate.draws)
+        add_posterior(result, model, estimate.draws)
     result["warnings"] += _wide_etas(result)
     return Fit(model, study, result, sheets)
 

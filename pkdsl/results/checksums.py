@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-SHEETS = ("table", "etas", "trace", "covariance", "weights_covariance")
+SHEETS = ("table", "etas", "trace", "covariance", "weights_covariance", "draws")
 
 FILES = ("model.pkm", "data.csv", "result.json", *(f"{name}.csv" for name in SHEETS))
 

@@ -13,11 +13,13 @@ from pkdsl.data.study import Columns, Study, as_frame
 from pkdsl.model.ir import Model
 from pkdsl.output.files import PathLike
 from pkdsl.results.folder import save_fit
+from pkdsl.results.posterior import as_dataset
 from pkdsl.results.result import Result
 from pkdsl.results.summary import parameter_rows, summary_text
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray
 
     from pkdsl.results.network_views import View
     from pkdsl.results.networks import Fitted
@@ -33,8 +35,8 @@ class Fit:
     result: Result
     """What `result.json` holds."""
     sheets: dict[str, Columns]
-    """By file, without `.csv`: `table`, `etas`, `trace` and, if they were computed, `covariance`
-    and `weights_covariance`, which has the networks' weights too."""
+    """By file, without `.csv`: `table`, `etas`, `trace` and, if they were computed, `covariance`,
+    `weights_covariance`, which has the networks' weights too, and `draws`."""
 
     @property
     def ofv(self) -> float:
@@ -75,7 +77,8 @@ class Fit:
         """A row for each parameter, by name.
 
         The columns are `kind, estimate, se, rse, lower, upper, cv, correlation, shrinkage, fixed`
-        and `label`. `lower` and `upper` are the 95% interval; `rse` and `cv` are in percent.
+        and `label`. `lower` and `upper` are the 95% interval; `rse` and `cv` are in percent. A
+        sampled fit has `rhat` and `ess` too.
         """
         import pandas as pd
 
@@ -111,6 +114,18 @@ class Fit:
             return None
         errors = np.sqrt(np.diag(self.covariance))
         return self.covariance / np.outer(errors, errors)
+
+    @cached_property
+    def draws(self) -> "pd.DataFrame | None":
+        """Of a sampled fit, a row for each draw: `chain`, `draw` and the free parameters."""
+        if "draws" not in self.sheets:
+            return None
+        return as_frame(self.sheets["draws"]).astype({"chain": int, "draw": int})
+
+    @cached_property
+    def posterior(self) -> "xarray.Dataset | None":
+        """The same by chain and draw, as ArviZ takes them: `arviz.summary(fit.posterior)`."""
+        return as_dataset(self.sheets["draws"]) if "draws" in self.sheets else None
 
     @cached_property
     def networks(self) -> "dict[str, pd.DataFrame]":

@@ -37,18 +37,26 @@ class Savable(Protocol):
 
 
 def check_fit_folder(
-    path: PathLike, model: Model, *, force: bool = False, inputs: Sequence[object] = ()
+    path: PathLike,
+    model: Model,
+    *,
+    force: bool = False,
+    inputs: Sequence[object] = (),
+    has_draws: bool = False,
 ) -> None:
     """Refuse, before the work, a folder that `save_fit` would."""
     if isinstance(path, NextFree):
         path.advance()
-    check_folder(path, _names(model), force=force, inputs=inputs, earlier=fit_files)
+    check_folder(path, _names(model, has_draws), force=force, inputs=inputs, earlier=fit_files)
 
 
 def save_fit(
     fit: Savable, path: PathLike, *, force: bool = False, inputs: Sequence[object] = ()
 ) -> Path:
-    names, force = _names(fit.model), force and not isinstance(path, NextFree)
+    names, force = (
+        _names(fit.model, "draws" in fit.sheets),
+        force and not isinstance(path, NextFree),
+    )
     while True:
         try:
             with new_folder(path, names, force=force, inputs=inputs, earlier=fit_files) as folder:
@@ -60,8 +68,8 @@ def save_fit(
             path.advance()
 
 
-def _names(model: Model) -> list[str]:
-    return [*FILES, *network_files(model)]
+def _names(model: Model, has_draws: bool) -> list[str]:
+    return [*(name for name in FILES if has_draws or name != "draws.csv"), *network_files(model)]
 
 
 def write_fit(fit: Savable, folder: Path) -> None:

@@ -23,6 +23,7 @@ _RUN = rb'\{\s*"command": "(bootstrap|cv|sir|distill)",'
 _OPENINGS = {
     "result.json": rb'\{\s*"format": \d+,\s*"pkdsl":',
     "trace.csv": rb"iteration,ofv\b",
+    "draws.csv": rb"chain,draw,",
     "report.html": rb'(?s).*<meta name="generator" content="pkdsl">',
     JOURNAL: _RUN,
     NEXT_JOURNAL: _RUN,
@@ -76,7 +77,8 @@ def fit_files(folder: Path) -> Earlier:
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         if not (is_own(folder / "result.json") or is_own(folder / "trace.csv")):
             return Earlier()
-        names, edited = list(FILES), set()  # a fit whose result.json is damaged
+        # A fit whose result.json is damaged.
+        names, edited = [n for n in FILES if n != "draws.csv" or is_own(folder / n)], set()
     if any(folder.glob("*.png")) or (folder / "networks.csv").exists():
         with suppress(PkdslError):
             names += network_files(load(folder / "model.pkm"))

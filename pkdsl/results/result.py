@@ -8,6 +8,16 @@ class ParameterResult(TypedDict):
     se: float | None
     fixed: bool
     shrinkage: NotRequired[float | None]
+    lower: NotRequired[float]
+    upper: NotRequired[float]
+    rhat: NotRequired[float | None]
+    ess: NotRequired[float]
+
+
+class SamplingResult(TypedDict):
+    chains: int
+    draws: int
+    divergences: int
 
 
 class NetworkResult(TypedDict):
@@ -60,6 +70,7 @@ class Result(TypedDict):
     networks: dict[str, NetworkResult]
     other_optima: NotRequired[list[OptimumResult]]
     starts: NotRequired[StartsResult]
+    sampling: NotRequired[SamplingResult]
     condition_number: float | None
     seed: int | None
     seconds: dict[str, float]

@@ -19,7 +19,7 @@ def parameter_rows(model: Model, result: Result) -> list[dict[str, Any]]:
     """A row for each parameter, with NaN where a figure does not exist.
 
     The interval of a variance is taken on the log scale, so that it stays positive. So is that of
-    a theta which would otherwise cross a bound.
+    a theta which would otherwise cross a bound. A sampled fit has its draws' own quantiles.
     """
     rows, thetas = [], {theta.name: theta for theta in model.thetas}
     for parameter in named_parameters(model):
@@ -39,6 +39,7 @@ def parameter_rows(model: Model, result: Result) -> list[dict[str, Any]]:
             lower, upper = value / factor, value * factor
             if parameter.name in result["lognormal"] and value <= WIDEST_ETA:
                 cv = 100 * math.sqrt(math.expm1(value))
+        checks = {"rhat": _or_nan(entry.get("rhat")), "ess": _or_nan(entry.get("ess"))}
         rows.append(
             {
                 "name": parameter.name,
@@ -46,13 +47,14 @@ def parameter_rows(model: Model, result: Result) -> list[dict[str, Any]]:
                 "estimate": value,
                 "se": se,
                 "rse": 100 * se / abs(value) if value else math.nan,
-                "lower": lower,
-                "upper": upper,
+                "lower": entry.get("lower", lower),
+                "upper": entry.get("upper", upper),
                 "cv": cv,
                 "correlation": correlation,
                 "shrinkage": _or_nan(entry.get("shrinkage")),
                 "fixed": entry["fixed"],
                 "label": parameter.label,
+                **(checks if "sampling" in result else {}),
             }
         )
     return rows
@@ -82,7 +84,9 @@ def summary_text(model: Model, result: Result) -> str:
         figures.insert(0, f"{model.settings.loss} {result['loss']:.4g}")
     if result["condition_number"] is not None:
         figures.append(f"condition number {result['condition_number']:.3g}")
-    iterations = f" after {result['iterations']} iterations" if result["converged"] else ""
+    iterations = f" after {result['iterations']} iterations"
+    iterations *= result["converged"] and "sampling" not in result
+    header = table_header(result)
     unused = {"omega": not METHODS[result["method"]].has_etas, "sigma": bool(model.settings.loss)}
     rows = [row for row in parameter_rows(model, result) if not unused.get(row["kind"])]
     lines = [
@@ -91,7 +95,7 @@ def summary_text(model: Model, result: Result) -> str:
         f" observations: {result['message']}{iterations}",
         "   ".join(figures),
         "",
-        *table_lines([HEADER, *map(cells, rows)], right=range(1, len(HEADER) - 1), has_header=True),
+        *table_lines([header, *map(cells, rows)], right=range(1, len(header) - 1), has_header=True),
     ]
     if starts := result.get("starts"):
         lines.append(
@@ -122,6 +126,10 @@ def network_lines(result: Result) -> list[str]:
 HEADER = ("Parameter", "Estimate", "SE", "RSE", "95% interval", "Spread", "Shrinkage", "Label")
 
 
+def table_header(result: Result) -> tuple[str, ...]:
+    return (*HEADER[:-1], "R-hat", "ESS", HEADER[-1]) if "sampling" in result else HEADER
+
+
 def cells(row: dict[str, Any]) -> tuple[str, ...]:
     def shown(key: str, form: str) -> str:
         return "" if math.isnan(row[key]) else form.format(row[key])
@@ -137,5 +145,6 @@ def cells(row: dict[str, Any]) -> tuple[str, ...]:
         shown("lower", "{:.4g} to ") + shown("upper", "{:.4g}"),
         spread,
         shown("shrinkage", "{:.1%}"),
+        *((shown("rhat", "{:.3f}"), shown("ess", "{:.0f}")) if "ess" in row else ()),
         row["label"],
     )

@@ -6,6 +6,8 @@ from typing import Any
 from pkdsl.errors import UsageError
 from pkdsl.estimation import Options, estimate
 from pkdsl.inputs.arguments import FitLike, ModelLike, input_files, read_pair
+from pkdsl.likelihood.problem import chosen_method
+from pkdsl.model.ir import Model
 from pkdsl.output.files import PathLike
 from pkdsl.output.messages import show_progress
 from pkdsl.results.assembly import assemble
@@ -26,21 +28,26 @@ def run_fit(
     out: PathLike | None,
     force: bool,
 ) -> Fit:
-    if scheduler is not None and starts == 1:
-        raise UsageError("one fit runs on this machine: --scheduler is for --starts above 1")
     inputs = [*input_files(model), *input_files(prior), data]
     model, study, notes = read_pair(model, data, options.method)
+    is_sampled = _is_sampled(model, options, starts, scheduler)
     if prior is not None:
         from pkdsl.tools.earlier_fit import with_prior_from
 
         model, prior_notes = with_prior_from(prior, model, study)
         notes = [*notes, *prior_notes]
     if out is not None:
-        check_fit_folder(out, model, force=force, inputs=inputs)
+        check_fit_folder(out, model, force=force, inputs=inputs, has_draws=is_sampled)
     for note in notes:
         log.warning(note)
 
-    if starts == 1:
+    if is_sampled and scheduler is not None:
+        from pkdsl.tools.cluster_chains import on_cluster
+
+        with on_cluster(scheduler) as run_chains:
+            found = estimate(model, study, options, _show_iteration, run_chains=run_chains)
+        result = assemble(found, study, options, notes)
+    elif starts == 1:
         found = estimate(model, study, options, _show_iteration)
         result = assemble(found, study, options, notes)
     else:
@@ -58,6 +65,24 @@ def run_fit(
     if out is not None:
         save_fit(result, out, force=force, inputs=inputs)
     return result
+
+
+def _is_sampled(model: Model, options: Options, starts: int, scheduler: Any) -> bool:
+    """Refuses the options that do not go with the answer."""
+    method = chosen_method(model, options)
+    is_sampled = bool(method and method.is_sampled)
+    if is_sampled and starts != 1:
+        raise UsageError(
+            "--starts does not go with NUTS: use it with another method, and then sample from"
+            " that fit's folder"
+        )
+    if not is_sampled and (options.chains or options.draws):
+        raise UsageError("--chains and --draws are for --method NUTS")
+    if not is_sampled and scheduler is not None and starts == 1:
+        raise UsageError(
+            "one fit runs on this machine: --scheduler is for --starts above 1, or for NUTS"
+        )
+    return is_sampled
 
 
 def _show_iteration(number: int, ofv: float) -> None:

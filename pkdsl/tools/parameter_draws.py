@@ -1,7 +1,8 @@
 """Estimates drawn from a fit's covariance, for `pkdsl simulate --uncertainty`.
 
 The draws are normal in the estimator's own coordinates, to which the covariance is carried by the
-delta method. So a theta stays within its bounds, and a block stays positive definite.
+delta method. So a theta stays within its bounds, and a block stays positive definite. A sampled
+fit has draws of its own.
 """
 
 import logging
@@ -18,6 +19,7 @@ from pkdsl.likelihood.transform import Transform
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import cholesky, parameter_vector, with_parameters
 from pkdsl.results.networks import weight_names
+from pkdsl.results.posterior import drawn_vectors
 from pkdsl.simulation.regimens.design import apply_settings
 
 log = logging.getLogger("pkdsl")
@@ -33,6 +35,11 @@ def drawn_models(
     if not is_fit(given):
         raise UsageError("--uncertainty needs a fit or its folder: a model has no standard errors")
     fit = read_fit(given)
+    if "draws" in fit.sheets:
+        _warn(count, [], [])
+        vectors = drawn_vectors(fit.model, fit.sheets["draws"])
+        order = np.resize(stream.permutation(len(vectors)), count)  # none twice before all once
+        return (apply_settings(with_parameters(fit.model, vectors[k]), settings)[0] for k in order)
     sheet = fit.sheets.get("weights_covariance", fit.sheets.get("covariance"))
     if sheet is None:
         raise UsageError(

@@ -125,7 +125,8 @@ def test_a_mistake_is_named(line, message):
 
 @pytest.mark.parametrize(
     "options",
-    [{"method": m} for m in ("FO", "FOCE", "FOCEI", "LAPLACE")] + [{"gradient": "fd-central"}],
+    [{"method": m} for m in ("FO", "FOCE", "FOCEI", "LAPLACE", "QUADRATURE", "IMP", "SAEM")]
+    + [{"gradient": "fd-central"}],
     ids=str,
 )
 def test_a_normal_prior_gives_the_conjugate_estimate_and_error(options):

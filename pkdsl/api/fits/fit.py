@@ -49,6 +49,8 @@ def fit(
     prior: Annotated[
         "FitLike | None", Option("Take this fit's estimates and covariance as the prior.", "DIR")
     ] = None,
+    chains: Annotated[int | None, Option("For NUTS. By default, 4.", "N")] = None,
+    draws: Annotated[int | None, Option("Of each chain. By default, 1000.", "N")] = None,
     starts: Annotated[int, Option("Keep the best of N initial values.", "N")] = 1,
     scheduler: Scheduler = None,
     threads: Threads = None,
@@ -59,12 +61,25 @@ def fit(
     `data` is a path, a DataFrame or a dict of columns. With `out`, the fit folder is written too.
     `maxeval=0` only evaluates the objective function. A fit that did not converge is returned like
     any other, and says so in `converged` and `message`. With `starts`, the best of so many initial
-    values is kept; `scheduler` sends those fits to a Dask cluster. `prior` is an earlier fit or its
-    folder, whose estimates and covariance become the priors of the parameters of the same names.
+    values is kept; `scheduler` sends those fits, or the `chains` of NUTS, to a Dask cluster.
+    `prior` is an earlier fit or its folder, whose estimates and covariance become the priors of the
+    parameters of the same names.
     """
     from pkdsl.tools.fitting import run_fit
 
-    options = Options(method, maxeval, engine, device, gradient, warm_start, cov, threads, seed)
+    options = Options(
+        method,
+        maxeval,
+        engine,
+        device,
+        gradient,
+        warm_start,
+        cov,
+        threads,
+        seed,
+        chains=chains,
+        draws=draws,
+    )
     return run_fit(
         model, data, options, prior=prior, starts=starts, scheduler=scheduler, out=out, force=force
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from timeit import repeat
 from typing import Any, NamedTuple
+from warnings import catch_warnings
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +52,8 @@ class Chain(NamedTuple):
     seed: int
     draws: int
     target_acceptance: float
+    label: str
+    """What the user is told meanwhile."""
     start: Floats | None = None
     """By default, a random point about two posterior SDs wide of the centre."""
 
@@ -89,7 +92,7 @@ def run_here(posterior: Posterior, chains: Sequence[Chain], is_shown: bool = Fal
                 running.append(run)
             if is_shown:
                 total = sum(WARM_UP + chain.draws for chain in chains)
-                show_progress("Sampling", sum(run.iterations for run in runs), total)
+                show_progress(chains[0].label, sum(run.iterations for run in runs), total)
     except KeyboardInterrupt:
         raise Interrupted([run.abort() for run in runs]) from None
     return [run.draws for run in runs if run.draws]
@@ -159,7 +162,8 @@ class _Run:
 
     def abort(self) -> Draws | None:
         if self._sampler and not self.draws:
-            with suppress(RuntimeError, ValueError):  # it ended just then, or had not begun
+            # It may have ended just then, or have no draws, of which ArviZ warns.
+            with suppress(RuntimeError, ValueError), catch_warnings(action="ignore"):
                 self._keep(self._sampler.abort())
         return self.draws
 

@@ -6,7 +6,6 @@ wherever the parameter's units are unknown the tails are heavy.
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from pkdsl.model.ir import Block, Model, Theta
 from pkdsl.model.priors import Prior, Quantity
@@ -22,13 +21,13 @@ THETA_SCALE, SD_SCALE = 10.0, 2.0
 LKJ_SHAPE = 2.0
 
 
-def with_default_priors(model: Model) -> Model:
+def default_priors(model: Model) -> list[Prior]:
     given = {name for prior in model.priors if prior.distribution != "LKJ" for name in prior.names}
     joint = {prior.names for prior in model.priors if prior.distribution in ("LKJ", "INVWISHART")}
     priors = [_of_theta(t) for t in model.thetas if not t.fixed and t.name not in given]
     for block in (*model.omegas, *model.sigmas):
         priors += [] if block.fixed else _of_block(block, given, block.names in joint)
-    return replace(model, priors=(*model.priors, *priors))
+    return priors
 
 
 def _of_theta(theta: Theta) -> Prior:

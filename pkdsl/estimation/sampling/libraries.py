@@ -10,7 +10,7 @@ from pkdsl.errors import UsageError
 
 @cache
 def optional(name: str) -> ModuleType:
-    """`nutpie` or `arviz`, or a module of theirs."""
+    """`nutpie`, `arviz` or their `xarray`, or a module of one."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # ArviZ announces its next version

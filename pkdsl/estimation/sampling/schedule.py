@@ -75,10 +75,12 @@ def draw(posterior: Posterior, chains: int, draws: int, seed: int, run: ChainRun
     """After Ctrl-C the sample has the draws so far, and is empty if they are too few to use."""
     sample, seeds = Sample(), np.random.default_rng(seed)
 
-    def advance(acceptance: float, earlier: list[Draws]) -> None:
+    def advance(acceptance: float, earlier: list[Draws], label: str) -> None:
         length = len(earlier[0].parameters) if earlier else draws
         starts = [chain.last for chain in earlier] or [None] * chains
-        tasks = [Chain(int(seeds.integers(2**63)), length, acceptance, start) for start in starts]
+        tasks = [
+            Chain(int(seeds.integers(2**63)), length, acceptance, label, start) for start in starts
+        ]
         try:
             found: Sequence[Draws | None] = run(posterior, tasks)
         except Interrupted as interruption:
@@ -90,7 +92,7 @@ def draw(posterior: Posterior, chains: int, draws: int, seed: int, run: ChainRun
 
     try:
         for acceptance, allowed in ACCEPTANCES:
-            advance(acceptance, [])
+            advance(acceptance, [], "Sampling with smaller steps" if sample.size else "Sampling")
             if sample.is_interrupted or sample.divergences <= allowed * sample.size:
                 break
         for doubling in range(DOUBLINGS):
@@ -98,7 +100,7 @@ def draw(posterior: Posterior, chains: int, draws: int, seed: int, run: ChainRun
                 break
             if doubling and sample.worst[0] > HOPELESS_RHAT:
                 break
-            advance(acceptance, sample.chains)
+            advance(acceptance, sample.chains, "Sampling on")
     except KeyboardInterrupt:
         sample.is_interrupted = True
     return sample

@@ -6,6 +6,7 @@ The optimiser's transform would not do, since there `x` and `-x` give the same v
 """
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,7 +78,7 @@ def coordinates_of(layout: Coordinates, model: Model, parameters: Floats) -> Flo
             margin = INSIDE * min(abs(value) or abs(model.thetas[place].value) or 1, upper - lower)
             distances = np.maximum([value - lower, upper - value], margin)
             x[k] = np.log(np.where(np.isfinite(distances), distances, 1.0)) @ [1, -1]
-    at = with_parameters(model, parameters)
+    at = with_parameters(replace(model, networks=()), parameters)
     covariance, first = np.zeros_like(layout.factor), 0
     for block, initial in zip(
         (*at.omegas, *at.sigmas), (*model.omegas, *model.sigmas), strict=True

@@ -67,7 +67,9 @@ def gallery(
         "etas": _section(
             "Random effects", [once(n) for n in ("etas", "eta_pairs", "eta_covariates")]
         ),
-        "convergence": _section("Convergence", [once("convergence")]),
+        "convergence": _section(
+            "Convergence", [once("chains" if "draws" in fit.sheets else "convergence")]
+        ),
     }
     return {key: section for key, section in sections.items() if section.pictures or section.notes}
 
@@ -130,5 +132,6 @@ _CAPTIONS = {
     "etas": "The estimated etas. Shrinkage makes a histogram narrower than the model's curve.",
     "eta_pairs": "Etas that go together belong in one $OMEGA BLOCK.",
     "eta_covariates": "A trend against a covariate suggests an effect that the model lacks.",
+    "chains": "The draws. The chains should overlap, with no trend and no flat stretch.",
     "convergence": "The search. Every line should end flat.",
 }

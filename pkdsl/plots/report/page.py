@@ -12,7 +12,7 @@ from pkdsl.plots.report.equations import equations
 from pkdsl.plots.report.gallery import Section
 from pkdsl.results.cross_validation import summary_rows, title
 from pkdsl.results.fit import Fit
-from pkdsl.results.summary import HEADER, cells, network_lines, optimum_lines, parameter_rows
+from pkdsl.results.summary import cells, network_lines, optimum_lines, parameter_rows, table_header
 
 SIGNATURE = '<meta name="generator" content="pkdsl">'
 
@@ -90,20 +90,26 @@ def _headline(fit: Fit, exact_ofv: str | None) -> dict[str, str]:
 def _parameters(fit: Fit, intervals: Intervals) -> dict[str, Any]:
     """The table's cells by group, the columns that hold something, and its footnotes."""
     groups: dict[str, list[dict[str, str]]] = {}
+    header = table_header(fit.result)
     for row in parameter_rows(fit.model, fit.result):
-        shown = dict(zip(HEADER, cells(row), strict=True))
+        shown = dict(zip(header, cells(row), strict=True))
         for heading, bounds in intervals.items():
             pair = bounds.get(row["name"])
             shown[heading] = "{:.4g} to {:.4g}".format(*pair) if pair and not row["fixed"] else ""
         groups.setdefault(_GROUPS[row["kind"]], []).append(shown)
-    place = HEADER.index("Spread")
-    order = ["Label", *HEADER[1:place], *intervals, *HEADER[place:-1]]
+    place = header.index("Spread")
+    order = ["Label", *header[1:place], *intervals, *header[place:-1]]
     columns = [c for c in order if any(row[c] for rows in groups.values() for row in rows)]
     footnotes = [
         line[0].upper() + line[1:] + "."
         for line in (*optimum_lines(fit.result), *network_lines(fit.result))
     ]
-    if "RSE" in columns:
+    if sampling := fit.result.get("sampling"):
+        footnotes.append(
+            "The estimate is the posterior mean, the SE its SD, and the interval holds the central"
+            f" 95% of the draws. {sampling['divergences']} draws diverged."
+        )
+    elif "RSE" in columns:
         footnotes.append(
             "The 95% interval comes from the standard error, on the log scale for a variance."
             + " CV is that of a log-normal parameter, √(exp(variance) − 1)."

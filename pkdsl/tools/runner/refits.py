@@ -49,7 +49,10 @@ def refit_options(fit: Fit) -> Options:
     A refit stays at the fit's optimum: an interval must not mix it with, say, a flip-flop one.
     """
     maxeval = fit.model.settings.maxeval or NO_LIMIT
-    return Options(fit.method, maxeval, seed=fit.result["seed"], local=True)
+    options = Options(fit.method, maxeval, seed=fit.result["seed"], local=True)
+    if sampling := fit.result.get("sampling"):
+        return replace(options, chains=sampling["chains"], draws=max(sampling["draws"], 10))
+    return options
 
 
 def attempt(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
