@@ -42,7 +42,7 @@ OPTIONS = {
     "INTER": "write METHOD = FOCEI",
     "INTERACTION": "write METHOD = FOCEI; with LAPLACE, write INTERACTION = YES or NO",
     "LAPLACIAN": "write METHOD = LAPLACE",
-    **dict.fromkeys((*METHODS, "SAEM", "IMP"), _METHODS),
+    **dict.fromkeys(METHODS, _METHODS),
     **dict.fromkeys(("PRINT", "POSTHOC", "NOABORT", "SIGDIGITS", "NSIG", "SIGL"), "leave it out"),
 }
 

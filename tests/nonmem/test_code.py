@@ -177,7 +177,7 @@ def test_estimation_steps(pred, steps, expected):
     ],
 )
 def test_a_method_that_we_lack_needs_a_choice(pred, steps):
-    with pytest.raises(ModelError, match="(?s)pkdsl has no .*--method"):
+    with pytest.raises(ModelError, match="(?s)pkdsl imports no .*--method"):
         pred(steps=steps)
     settings = pred(steps=steps, method="focei").model.settings
     assert (settings.method, settings.maxeval) == ("FOCEI", None)

@@ -160,9 +160,9 @@ def settings(stream: Stream, step: Step, method: str | None, has_etas: bool) -> 
         what = f"METHOD={step.method}" + f" with {step.variant}" * bool(step.variant)
         raise stream.error(
             step.line,
-            f"pkdsl has no {'evaluation after another estimation step' if own else what}",
-            "choose the method to fit with, such as --method FOCEI or --method LAPLACE; "
-            "its objective function will differ from NONMEM's",
+            f"pkdsl imports no {'evaluation after another estimation step' if own else what}",
+            "choose the method to fit with, such as --method FOCEI, LAPLACE, SAEM or IMP; "
+            "its objective function may differ from NONMEM's",
         )
     taken = steps(method)[-1] if method else own
     assert taken
