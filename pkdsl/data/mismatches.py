@@ -44,7 +44,7 @@ def _late_starts(model: Model, study: Study) -> Notes:
     """The clock starts at a subject's first row, which matters if amounts move without doses."""
     firsts = study.starts[:-1]
     rows = firsts[study.observed[firsts] & (study.records["time"][firsts] > 0)]
-    if not rows.size:
+    if not rows.size or model.events:
         return
     inputs, initial = typical_inputs(model, study, rows), model.initial
     amounts = probe(model, initial, inputs)

@@ -80,11 +80,14 @@ class Study:
         sizes = np.diff(self.starts)[chosen]
         starts = np.concatenate(([0], np.cumsum(sizes)))
         rows = row_positions(self.starts, chosen)
+        return replace(self.with_rows(rows), ids=self.ids[chosen], starts=starts)
+
+    def with_rows(self, rows: NDArray[np.int64]) -> "Study":
+        """The same subjects with these rows, which may repeat, and go subject by subject."""
         columns = {header: column[rows] for header, column in self.columns.items()}
         return replace(
             self,
-            ids=self.ids[chosen],
-            starts=starts,
+            starts=np.searchsorted(rows, self.starts),
             columns=columns,
             table=partial(as_frame, columns),
             notes=(),

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib import import_module
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from sympy import Expr
 
 from pkdsl.data.study import Study
 from pkdsl.engines.failures import CAUSES
+from pkdsl.engines.history import with_history
 from pkdsl.engines.tables import EtaLayout
 from pkdsl.errors import ModelError, UsageError
 from pkdsl.model.ir import Model
@@ -127,10 +128,29 @@ class Engine(ABC):
         )
 
 
+class _WithHistory(Engine):
+    """An engine whose model and study have what `history` adds, which its callers never see."""
+
+    def __init__(self, job: Job, inner: Engine) -> None:
+        super().__init__(job)
+        self.inner, self.tolerance = inner, inner.tolerance
+
+    def solve(self, *arguments: Any, **options: Any) -> Solution:
+        return self.inner.solve(*arguments, **options)
+
+    def coarse(self) -> Engine:
+        coarse = self.inner.coarse()
+        return self if coarse is self.inner else _WithHistory(self.job, coarse)
+
+
 def open_engine(name: str, job: Job) -> Engine:
     if name not in ENGINES:
         raise UsageError(f"there is no engine {name!r}; choose from {', '.join(ENGINES)}")
     if job.device is not None and name != "torch":
         raise UsageError("a device can be chosen only with the torch engine")
     module, engine = ENGINES[name]
-    return getattr(import_module(module), engine)(job)
+    open_job = getattr(import_module(module), engine)
+    if not (job.model.events or job.model.reads_previous):
+        return open_job(job)
+    model, study, wanted = with_history(job.model, job.study, job.wanted)
+    return _WithHistory(job, open_job(replace(job, model=model, study=study, wanted=wanted)))

@@ -2,16 +2,18 @@
 
 import numpy as np
 
+from pkdsl.data.outcomes import row_outcomes
 from pkdsl.data.study import Study
-from pkdsl.engines.contract import Floats, Integers
+from pkdsl.engines.contract import Floats, Integers, Job
 from pkdsl.errors import DataError, ModelError, UsageError
 from pkdsl.likelihood.families.normal import GIVEN, MEASURED, has_likelihood
-from pkdsl.likelihood.jobs import typical_values
+from pkdsl.likelihood.jobs import open_job, typical_values
 from pkdsl.likelihood.marginal.objective import TIGHT, Objective, Point
 from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.problem import chosen_method, open_objective
 from pkdsl.model.ir import Model
 from pkdsl.model.methods import LAPLACE
+from pkdsl.model.outcomes import broken_requirement
 from pkdsl.model.parameters import parameter_vector
 
 
@@ -47,6 +49,8 @@ def refuse_rows_without_likelihood(objective: Objective, parameters: Floats, whe
     job, rows = objective.engine.job, objective.rows
     mean, variance = typical_values(objective.engine, parameters).T
     observed = np.flatnonzero(job.wanted)
+    if job.model.outcomes and not np.isfinite(mean).all():
+        _refuse_impossible_arguments(job, parameters, where)
     for k in np.flatnonzero(~np.isfinite(mean))[:1]:
         what = "log likelihood" if rows["kind"][k] == GIVEN else "prediction"
         raise ModelError(
@@ -60,6 +64,16 @@ def refuse_rows_without_likelihood(objective: Objective, parameters: Floats, whe
             f" variance is {variance[k]:g}: no objective function value exists {where}\n"
             "help: leave the row out (MDV = 1 or $IGNORE), or add an additive error to Y"
         )
+
+
+def _refuse_impossible_arguments(job: Job, parameters: Floats, where: str) -> None:
+    model, study = job.model, job.study
+    outcomes = np.where(job.wanted, row_outcomes(model, study), -1)
+    for k, outcome in enumerate(model.outcomes):
+        engine = open_job(model, study, Options(), list(outcome.arguments), outcomes == k)
+        if broken := broken_requirement(outcome, list(typical_values(engine, parameters).T)):
+            row = np.flatnonzero(outcomes == k)[broken[0]]
+            raise ModelError(f"{study.place(row)}: {broken[1]} {where}")
 
 
 def with_best_variance(objective: Objective, point: Point) -> Point:

@@ -18,6 +18,13 @@ from pkdsl.model.priors import Prior
 
 CLOCK = symbol("T")
 SINCE_DOSE = symbol("TAD")
+HISTORY = PREVIOUS, HAS_PREVIOUS = symbol("#previous"), symbol("#has_previous")
+"""The subject's previous `DV` of the row's endpoint, and whether there is one."""
+
+
+def hazard_integrals(outcome: int) -> tuple[Symbol, Symbol]:
+    """Of an `EVENT`'s hazard and of its absolute value, since that endpoint's previous row."""
+    return symbol(f"#accrued_{outcome}"), symbol(f"#absolute_{outcome}")
 
 
 def dose_symbol(compartment: str) -> Symbol:
@@ -110,6 +117,26 @@ class Kind(IntEnum):
     LOGNORMAL = 2
     """`LOG(Y)`: the observation's logarithm."""
     LOGLIKELIHOOD = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """One `Y ~ FAMILY(...)`. To engines and estimators, its rows are `Kind.LOGLIKELIHOOD`."""
+
+    family: str
+    """A key of `families.FAMILIES`."""
+    arguments: tuple[Expr, ...]
+    """Symbols or numbers. An `EVENT`'s hazard is followed by its `hazard_integrals`."""
+    density: Expr = S.NaN
+    """The symbol that the code assigns the log likelihood to."""
+    is_logged: bool = False
+    first: int = 0
+    """The `DV` of the first category."""
+    is_repeated: bool = False
+    is_terminal: bool = False
+    entry: Expr = S.Zero
+    """The time from which the subject is at risk: zero, or a column."""
+    line: int = field(default=0, compare=False)
 
 
 SHARPNESS = 50.0
@@ -217,6 +244,9 @@ class Model:
     networks: tuple[Network, ...]
     settings: Settings
     priors: tuple[Prior, ...] = ()
+    outcomes: tuple[Outcome, ...] = ()
+    outcome: Expr = S.NegativeOne
+    """A row's index into `outcomes`, or -1. The data alone decide it."""
     text: str = field(default="", compare=False)
     source: str = field(default="<model>", compare=False)
     """The file's name, for messages."""
@@ -244,6 +274,21 @@ class Model:
         """Every route's F, lag, and rate or duration where it has one."""
         terms = (t for r in self.routes for t in (r.fraction, r.lag, r.rate, r.duration))
         return tuple(term for term in terms if term is not None)
+
+    @cached_property
+    def events(self) -> dict[int, Outcome]:
+        """The outcomes whose hazard is integrated, by their index."""
+        numbered = enumerate(self.outcomes)
+        return {k: o for k, o in numbered if hazard_integrals(k)[0] in o.arguments}
+
+    @cached_property
+    def hazard_terms(self) -> tuple[Expr, ...]:
+        """Each event's hazard and time of entry. Like the rates, they are read between rows."""
+        return tuple(t for event in self.events.values() for t in (event.arguments[0], event.entry))
+
+    @cached_property
+    def reads_previous(self) -> bool:
+        return any(PREVIOUS in roots for roots in self._roots.values())
 
     @cached_property
     def _roots(self) -> dict[Symbol, frozenset[Symbol]]:

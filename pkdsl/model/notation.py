@@ -6,6 +6,7 @@ import sympy
 from sympy import Expr, S, Symbol
 
 from pkdsl.model import functions as f
+from pkdsl.model.ir import HAS_PREVIOUS
 from pkdsl.model.precedence import Level, Printed, number_text
 from pkdsl.model.symbols import plain_name
 
@@ -126,6 +127,8 @@ class Text:
             return self.function("EXP", [S.One])
         if isinstance(node, f.NetworkCall):
             return self.function("NN", list(node.args[1:]))
+        if isinstance(node, f.Select) and node.args[0] == HAS_PREVIOUS:
+            return self.function("PREVIOUS", [f.symbol("DV"), node.args[2]])
         if isinstance(node, f.Positive):
             return self.function("MAX", [*node.args, S.Zero])
         if isinstance(node, f.Reciprocal):
@@ -171,6 +174,7 @@ class Latex(Text):
         " AND ": r" \wedge ",
         " OR ": r" \vee ",
         "NOT ": r"\neg ",
+        " ~ ": r" \sim ",
     }
 
     def name(self, name: str) -> str:

@@ -7,8 +7,19 @@ from typing import NamedTuple
 
 from sympy import Expr, S, Symbol
 
+from pkdsl.model.families import FAMILIES
 from pkdsl.model.functions import And, Not, Select, symbol
-from pkdsl.model.ir import Assignment, Block, Column, Model, Network, Route, Settings, Theta
+from pkdsl.model.ir import (
+    Assignment,
+    Block,
+    Column,
+    Model,
+    Network,
+    Outcome,
+    Route,
+    Settings,
+    Theta,
+)
 from pkdsl.model.notation import Text, latex_of, text_of
 from pkdsl.model.precedence import Printed, number_text
 from pkdsl.model.priors import prior_lines
@@ -68,8 +79,11 @@ class Code:
         self.bodies: dict[Expr, list[Assignment]] = defaultdict(list)
         self.values: dict[Expr, str] = {}
         calls = {network.output: Printed(self.call(network)) for network in model.networks}
+        self.outcomes = {outcome.density: outcome for outcome in model.outcomes}
         for assignment in model.code:
             target, value, guard = assignment.target, assignment.value, assignment.guard
+            if target in self.outcomes:
+                value = S.Zero
             if stem_of(target) == PATH:
                 continue
             if isinstance(value, Select) and stem_of(target) != PART:
@@ -101,8 +115,23 @@ class Code:
             target = assignment.target
             if _is_condition(assignment):
                 yield from self._if_block(target, depth)
+            elif target in self.outcomes:
+                yield Statement(depth, "", self._distribution(self.outcomes[target]))
             else:
                 yield Statement(depth, "", f"{self.text.show(target).text} = {self.values[target]}")
+
+    def _distribution(self, outcome: Outcome) -> str:
+        text, family = self.text, FAMILIES[outcome.family]
+        written = outcome.arguments[: None if family.takes_more else len(family.parameters)]
+        listed = [text.show(argument).text for argument in written]
+        listed += [f"{text.name('first')} = {outcome.first}"] * bool(outcome.first)
+        listed += [text.name("repeated")] * outcome.is_repeated
+        listed += [text.name("terminal")] * outcome.is_terminal
+        listed += [f"{text.name('entry')} = {text.show(outcome.entry).text}"] * (outcome.entry != 0)
+        left = text.function("LOG", [symbol("Y")]).text if outcome.is_logged else text.name("Y")
+        return (
+            left + text.operator(" ~ ") + text.name(family.name) + text.bracket(", ".join(listed))
+        )
 
     def _if_block(self, condition: Expr, depth: int) -> Iterator[Statement]:
         keyword = "IF"

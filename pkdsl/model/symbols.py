@@ -22,6 +22,8 @@ PATH = unnamed("path")
 """Whether all the conditions on the way to an IF block hold."""
 PART = unnamed("part")
 """A part of an expression that is computed by itself."""
+DENSITY = unnamed("density")
+"""The log likelihood that a `Y ~` gives."""
 
 
 def applied(function: str, name: str) -> str:

@@ -69,7 +69,9 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
         "theta": groups["theta"],
         "omega": groups["omega"],
         "sigma": groups["sigma"],
-        "residual_shrinkage": _shrinkage(sheets["table"]["IWRES"], 1.0, skip_zero=False),
+        "residual_shrinkage": _shrinkage(
+            found.columns.get("IWRES", np.zeros(0)), 1.0, skip_zero=False
+        ),
         "lognormal": _lognormal_etas(model),
         "networks": {
             network.name: {

@@ -4,14 +4,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from sympy import Expr
+from sympy import Expr, S
 
+from pkdsl.data.outcomes import row_outcomes
 from pkdsl.engines.contract import Engine, Floats, Integers
 from pkdsl.estimation import Estimate
 from pkdsl.likelihood.families.normal import MEASURED, observation_rows
 from pkdsl.likelihood.jobs import open_job, row_kinds
 from pkdsl.model.functions import symbol
-from pkdsl.model.ir import Kind
+from pkdsl.model.ir import Kind, Model
+from pkdsl.model.outcomes import probability_range, with_predictions
 from pkdsl.model.parameters import with_parameters
 from pkdsl.model.stages.program import MEAN, VARIANCE
 
@@ -20,10 +22,15 @@ MOST_DENSE = 100
 
 SUBJECTS_AT_ONCE = 2048
 
+RESIDUAL_SEED = 1996
+"""Quantile residuals are randomised, and the same fit must give the same table."""
+RANK_LIMIT = 1e-15
+"""A rank nearer to 1 than this is rounding error, so no quantile residual is beyond 7.9."""
+
 
 class Diagnostics(NamedTuple):
     columns: dict[str, Floats]
-    """PRED, IPRED, IWRES and CWRES, by the study's rows."""
+    """PRED, IPRED, IWRES and CWRES, by the study's rows. Rows of a `Y ~` have RQR instead."""
     variables: dict[str, Floats]
     """Those of `$TABLE`."""
     normal_rows: int
@@ -51,6 +58,11 @@ def diagnose(estimate: Estimate) -> Diagnostics:
         name: _where_known(estimate, model.observation, np.where(is_logged, np.exp(mean), mean))
         for name, mean in (("PRED", typical[:, 0]), ("IPRED", own[:, 0]))
     }
+    residuals = {"IWRES": iwres, "CWRES": cwres}
+    if model.outcomes:
+        columns = _with_expected_values(estimate, model, columns)
+        residuals = residuals if np.isfinite(y).any() else {}
+        residuals["RQR"] = _quantile_residuals(estimate, model)
     variables = {}
     if model.table:
         engine = open_job(model, study, options, [value for _, value in model.table], everywhere)
@@ -59,9 +71,42 @@ def diagnose(estimate: Estimate) -> Diagnostics:
             name: _where_known(estimate, value, column)
             for (name, value), column in zip(model.table, values, strict=True)
         }
-    return Diagnostics(
-        columns | {"IWRES": iwres, "CWRES": cwres}, variables, int(np.isfinite(y).sum())
-    )
+    return Diagnostics(columns | residuals, variables, int(np.isfinite(y).sum()))
+
+
+def _with_expected_values(
+    estimate: Estimate, model: Model, columns: dict[str, Floats]
+) -> dict[str, Floats]:
+    """On the rows of a `Y ~`, PRED and IPRED are the family's prediction, and no likelihood."""
+    study, options = estimate.problem.study, estimate.problem.options
+    wanted = row_outcomes(model, study) >= 0
+    engine = open_job(model, study, options, [with_predictions(model, S.NaN)], wanted)
+    changed = {name: column.copy() for name, column in columns.items()}
+    for name, etas in (("PRED", np.zeros_like(estimate.etas)), ("IPRED", estimate.etas)):
+        values = _values(engine, estimate.parameters, etas)[:, 0]
+        changed[name][wanted] = np.where(np.isfinite(values), values, np.nan)
+    return changed
+
+
+def _quantile_residuals(estimate: Estimate, model: Model) -> Floats:
+    """Dunn and Smyth (1996), given each subject's etas. Under the model they are standard normal.
+
+    An event time is ranked by the hazard that accrued before it. A row without an event ranks
+    above that, and one with an event since the previous row below.
+    """
+    from scipy.special import ndtri
+
+    study, options = estimate.problem.study, estimate.problem.options
+    outcomes = np.where(study.observed, row_outcomes(model, study), -1)
+    ranks = np.full(len(outcomes), np.nan)
+    uniform = np.random.default_rng(RESIDUAL_SEED).random(len(outcomes))
+    for k, outcome in enumerate(model.outcomes):
+        own = outcomes == k
+        engine = open_job(model, study, options, list(outcome.arguments), own)
+        arguments = list(_values(engine, estimate.parameters, estimate.etas).T)
+        below, up_to = probability_range(outcome, study.dv[own], arguments)
+        ranks[own] = below + uniform[own] * (up_to - below)
+    return ndtri(np.clip(ranks, RANK_LIMIT, 1 - RANK_LIMIT))
 
 
 def _values(engine: Engine, parameters: Floats, etas: Floats) -> Floats:

@@ -34,17 +34,26 @@ def usage_of(model: Model) -> Usage:
         return frozenset(readers[s] for s in model.reads(expressions) if s in readers)
 
     terms = model.dose_terms
-    observation = [model.observation, model.kind]
-    code = [*model.rates, *model.initial, *terms, *observation, *(e for _, e in model.table)]
+    observation = [model.observation, model.kind, model.outcome]
+    code = [
+        *model.rates,
+        *model.hazard_terms,
+        *model.initial,
+        *terms,
+        *observation,
+        *(e for _, e in model.table),
+    ]
     roots = model.reads(code)
     return Usage(
         by_ignore=columns(model.ignore),
-        by_equations=columns(model.rates),
+        by_equations=columns([*model.rates, *model.hazard_terms]),
         by_doses=columns(terms),
         by_observation=columns(observation),
         by_code=columns(code),
         as_values=frozenset(c.name for c in model.columns if symbol(c.name) in roots),
-        needs_time=bool(model.compartments) or CLOCK in roots or symbol("TIME") in roots,
+        needs_time=bool(model.compartments or model.events)
+        or CLOCK in roots
+        or symbol("TIME") in roots,
     )
 
 

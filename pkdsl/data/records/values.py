@@ -81,7 +81,7 @@ def check_changes(
             known = ~np.isnan(column[1:] + column[:-1])
             changed[1:] |= known & (np.diff(occasions[name]) != 0)
         if name in usage.by_equations:
-            reason = "$DES depends on it"
+            reason = f"{'$DES or a hazard' if model.events else '$DES'} depends on it"
         else:
             reason = f"$DOSE reads it together with {with_rule[0]}, which has a rule"
         dataset.refuse(
@@ -129,7 +129,7 @@ def _demands(
     begins = (evid >= 3) | (records["steady"] > 0)
     begins[starts[:-1]] = True
     yield from ((term, begins) for term in model.initial)
-    yield from ((term, np.ones(len(records), bool)) for term in model.rates)
+    yield from ((term, np.ones(len(records), bool)) for term in (*model.rates, *model.hazard_terms))
     yield from ((term, observed) for term in (model.observation, model.kind))
     yield from ((term, observed) for _, term in model.table)
     follows_rows = any(c.carry and c.name in usage_of(model).by_doses for c in model.columns)

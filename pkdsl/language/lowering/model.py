@@ -52,6 +52,7 @@ def lower(file: File, report: Report) -> Model:
     statements.run("DES", file)
     statements.run("ERROR", file)
     rates, kind = statements.rates(), statements.kind()
+    outcome = statements.distributions.chosen()
     table = _read_table(file.named("TABLE"), code)
     statements.check_numbered_variables()
     if kind == Kind.NONE and not file.named("TABLE") and not report.excused & KINDS.keys():
@@ -80,6 +81,8 @@ def lower(file: File, report: Report) -> Model:
         table=table,
         networks=tuple(networks),
         settings=read_settings(file.named("ESTIMATION"), report),
+        outcomes=tuple(statements.distributions.outcomes),
+        outcome=outcome,
         text=report.text,
         source=report.source,
         layout=Layout(tuple(estimates.places), _extent(file.named("WEIGHTS"))),

@@ -9,7 +9,7 @@ from lark import Token, UnexpectedCharacters, UnexpectedToken
 from pkdsl.language import limits
 from pkdsl.language.diagnostics import Report
 from pkdsl.language.syntax.expressions import ExpressionBuilder, Parsed, rule_of
-from pkdsl.language.syntax.lines import Line, Section, split
+from pkdsl.language.syntax.lines import Line, Section, blanked, split
 from pkdsl.language.syntax.mistakes import check_brackets, syntax_fault
 from pkdsl.language.syntax.tables import parser
 from pkdsl.language.syntax.tree import (
@@ -133,10 +133,10 @@ class _Reader:
         if rule in ("if_line", "if_then"):
             with self.report.catching():
                 limits.NESTED_IFS.check(len(self.open) + 1, line)
-        if rule == "assignment":
-            self.body.append(Assign(parts[0], parts[1], number, comment, layout=layout, **place))
+        if rule in ("assignment", "outcome"):
+            self.body.append(_assign(parts, number, comment, layout=layout, **place))
         elif rule == "if_line":
-            only = Assign(parts[1], parts[2], number, comment, layout=Layout(after=after), **place)
+            only = _assign(parts[1:], number, comment, layout=Layout(after=after), **place)
             branch = Branch(parts[0], (only,), layout=Layout(after=gaps[0]), **place)
             self.body.append(If((branch,), number, layout=Layout(before), **place))
         elif rule in _APPARENT_RULES:
@@ -196,6 +196,12 @@ class _Reader:
         self.body.append(
             If(branches, number, comment, start=block.line.start, end=end, layout=layout)
         )
+
+
+def _assign(sides: tuple[Expression, ...], line: int, comment: str | None, **place: Any) -> Assign:
+    left, value = sides
+    sign = "~" if "~" in blanked(value.layout.before or "") else "="
+    return Assign(left, value, line, comment, sign, **place)
 
 
 def _parse(line: Line, block: str) -> Parsed:

@@ -101,7 +101,7 @@ class Printer:
                     yield from self._if(statement, start, indent)
 
     def _assignment(self, node: Assign) -> str:
-        text = self._part(node.left, "") + self._part(node.value, " = ")
+        text = self._part(node.left, "") + self._part(node.value, f" {node.sign} ")
         return text + _ending(node, "", node.comment)
 
     def _if(self, node: If, start: str, indent: str) -> Iterator[tuple[str, int]]:

@@ -141,6 +141,8 @@ class Assign(Node):
     value: Expression
     line: int = 0
     comment: str | None = None
+    sign: str = "="
+    """`~` where the value is a distribution."""
     PARTS = ("left", "value")
 
     @property

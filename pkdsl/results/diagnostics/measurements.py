@@ -58,7 +58,8 @@ class Measurements:
         self.subjects = np.searchsorted(study.starts, rows, side="right") - 1
         self.dv, self.censored = study.dv[rows], study.censored[rows]
         self.pred, self.ipred = table["PRED"][rows], table["IPRED"][rows]
-        self.iwres, self.cwres = table["IWRES"][rows], table["CWRES"][rows]
+        blank = np.full(len(study.records), np.nan)
+        self.iwres, self.cwres = (table.get(name, blank)[rows] for name in ("IWRES", "CWRES"))
         self.time = Axis(self._label("TIME", "Time"), study.records["time"][rows])
         self.label = self._label("DV", "Observation (DV)")
         self.flag = next(iter(endpoint_columns(fit.model, study)), None)

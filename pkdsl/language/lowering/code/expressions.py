@@ -30,9 +30,10 @@ from pkdsl.language.syntax.tree import (
     is_call,
 )
 from pkdsl.model import functions, symbols
+from pkdsl.model.families import FAMILIES
 from pkdsl.model.functions import BUILT_IN, And, Equal, Less, LessEqual, Not, Or, number
 
-MODEL_CALLS = ("NN", "DOSE", "VARIANCE", "DADT", "A_0")
+MODEL_CALLS = ("NN", "DOSE", "VARIANCE", "DADT", "A_0", "PREVIOUS")
 
 _RELATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "==": Equal,
@@ -207,7 +208,9 @@ class Translator:
                 return Fault(node, fault.message, f"{fault.remedy}, which stands for the amount")
         if function.word in hints.CALLS:
             return Fault(node, f"there is no {one_line(node)}", hints.CALLS[function.word])
-        if self.scope.role(function):
+        if function.word in FAMILIES and not self.scope.role(function):
+            remedy = f"it is a distribution: write Y ~ {function.word}(...)"
+        elif self.scope.role(function):
             remedy = f"to multiply, write {function.text}*(...)"
         elif match := nearest(function.text, [*BUILT_IN, *MODEL_CALLS]):
             remedy = f"did you mean {match}?"

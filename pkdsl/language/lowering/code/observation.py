@@ -20,6 +20,7 @@ _STEMS = {
     Kind.LOGNORMAL: applied("LOG", "Y"),
     Kind.LOGLIKELIHOOD: "LOGLIKELIHOOD",
 }
+_OUTCOME = unnamed("outcome")
 
 
 def _flag_stem(kind: Kind) -> str:
@@ -44,6 +45,13 @@ class Observation:
             result = Select(self._flag(kind), sympy.Integer(kind), result)
         return result
 
+    @property
+    def outcome(self) -> Expr:
+        return self.flow.values[_OUTCOME]
+
+    def distribute(self, log_likelihood: Expr, outcome: int) -> None:
+        self._set(log_likelihood, Kind.LOGLIKELIHOOD, outcome)
+
     def assign(self, target: str, value: Expr) -> None:
         if target == "LIKELIHOOD":
             impossible = value.is_Number and value <= 0
@@ -64,7 +72,8 @@ class Observation:
     def _flag(self, kind: Kind) -> Expr:
         return self.flow.values[_flag_stem(kind)]
 
-    def _set(self, value: Expr, kind: Kind) -> None:
+    def _set(self, value: Expr, kind: Kind, outcome: int = -1) -> None:
         self.flow.values["Y"] = value
+        self.flow.values[_OUTCOME] = sympy.Integer(outcome)
         for other in Kind:
             self.flow.values[_flag_stem(other)] = S.One if other is kind else S.Zero

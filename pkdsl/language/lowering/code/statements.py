@@ -6,6 +6,7 @@ from sympy import Expr, S
 
 from pkdsl.language import hints
 from pkdsl.language.diagnostics import Fault, Span
+from pkdsl.language.lowering.code.distributions import Distributions
 from pkdsl.language.lowering.code.observation import KINDS
 from pkdsl.language.lowering.code.values import CodeTranslator
 from pkdsl.language.lowering.scope import Role, Scope
@@ -42,6 +43,7 @@ class Statements:
         self.flow = translator.flow
         self.scope = translator.scope
         self.report = translator.report
+        self.distributions = Distributions(translator)
         self._targets: dict[str, Expression] = {}
         """The latest assignment of each `DADT`, and of the observation under a random condition."""
         for compartment in translator.compartments:
@@ -97,7 +99,8 @@ class Statements:
             if isinstance(statement, Assign):
                 self.flow.line = statement.line
                 with self.report.catching():
-                    self._assign(statement.left, statement.value)
+                    lower = self._distribute if statement.sign == "~" else self._assign
+                    lower(statement.left, statement.value)
             elif isinstance(statement, If):
                 self._if(statement)
 
@@ -129,6 +132,23 @@ class Statements:
             raise Fault(target, f"{one_line(target)} cannot be assigned", remedy)
         else:
             self._assign_variable(target, expression)
+
+    def _distribute(self, target: Expression, expression: Expression) -> None:
+        form = _form(target)
+        try:
+            if form not in ("Y", "LOG(Y)"):
+                remedy = "write = to assign it; random effects are declared in $OMEGA"
+                raise Fault(target, "only Y or LOG(Y) can have a distribution", remedy)
+            if self.flow.block != "ERROR":
+                raise Fault(
+                    target, f"{form} gets its distribution in $ERROR", "move the line there"
+                )
+            self.translator.network_stem = "Y"
+            self._targets.setdefault("Y", target)
+            self.distributions.add(form, target, expression)
+        except Fault:
+            self.report.excuse(f"Y {one_line(target)}")
+            raise
 
     def _value(self, expression: Expression, network_stem: str) -> Expr:
         self.translator.network_stem = network_stem

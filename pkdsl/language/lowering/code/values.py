@@ -17,8 +17,8 @@ from pkdsl.language.syntax.tree import (
     Name,
     Number,
 )
-from pkdsl.model.functions import symbol
-from pkdsl.model.ir import CLOCK, SINCE_DOSE, dose_symbol, variance_symbol
+from pkdsl.model.functions import Select, symbol
+from pkdsl.model.ir import CLOCK, HAS_PREVIOUS, PREVIOUS, SINCE_DOSE, dose_symbol, variance_symbol
 from pkdsl.model.symbols import PART, applied
 
 _PER_DOSE = "it must be a factor of a term of a DADT, as in DOSE(central)*NN(t, neg)"
@@ -70,6 +70,8 @@ class CodeTranslator(Translator):
             if self.network_stem is None:
                 raise Fault(node, "a network cannot stand in $DOSE", "assign it in $PK")
             return self.networks.add(node, self.network_stem)
+        if function == "PREVIOUS":
+            return self._previous(node)
         if function == "VARIANCE":
             argument = _only_argument(node)
             if self.scope.role(argument) not in (Role.ETA, Role.ERROR):
@@ -80,6 +82,15 @@ class CodeTranslator(Translator):
         if function == "DOSE":
             return dose_symbol(compartment)
         return self._variable(node, applied(function, compartment))
+
+    def _previous(self, call: Call) -> Expr:
+        if len(call.operands) != 2 or call.operands[0].word != "DV":
+            remedy = "write PREVIOUS(DV, 0), with the value that stands before a subject's first"
+            raise Fault(call, "PREVIOUS takes DV and a first value", remedy)
+        if self.flow.block != "ERROR":
+            raise Fault(call, "PREVIOUS belongs to an observation", "move the line to $ERROR")
+        self.scope.numeric_column(call.operands[0])
+        return self.flow.emit(PART, Select(HAS_PREVIOUS, PREVIOUS, self.operand(call.operands[1])))
 
     def compartment_of(self, call: Call) -> str:
         return self.compartments[self.scope.compartment(_only_argument(call))]

@@ -1,0 +1,173 @@
+"""Which `Y ~` each row has, what came before it, and whether its `DV` is possible."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pkdsl.data.probe import Inputs, data_inputs, probe
+from pkdsl.data.records.usage import usage_of
+from pkdsl.data.study import Study
+from pkdsl.model.families.event import EXACT, NONE
+from pkdsl.model.functions import symbol
+from pkdsl.model.ir import CLOCK, HAS_PREVIOUS, PREVIOUS, Model, Outcome
+from pkdsl.model.outcomes import support
+
+Integers = NDArray[np.int64]
+Problems = Iterator[tuple[NDArray[np.bool_], str]]
+
+
+def subjects_of(study: Study) -> Integers:
+    """Each row's subject."""
+    return np.repeat(np.arange(len(study.ids)), np.diff(study.starts))
+
+
+def row_outcomes(model: Model, study: Study) -> Integers:
+    """Each row's index into `model.outcomes`, or -1."""
+    return _outcomes(model, _inputs(model, study))
+
+
+def history(model: Model, study: Study) -> Inputs:
+    """What `PREVIOUS` reads at each row. A design's missing values count as 0."""
+    earlier = previous_rows(model, study)
+    return {PREVIOUS: np.nan_to_num(study.dv[earlier]), HAS_PREVIOUS: (earlier >= 0) * 1.0}
+
+
+def previous_rows(model: Model, study: Study) -> Integers:
+    """For each row, the subject's latest earlier observation of the same endpoint, or -1."""
+    endpoints, subjects = endpoint_codes(model, study), subjects_of(study)
+    earlier, rows = np.full(len(subjects), -1), np.arange(len(subjects))
+    for endpoint in np.unique(endpoints[study.observed]):
+        own = endpoints == endpoint
+        latest = np.maximum.accumulate(np.where(own & study.observed, rows, -1))
+        earlier[own] = np.append(-1, latest[:-1])[own]
+    return np.where((earlier >= 0) & (subjects[earlier] == subjects), earlier, -1)
+
+
+def endpoint_codes(model: Model, study: Study) -> Integers:
+    """Rows are of one endpoint if they have the same family, and the same `DVID` or `CMT`."""
+    kinds = [k if k in model.events else o.family for k, o in enumerate(model.outcomes)]
+    families = np.array([*map(kinds.index, kinds), len(kinds)])
+    return _labels(model, study) * (len(kinds) + 1) + families[_statements(model, study)]
+
+
+def _labels(model: Model, study: Study) -> Integers:
+    """A number for each `DVID`, or else for each `CMT` if `$ERROR` reads that."""
+    for name in ("DVID", *{"CMT"} & usage_of(model).by_observation):
+        if name in study.headers:
+            return np.unique(study.column(name).astype(str), return_inverse=True)[1]
+    return np.zeros(len(study.records), np.int64)
+
+
+def _statements(model: Model, study: Study) -> Integers:
+    """The outcome that each row would have at time 0, with nothing before it."""
+    inputs = data_inputs(model, study, np.arange(len(study.records)))
+    zeros = np.zeros(len(study.records))
+    return _outcomes(
+        model, inputs | dict.fromkeys((PREVIOUS, HAS_PREVIOUS, CLOCK, symbol("TIME")), zeros)
+    )
+
+
+def _inputs(model: Model, study: Study) -> Inputs:
+    inputs = data_inputs(model, study, np.arange(len(study.records)))
+    return inputs | history(model, study) if model.reads_previous else inputs
+
+
+def _outcomes(model: Model, inputs: Inputs) -> Integers:
+    return np.nan_to_num(probe(model, [model.outcome], inputs)[0], nan=-1).astype(np.int64)
+
+
+def entry_times(model: Model, study: Study, event: Outcome) -> NDArray[np.float64]:
+    """For each row, when its subject came to be at risk."""
+    inputs = data_inputs(model, study, np.arange(len(study.records)))
+    return np.maximum(probe(model, [event.entry], inputs)[0], 0.0)
+
+
+def outcome_problems(model: Model, study: Study, is_design: bool) -> Problems:
+    """Each cause for refusing the data, after a mask of its rows."""
+    if not model.outcomes:
+        return
+    inputs = _inputs(model, study)
+    outcomes = np.where(study.observed, _outcomes(model, inputs), -1)
+    for k, outcome in enumerate(model.outcomes):
+        own, rule = outcomes == k, support(outcome)
+        if not is_design:
+            wrong = own & (probe(model, [rule.holds], inputs)[0] == 0)
+            yield wrong, f"for {outcome.family}, DV must be {rule.text}"
+            if "CENS" in study.headers:
+                flags = study.column("CENS")
+                is_set = flags.astype(bool) if flags.dtype == object else np.abs(flags) > 0
+                yield own & is_set, f"CENS cannot be set on a row that is {outcome.family}"
+        if k in model.events:
+            yield from _event_problems(model, study, outcome, own, is_design)
+    yield from _mixed_endpoints(model, study, outcomes)
+
+
+def _event_problems(
+    model: Model, study: Study, event: Outcome, own: NDArray[np.bool_], is_design: bool
+) -> Problems:
+    times, subjects = study.records["time"], subjects_of(study)
+    entry, happened = entry_times(model, study, event), own & (study.dv > NONE)
+    start = "time 0" if event.entry == 0 else f"its time of entry, {event.entry}"
+    yield own & (times < entry), f"the subject is not at risk before {start}"
+
+    def earlier(marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Whether the subject has a marked row before each row."""
+        counts = np.cumsum(marked) - marked
+        return counts > counts[study.starts[subjects]]
+
+    last = np.maximum.reduceat(np.where(own, np.arange(len(own)), -1), study.starts[:-1])
+    is_at_risk = (np.arange(len(own)) < last[subjects]) & ((times > 0) | earlier(times > 0))
+    yield (
+        (study.records["evid"] >= 3) & is_at_risk,
+        "a reset (EVID 3 or 4) would lose the hazard so far; give the subject one running clock",
+    )
+    if is_design:
+        return
+    before = np.maximum.accumulate(np.where(own, np.arange(len(own)), 0))
+    since = np.where(earlier(own), np.roll(times[before], 1), entry)
+    yield (
+        own & (study.dv > EXACT) & (times == since),
+        "DV 2 is an event since the endpoint's previous row, but no time has passed since then",
+    )
+    if not event.is_repeated:
+        yield (
+            happened & earlier(happened),
+            "this is the subject's second event; if it may have several, write "
+            "EVENT(HAZARD, repeated)",
+        )
+        yield (
+            own & ~happened & earlier(happened) & (times > since),
+            "the subject has had its event, and is no longer at risk; drop the row, or write "
+            "EVENT(HAZARD, repeated)",
+        )
+
+
+def _mixed_endpoints(model: Model, study: Study, outcomes: Integers) -> Problems:
+    """Where a row's past matters, it must be clear which earlier rows are of its endpoint."""
+    labels, subjects = _labels(model, study), subjects_of(study)
+
+    def differ(rows: NDArray[np.bool_], alike: Integers, values: Integers) -> NDArray[np.bool_]:
+        """The rows with another value than the subject's first that is alike."""
+        keys = (subjects * (alike.max() + 1) + alike)[rows]
+        _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+        wrong = np.zeros(len(rows), bool)
+        wrong[rows] = values[rows] != values[rows][firsts][groups]
+        return wrong
+
+    are_events = np.isin(outcomes, list(model.events))
+    yield (
+        differ(are_events, outcomes, labels),
+        "two endpoints of the subject share one Y ~ EVENT; give each a branch of its own",
+    )
+    if labels.any():
+        yield (
+            differ(are_events, labels, outcomes),
+            "one endpoint of the subject reaches two Y ~ EVENT; let the IF choose the hazard",
+        )
+    elif model.reads_previous:
+        yield (
+            differ(outcomes >= 0, endpoint_codes(model, study), _statements(model, study)),
+            "PREVIOUS cannot tell whether this row and an earlier one with another Y ~ are of one "
+            "endpoint; number the endpoints in a column DVID, or let the IF choose the arguments",
+        )
