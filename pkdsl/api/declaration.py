@@ -61,3 +61,6 @@ StreamMethod = Annotated[
     str | None,
     Option("For a control stream: the method in place of one that pkdsl lacks, as SAEM."),
 ]
+FollowUp = Annotated[
+    str | None, Option("For events, the column with each subject's end of follow-up.", "COLUMN")
+]

@@ -28,18 +28,18 @@ def row_outcomes(model: Model, study: Study) -> Integers:
 
 
 def history(model: Model, study: Study) -> Inputs:
-    """What `PREVIOUS` reads at each row. A design's missing values count as 0."""
-    earlier = previous_rows(model, study)
+    """What `PREVIOUS` reads at each row. A design's rows without a value are passed over."""
+    earlier = previous_rows(model, study, study.observed & ~np.isnan(study.dv))
     return {PREVIOUS: np.nan_to_num(study.dv[earlier]), HAS_PREVIOUS: (earlier >= 0) * 1.0}
 
 
-def previous_rows(model: Model, study: Study) -> Integers:
-    """For each row, the subject's latest earlier observation of the same endpoint, or -1."""
+def previous_rows(model: Model, study: Study, among: NDArray[np.bool_]) -> Integers:
+    """For each row, the subject's latest earlier one of the same endpoint `among` these, or -1."""
     endpoints, subjects = endpoint_codes(model, study), subjects_of(study)
     earlier, rows = np.full(len(subjects), -1), np.arange(len(subjects))
-    for endpoint in np.unique(endpoints[study.observed]):
+    for endpoint in np.unique(endpoints[among]):
         own = endpoints == endpoint
-        latest = np.maximum.accumulate(np.where(own & study.observed, rows, -1))
+        latest = np.maximum.accumulate(np.where(own & among, rows, -1))
         earlier[own] = np.append(-1, latest[:-1])[own]
     return np.where((earlier >= 0) & (subjects[earlier] == subjects), earlier, -1)
 

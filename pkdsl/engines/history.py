@@ -4,21 +4,23 @@
 each row of its endpoint, and a subject without a row at time 0 gets one.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from sympy import Expr, S, Symbol
+from sympy import Expr, S
 
 from pkdsl.data.between import blank_records
 from pkdsl.data.outcomes import history, row_outcomes
 from pkdsl.data.study import Study
-from pkdsl.model.functions import Less, Maximum, Positive, Select, number, symbol
+from pkdsl.model.functions import GuardedLog, Less, Maximum, Positive, Select, number, symbol
 from pkdsl.model.ir import CLOCK, HISTORY, Assignment, Column, Model, hazard_integrals
+from pkdsl.model.stages.steps import replaced
 
-HEAD_START = 1e-80
-"""A hazard is integrated at `T` plus this, since a Weibull's is infinite at 0. With a shape of
-0.1, that leaves out 1e-8 of its integral up to time 1."""
+ONSET = 1e-6
+"""No solver can start from an infinite hazard, as a Weibull's may be at time 0. Up to this time, a
+hazard is taken for a power `t**(shape - 1)`, whose mean is its value here over `shape`."""
 
 
 def with_history(
@@ -35,23 +37,30 @@ def with_history(
     study, is_original = _with_emptying(model, study, outcomes)
     marked = np.zeros(len(is_original), bool)
     marked[is_original] = wanted
-    return with_hazards(model), study, marked
+    return _with_hazards(model), study, marked
 
 
-def with_hazards(model: Model) -> Model:
+def _with_hazards(model: Model) -> Model:
     """The model with each event's `hazard_integrals` as compartments, after its own."""
-    copies: dict[Symbol, Expr] = {CLOCK: symbol("#hazard_clock")}
-    code = [*model.code, Assignment(copies[CLOCK], CLOCK + number(HEAD_START), "DES")]
-    hazards = [event.arguments[0] for event in model.events.values()]
-    needed = set().union(*(hazard.free_symbols for hazard in hazards))
-    for line in reversed(model.code):
-        needed |= line.value.free_symbols if line.target in needed else set()
-    for line in (line for line in model.code if line.target in needed):
-        copies[line.target] = symbol(f"{line.target.name}#hazard")
-        code.append(Assignment(copies[line.target], line.value.xreplace(copies), "DES"))
-    names, rates = [], []
+    code, names, rates = list(model.code), [], []
+
+    def at(clock: Expr, hazard: Expr) -> Expr:
+        """The hazard at this time, as code of `$DES`."""
+        needed, copies = set(hazard.free_symbols), {CLOCK: clock}
+        for line in reversed(model.code):
+            needed |= line.value.free_symbols if line.target in needed else set()
+        for line in (line for line in model.code if line.target in needed):
+            copies[line.target] = symbol(f"{line.target.name}#{len(code)}")
+            code.append(Assignment(copies[line.target], replaced(line.value, copies), "DES"))
+        return replaced(hazard, copies)
+
     for k, event in model.events.items():
-        hazard = event.arguments[0].xreplace(copies)
+        written = event.arguments[0]
+        hazard = at(CLOCK, written)
+        if CLOCK in model.reads([written]):
+            early, later = (at(number(time), written) for time in (ONSET, 2 * ONSET))
+            shape = 1 + (GuardedLog(later) - GuardedLog(early)) / math.log(2)
+            hazard = Select(Less(number(ONSET), CLOCK), hazard, early / shape)
         is_at_risk = Less(S.Zero if event.entry == 0 else Maximum(event.entry, S.Zero), CLOCK)
         # Unlike ABS, Positive sets the solver no switch to locate.
         absolute = abs(hazard) if hazard.is_Number else hazard + 2 * Positive(-hazard)

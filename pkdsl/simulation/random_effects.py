@@ -16,6 +16,7 @@ class Streams(NamedTuple):
     parameters: np.random.Generator
     etas: np.random.Generator
     errors: np.random.Generator
+    outcomes: np.random.Generator
 
 
 def streams(seed: int | None) -> Streams:

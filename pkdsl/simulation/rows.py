@@ -10,6 +10,7 @@ import pandas as pd
 
 from pkdsl.data import Study
 from pkdsl.data.reading.table import header_key
+from pkdsl.data.study import Columns
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import ModelError
 from pkdsl.model.ir import Model
@@ -18,6 +19,9 @@ from pkdsl.output.messages import show_progress
 from pkdsl.simulation.columns import Layout
 from pkdsl.simulation.extrapolation import MARK, range_check
 from pkdsl.simulation.guards import guards
+from pkdsl.simulation.outcomes.draws import reads_history
+from pkdsl.simulation.outcomes.follow_up import FollowUp
+from pkdsl.simulation.outcomes.rows import event_rows
 from pkdsl.simulation.random_effects import Streams
 from pkdsl.simulation.regimens.design import Design, header_of
 from pkdsl.simulation.simulator import Batch, Simulator
@@ -29,6 +33,8 @@ class Part(NamedTuple):
     batch: Batch
     pred: Floats
     extrapolated: np.ndarray
+    cells: Columns | None = None
+    """The design's columns that events have changed."""
 
 
 class Population(NamedTuple):
@@ -52,7 +58,10 @@ class Run:
         typical: bool,
         engine: str,
         extrapolate: bool,
+        follow_up: FollowUp | None = None,
     ) -> None:
+        """With `follow_up`, whose study must be the design's, event times are drawn."""
+        self.follow_up = follow_up
         self.design, self.replicates, self.typical = design, replicates, typical
         study = design.study
         marked = [MARK] if extrapolate and model.networks else []
@@ -65,6 +74,7 @@ class Run:
             extras=list(self.layout.variables.values()),
             guards=guards(model, study),
             marker=range_check(model, study, engine, extrapolate),
+            times_events=follow_up is not None,
         )
         self._distinct, self._distinct_rows = _distinct_subjects(study)
         self.population = self._population(model)
@@ -82,20 +92,26 @@ class Run:
         batch = self.simulator.solve(self._distinct, parameter_vector(model), etas, errors)
         is_zero = (batch.ipred == 0) & (batch.dv == 0)
         rows = self._distinct_rows
-        return Population(batch.ipred[rows], is_zero[rows], batch.marks[rows])
+        pred = batch.ipred[rows]
+        if model.reads_previous and not self.typical:  # It would rest on values not yet drawn.
+            pred[reads_history(model, self.design.study)] = np.nan
+        return Population(pred, is_zero[rows], batch.marks[rows])
 
     def _check_drawn(self, model: Model) -> None:
         study = self.design.study
         has_no_y = study.observed & np.isnan(self.population.pred)
+        if self.simulator.draws and not self.typical:
+            has_no_y &= ~self.simulator.drawn_rows(model) & ~reads_history(model, study)
         if has_no_y.any():
             cause = f"{model.source}: simulation cannot draw a row that has a LIKELIHOOD, not a Y"
+            cause += ", unless it sums to 1 over whole numbers"
             if not self.typical and has_no_y.sum() == study.observed.sum():
                 raise ModelError(
                     f"{cause}\nhelp: --typical still gives the variables of $TABLE, such as a"
                     " probability; to have it with variability, make it the Y of a copy"
                 )
             log.warning(f"{cause}: DV is empty, first at {study.place(int(has_no_y.argmax()))}")
-        if not model.errors and not self.typical and not has_no_y.any():
+        if not (model.errors or self.typical or has_no_y.any() or self.simulator.draws):
             log.info("The model has no residual error, so DV equals IPRED.")
 
     def _dv_headers(self, model: Model) -> list[str]:
@@ -139,6 +155,8 @@ class Run:
 
     def frame(self, parts: Sequence[Part]) -> pd.DataFrame:
         design, study = self.design, self.design.study
+        if self.follow_up:
+            parts = [_with_events(self.follow_up, part) for part in parts]
         batches = [part.batch for part in parts]
         tasks, rows, ipred, dv, extras = (
             np.concatenate([getattr(batch, name) for batch in batches])
@@ -148,6 +166,8 @@ class Run:
         replicate, subject = np.divmod(tasks, len(design.subjects))
         dv[(study.records["evid"] != 0)[rows]] = np.nan
         overrides = {header: dv if header == "DV" else dv.copy() for header in self._dv}
+        for header in parts[0].cells or ():
+            overrides[header] = np.concatenate([(part.cells or {})[header] for part in parts])
         # Under one ID, the last subject of a replicate would run on into the first of the next.
         named = "ID" in study.headers and not design.numbered
         merging = study.ids[0] == study.ids[-1] if named else len(design.subjects) == 1
@@ -160,6 +180,27 @@ class Run:
         if MARK in self.layout.added:
             added[MARK] = np.concatenate([part.extrapolated for part in parts]).astype(int)
         return self.layout.frame(rows, added, extras, overrides)
+
+
+def _with_events(follow_up: FollowUp, part: Part) -> Part:
+    """A row at the time of an event was not solved, and has no predictions."""
+    batch = part.batch
+    assert batch.events is not None
+    found = event_rows(follow_up, batch.starts, batch.rows, batch.dv, batch.events)
+
+    def blanked(values: Floats) -> Floats:
+        taken = values[found.entries]
+        taken[found.is_new] = np.nan
+        return taken
+
+    batch = batch._replace(
+        starts=np.searchsorted(found.tasks, np.arange(len(batch.starts))),
+        rows=batch.rows[found.entries],
+        ipred=blanked(batch.ipred),
+        dv=found.dv,
+        extras=blanked(batch.extras),
+    )
+    return Part(batch, blanked(part.pred), part.extrapolated[found.entries], found.cells)
 
 
 def _distinct_subjects(study: Study) -> tuple[Integers, Integers]:

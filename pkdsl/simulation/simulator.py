@@ -1,7 +1,7 @@
 """Simulated subjects: etas and residual errors drawn from a model, and `Y` evaluated exactly.
 
 Draws are taken in the order of the subjects, from one stream for the etas and one for the errors,
-so a seed fixes the result however the work is split.
+so a seed fixes the result however the work is split. For `Y ~`, each batch has a stream of its own.
 """
 
 from collections import deque
@@ -20,6 +20,8 @@ from pkdsl.likelihood.options import thread_count
 from pkdsl.model.ir import Kind, Model
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.model.stages.program import MEAN
+from pkdsl.simulation.outcomes.draws import RowDraws, needs_row_draws
+from pkdsl.simulation.outcomes.events import Events, EventTimer
 from pkdsl.simulation.random_effects import Streams, draw_normal, error_factor, streams
 
 BATCH_ROWS = 65_536
@@ -50,7 +52,7 @@ class Batch(NamedTuple):
     """The row of the study."""
     ipred: Floats
     dv: Floats
-    """Like `ipred` on the data's scale, and NaN on a row that has no `Y`."""
+    """Like `ipred` on the data's scale, and NaN on a row that was not drawn or is an `EVENT`."""
     extras: Floats
     """By the simulator's `extras`."""
     marks: NDArray[np.bool_]
@@ -58,6 +60,7 @@ class Batch(NamedTuple):
     parameters: Floats
     etas: Floats
     """These three are what the engine was given."""
+    events: Events | None = None
 
 
 class Simulator:
@@ -73,10 +76,14 @@ class Simulator:
         extras: Sequence[Expr] = (),
         guards: Sequence[Guard] = (),
         marker: Marker | None = None,
+        times_events: bool = False,
     ) -> None:
         self.study, self.guards, self.extras, self.marker = study, guards, extras, marker
         asked = [MEAN, model.observation, *extras, *(e for guard in guards for e in guard.outputs)]
         asked += [] if model.kind.is_Number else [model.kind]
+        self.draws = RowDraws(model, study, extras) if needs_row_draws(model) else None
+        self.timer = EventTimer(model, study, engine) if times_events and model.events else None
+        asked += self.draws.outputs if self.draws else []
         self._places = {output: k for k, output in enumerate(dict.fromkeys(asked))}
         self.job = Job(model, study, list(self._places), wanted, model.settings.tol or TOLERANCE)
         self.engine = open_engine(engine, self.job)
@@ -103,6 +110,9 @@ class Simulator:
         eta_factor, residual_factor = self.job.etas.factor(model), error_factor(model)
         size = max(1, BATCH_ROWS // max(1, self._sizes.max()))
 
+        if random is not None:
+            self.drawn_rows(model)
+
         def work() -> Iterator[tuple]:
             for first in tasks[::size]:
                 numbers = np.arange(first, min(first + size, tasks.stop))
@@ -111,9 +121,25 @@ class Simulator:
                 if random is not None:
                     etas = draw_normal(random.etas, len(chosen), eta_factor)
                     errors = draw_normal(random.errors, self._sizes[chosen].sum(), residual_factor)
-                yield chosen, parameters, etas, errors, numbers
+                own = random.outcomes.spawn(1)[0] if random and self.draws else None
+                yield chosen, parameters, etas, errors, numbers, own
 
         return _in_order(self.solve, work(), 1 if len(tasks) <= size else threads)
+
+    def drawn_rows(self, model: Model) -> NDArray[np.bool_]:
+        """The study's rows with a `LIKELIHOOD` that can be drawn, judged at eta = 0."""
+        if self.draws is None:
+            return np.zeros(len(self.study.records), bool)
+        if self.draws.is_undecided:
+            everyone = np.arange(len(self.study.ids))
+            etas = np.zeros((len(everyone), self.job.etas.size))
+            solution = self.engine.solve(everyone, parameter_vector(model), etas)
+            values = self.engine.require(solution, everyone).jets[:, :, 0, 0]
+            self.draws.find_whole_numbers(self._rows, self._by_output(values))
+        return self.draws.lowest >= 0
+
+    def _by_output(self, values: Floats) -> dict[Expr, Floats]:
+        return {output: values[:, place] for output, place in self._places.items()}
 
     def solve(
         self,
@@ -122,8 +148,12 @@ class Simulator:
         etas: Floats,
         errors: Floats | None = None,
         tasks: Integers | None = None,
+        random: np.random.Generator | None = None,
     ) -> Batch:
-        """Solve with the given etas and errors. A failure of the solver or of a guard is raised."""
+        """Solve with the given etas and errors. A failure of the solver or of a guard is raised.
+
+        The rows of a `Y ~` are drawn only if there is `random`.
+        """
         marks = self.marker(subjects, parameters, etas) if self.marker else None
         solution = self.engine.solve(subjects, parameters, etas, errors=errors)
         self.engine.require(solution, subjects)
@@ -135,14 +165,23 @@ class Simulator:
 
         for guard in self.guards:
             guard.check(rows, columns(guard.outputs))
-        model = self.job.model
+        model, drawn, events = self.job.model, None, None
+        if self.draws:
+            drawn = self.draws.draw(rows, self._by_output(values), errors, random)
         kinds = int(model.kind) if model.kind.is_Number else values[:, self._places[model.kind]]
         ipred = self._on_data_scale(values[:, self._places[MEAN]], kinds, rows, "the prediction")
         dv = self._on_data_scale(values[:, self._places[model.observation]], kinds, rows, "Y")
+        if drawn:
+            ipred = np.where(np.isnan(drawn.ipred), ipred, drawn.ipred)
+            dv = np.where(np.isnan(drawn.dv), dv, drawn.dv)
+            if self.timer and random:
+                events = self.timer.draw(subjects, parameters, etas, starts, rows, drawn, random)
         numbers = np.arange(len(subjects)) if tasks is None else tasks
         marks = np.zeros(len(rows), bool) if marks is None else marks
         extras = columns(self.extras)
-        return Batch(numbers, starts, rows, ipred, dv, extras, marks, subjects, parameters, etas)
+        return Batch(
+            numbers, starts, rows, ipred, dv, extras, marks, subjects, parameters, etas, events
+        )
 
     def _on_data_scale(
         self, values: Floats, kinds: Floats | int, rows: Integers, name: str
@@ -176,7 +215,7 @@ def simulate_observations(
 ) -> Floats:
     """New values of DV, as replicates by the study's observed rows.
 
-    They are on the data's scale, uncensored. A `LIKELIHOOD` row cannot be drawn, and is NaN.
+    They are on the data's scale, uncensored. An `EVENT`, or a row that cannot be drawn, is NaN.
     """
     subjects = np.arange(len(study.ids))
     simulator = Simulator(model, study, study.observed, engine=engine)

@@ -21,6 +21,7 @@ from pkdsl.output.messages import show_notes
 from pkdsl.results.diagnostics.censoring import with_censoring
 from pkdsl.simulation.exposure.profiles import Profiles
 from pkdsl.simulation.exposure.summary import Bands, Exposure
+from pkdsl.simulation.outcomes.follow_up import followed_up
 from pkdsl.simulation.random_effects import streams
 from pkdsl.simulation.regimens.design import Design, apply_settings, read_design, with_columns
 from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design
@@ -51,6 +52,7 @@ def run_simulation(
     summary: bool,
     by: str | None,
     plot: PathLike | None,
+    follow_up: str | None,
     extrapolate: bool,
     engine: str,
     threads: int | None,
@@ -67,6 +69,10 @@ def run_simulation(
         rows_file, plot_file = drafts[0] if out else None, drafts[-1] if plot else None
         given = read_inputs(model, regimen.covariates if design is None else design)
         changed, plan = _planned(given, regimen if design is None else None, settings)
+        followed = None
+        if follow_up or (changed.events and not typical):
+            followed = followed_up(changed, plan.study, follow_up)
+            plan = replace(plan, study=followed.study)
         _check_size(plan, replicates, held=bool(plot or not (out or summary)))
         show_notes(given.notes, plan.study.notes)
 
@@ -80,7 +86,13 @@ def run_simulation(
         profiles = Profiles(changed, plan.study, grouping) if summary or plot else None
         bands = _bands(profiles) if profiles and plot else None
         run = Run(
-            changed, plan, replicates, typical=typical, engine=engine, extrapolate=extrapolate
+            changed,
+            plan,
+            replicates,
+            typical=typical,
+            engine=engine,
+            extrapolate=extrapolate,
+            follow_up=None if typical else followed,
         )
         exposure = Exposure(profiles, run.simulator, engine) if profiles and summary else None
 

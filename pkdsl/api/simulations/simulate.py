@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pkdsl.api.declaration import (
     Engine,
     Extrapolate,
+    FollowUp,
     Force,
     Option,
     Reply,
@@ -73,6 +74,7 @@ def simulate(
         str | None, Option("Group the summary and the plot by this column.", "COLUMN")
     ] = None,
     plot: Annotated["PathLike | None", Option("Draw percentile bands.", "FILE")] = None,
+    follow_up: FollowUp = None,
     extrapolate: Extrapolate = False,
     engine: Engine = "native",
     threads: Threads = None,
@@ -105,6 +107,7 @@ def simulate(
         summary=summary,
         by=by,
         plot=plot,
+        follow_up=follow_up,
         extrapolate=extrapolate,
         engine=engine,
         threads=threads,

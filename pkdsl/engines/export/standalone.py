@@ -14,9 +14,11 @@ from pkdsl.engines.export.source import Function, Listing, architecture, render
 from pkdsl.engines.negative_amounts import overshoot_factors
 from pkdsl.engines.network_inputs import network_inputs
 from pkdsl.engines.portable.interface.columns import Column
+from pkdsl.errors import ModelError
 from pkdsl.model.feeding import fed_by
 from pkdsl.model.functions import Equal, Select, symbol
 from pkdsl.model.ir import Kind, Model
+from pkdsl.model.outcomes import with_predictions
 from pkdsl.model.parameters import named_parameters
 from pkdsl.model.stages.program import MEAN
 from pkdsl.model.stages.steps import Graph
@@ -29,6 +31,11 @@ TOLERANCE = 1e-8
 
 
 def module_source(model: Model, target: str) -> str:
+    if model.events or model.reads_previous:
+        raise ModelError(
+            f"{model.source}: a model with {'Y ~ EVENT' if model.events else 'PREVIOUS'} cannot be"
+            " exported\nhelp: export a copy in which Y is the hazard or the probability"
+        )
     outputs = _outputs(model)
     check = self_check(model, outputs["the prediction"], target)
     inputs = network_inputs(model)
@@ -61,7 +68,7 @@ def _outputs(model: Model) -> dict[str, Expr]:
 
     undrawn = Equal(model.kind, S(int(Kind.LOGLIKELIHOOD)))
     return {
-        "the prediction": on_data_scale(MEAN),
+        "the prediction": with_predictions(model, on_data_scale(MEAN)),
         "the observation": Select(undrawn, S.NaN, on_data_scale(model.observation)),
         **{f"amount {k}": symbol(name) for k, name in enumerate(model.compartments, 1)},
     }

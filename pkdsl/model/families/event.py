@@ -50,5 +50,5 @@ class Event(Family):
         return -np.expm1(-arguments[1])
 
     def sample(self, random: np.random.Generator, /, *arguments: Floats) -> NDArray[Any]:
-        """Whether there is an event since the previous row. `simulation.events` finds its time."""
-        return IN_INTERVAL * (random.exponential(size=arguments[1].shape) < arguments[1])
+        """How much hazard accrues until the next event. `simulation.outcomes` finds the time."""
+        return random.exponential(size=arguments[0].shape)

@@ -31,6 +31,7 @@ from pkdsl.model.stages.resolution import SINCE_DOSE_STEP, STEP, hides_pulse, to
 from pkdsl.model.stages.steps import BareNetwork, Graph, Stage, moving_symbols, replaced
 from pkdsl.model.stages.switches import CLOCKS, DOSE_CLOCK, Switch, Timer, freeze
 from pkdsl.model.stages.tails import with_exact_tails
+from pkdsl.model.symbols import is_unnamed
 
 MEAN = symbol("#mean")
 VARIANCE = symbol("#variance")
@@ -87,7 +88,7 @@ class Program:
     """Their thresholds are statics."""
     switches: tuple[Switch, ...]
     passive: tuple[bool, ...]
-    """For each compartment, whether no DADT reads it."""
+    """For each compartment, whether no DADT reads it, or it only keeps count of a hazard."""
     closed_form: ClosedForm | None
     output: Stage
     """Amounts, `CLOCK`, `SINCE_DOSE`, statics, a record's columns and errors to the outputs."""
@@ -184,7 +185,7 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
         logged=tuple(f and a in in_logs for a, f in zip(amounts, regrows.fading, strict=True)),
         timers=tuple(timers),
         switches=tuple(switches),
-        passive=tuple(amount not in read for amount in amounts),
+        passive=tuple(amount not in read or is_unnamed(amount.name) for amount in amounts),
         closed_form=closed_form(graph, flat[:size], amounts, given) if steady else None,
         output=output,
         moving=frozenset(moving_symbols(individual, estimated) & set(statics)),

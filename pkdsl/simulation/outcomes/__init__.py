@@ -1,0 +1,1 @@
+"""Draws of what no residual error gives: the families, Markov chains and event times."""
