@@ -48,7 +48,7 @@ def endpoint_codes(model: Model, study: Study) -> Integers:
     """Rows are of one endpoint if they have the same family, and the same `DVID` or `CMT`."""
     kinds = [k if k in model.events else o.family for k, o in enumerate(model.outcomes)]
     families = np.array([*map(kinds.index, kinds), len(kinds)])
-    return _labels(model, study) * (len(kinds) + 1) + families[_statements(model, study)]
+    return _labels(model, study) * (len(kinds) + 1) + families[first_outcomes(model, study)]
 
 
 def _labels(model: Model, study: Study) -> Integers:
@@ -59,7 +59,7 @@ def _labels(model: Model, study: Study) -> Integers:
     return np.zeros(len(study.records), np.int64)
 
 
-def _statements(model: Model, study: Study) -> Integers:
+def first_outcomes(model: Model, study: Study) -> Integers:
     """The outcome that each row would have at time 0, with nothing before it."""
     inputs = data_inputs(model, study, np.arange(len(study.records)))
     zeros = np.zeros(len(study.records))
@@ -167,7 +167,7 @@ def _mixed_endpoints(model: Model, study: Study, outcomes: Integers) -> Problems
         )
     elif model.reads_previous:
         yield (
-            differ(outcomes >= 0, endpoint_codes(model, study), _statements(model, study)),
+            differ(outcomes >= 0, endpoint_codes(model, study), first_outcomes(model, study)),
             "PREVIOUS cannot tell whether this row and an earlier one with another Y ~ are of one "
             "endpoint; number the endpoints in a column DVID, or let the IF choose the arguments",
         )

@@ -18,7 +18,7 @@ from pkdsl.model.functions import GuardedLog, Less, Maximum, Positive, Select, n
 from pkdsl.model.ir import CLOCK, HISTORY, Assignment, Column, Model, hazard_integrals
 from pkdsl.model.stages.steps import replaced
 
-ONSET = 1e-6
+ONSET = 1e-8
 """No solver can start from an infinite hazard, as a Weibull's may be at time 0. Up to this time, a
 hazard is taken for a power `t**(shape - 1)`, whose mean is its value here over `shape`."""
 

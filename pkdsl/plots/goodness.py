@@ -8,8 +8,10 @@ from scipy.special import ndtri
 from pkdsl.drawing import marks, style
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
+from pkdsl.model.families.contract import Scale
 from pkdsl.results.diagnostics.measurements import Endpoint, Measurements, measurements_of
 from pkdsl.results.diagnostics.npde import sample_npde
+from pkdsl.results.diagnostics.outcomes.responses import Responses, chosen_endpoints, responses_of
 from pkdsl.results.fit import Fit
 
 Z_95 = 1.96
@@ -20,6 +22,14 @@ def view(fit: Fit, endpoint: object, log: bool | None) -> tuple[Measurements, En
     samples = measurements_of(fit)
     chosen = samples.chosen(endpoint)[0]
     return samples, chosen, samples.suits_log(chosen) if log is None else log
+
+
+def _any_view(fit: Fit, endpoint: object, log: bool | None) -> tuple[Measurements, Endpoint, bool]:
+    """As `view`, but the endpoint may also be a category, a count or an event."""
+    continuous, others = chosen_endpoints(fit, endpoint)
+    if continuous or responses_of(fit).outcome(others[0]) is None:
+        return view(fit, endpoint, log)
+    return responses_of(fit), others[0], bool(log)
 
 
 @style.styled()
@@ -56,11 +66,20 @@ def _range(*columns: Floats) -> tuple[float, float]:
 
 
 def residual_columns(
-    samples: Measurements, replicates: int | None, seed: int | None, npde: bool = True
+    samples: Measurements,
+    endpoint: Endpoint,
+    replicates: int | None,
+    seed: int | None,
+    npde: bool = True,
 ) -> dict[str, Floats]:
-    """CWRES and NPDE. Without etas CWRES is IWRES, and a fit by LOSS has no NPDE."""
+    """CWRES and NPDE. Without etas CWRES is IWRES, and a fit by LOSS has no NPDE.
+
+    A `Y ~` has quantile residuals in place of CWRES, and NPDE only if it is continuous.
+    """
     columns = {"CWRES": samples.cwres} if samples.has_etas else {"IWRES": samples.iwres}
-    if npde and not samples.fit.model.settings.loss:
+    if np.isfinite(samples.rqr[endpoint.members]).any():
+        columns = {"Quantile residual": samples.rqr}
+    if npde and not isinstance(samples, Responses) and not samples.fit.model.settings.loss:
         columns["NPDE"] = sample_npde(samples.fit, replicates, seed)
     return columns
 
@@ -76,9 +95,11 @@ def residuals(
     seed: int | None = None,
 ) -> Figure:
     """CWRES and NPDE against time, time after dose and PRED. `log` is the scale of PRED."""
-    samples, chosen, log = view(fit, endpoint, log)
+    samples, chosen, log = _any_view(fit, endpoint, log)
+    if isinstance(samples, Responses) and samples.scale(chosen) is Scale.EVENT:
+        raise UsageError("an event's time is its outcome, so its residuals have no trend to show")
     rows, against = chosen.members, samples.axes(chosen)
-    columns = residual_columns(samples, replicates, seed, npde)
+    columns = residual_columns(samples, chosen, replicates, seed, npde)
     size = (3.9 if len(against) < 3 else 3.0, 2.7 if len(columns) > 1 else 3.2)
     figure, panels = style.panels(
         len(columns) * len(against), columns=len(against), size=size, sharey="row"
@@ -118,8 +139,8 @@ def distribution(
     seed: int | None = None,
 ) -> Figure:
     """The residuals' quantiles against those of the standard normal distribution."""
-    samples, chosen, _ = view(fit, endpoint, False)
-    columns = residual_columns(samples, replicates, seed, npde)
+    samples, chosen, _ = _any_view(fit, endpoint, False)
+    columns = residual_columns(samples, chosen, replicates, seed, npde)
     known = {name: y[chosen.members] for name, y in columns.items()}
     known = {name: np.sort(y[np.isfinite(y)]) for name, y in known.items() if np.isfinite(y).any()}
     if not known:

@@ -1,14 +1,18 @@
 """The visual predictive check."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.gridspec import SubplotSpec
 from matplotlib.ticker import PercentFormatter
 
 from pkdsl.drawing import marks, style
+from pkdsl.plots import bands
+from pkdsl.plots.outcomes import draw_panels, grid_shape
 from pkdsl.results.diagnostics.measurements import Measurements, measurements_of
 from pkdsl.results.diagnostics.predictive import (
     PERCENTILES,
@@ -24,6 +28,10 @@ _LOOKS = {"p5": _OUTER, "p95": _OUTER, "p50": ("median", style.ORANGE, "-")}
 _FRACTION_COLORS = {1: style.GREEN, -1: style.PURPLE}
 FRACTION_HEIGHT = 0.4
 """The height of the censored fraction's panel, relative to the panel above it."""
+RISK_HEIGHT = 0.6
+"""Inches for the numbers at risk."""
+_SIZES = {1: (8.8, 4.2), 2: (4.6, 3.4), 3: (3.6, 3.0), 4: (2.8, 2.7)}
+"""A panel's inches, by the number of columns."""
 
 
 def vpc(fit: Fit, endpoint: object = None, *, log: bool | None = None, **options: Any) -> Figure:
@@ -35,16 +43,45 @@ def vpc(fit: Fit, endpoint: object = None, *, log: bool | None = None, **options
 
 @style.styled()
 def check_figure(samples: Measurements, check: Check, log: bool | None) -> Figure:
+    """The continuous endpoints come first, and the others below them."""
+    figure = Figure(layout="constrained")
+    sizes, parts = [], []
+    if check.strata:
+        columns, heights = _grid(check)
+        width, height = _SIZES[columns]
+        sizes.append((width * columns, height * sum(heights)))
+        parts.append(partial(_draw_strata, samples=samples, check=check, log=log))
+    if check.panels:
+        rows, columns = grid_shape(check.panels)
+        width, height = _SIZES[columns]
+        height += RISK_HEIGHT * any(panel.curve for panel in check.panels)
+        sizes.append((width * columns, height * rows))
+        parts.append(partial(draw_panels, panels=check.panels))
+    widths, heights = zip(*sizes, strict=True)
+    figure.set_size_inches(max(widths), sum(heights) + 0.6)
+    grid = figure.add_gridspec(len(parts), 1, height_ratios=heights)
+    for k, draw in enumerate(parts):
+        draw(figure, grid[k])
+    return marks.finish(figure, columns=3, order=_legend_rank)
+
+
+def _grid(check: Check) -> tuple[int, list[float]]:
+    """The number of columns, and the relative height of each row."""
     count = len(check.strata)
     per_endpoint = max(np.unique([s.endpoint.name for s in check.strata], return_counts=True)[1])
     columns = min(3, per_endpoint if per_endpoint > 1 else count)
     columns = 2 if count == 4 else columns
     rows = -(-count // columns)
     has_fractions = any(stratum.limits for stratum in check.strata)
-    heights = [1, FRACTION_HEIGHT][: 1 + has_fractions] * rows
-    width, height = {1: (8.8, 4.2), 2: (4.6, 3.4), 3: (3.6, 3.0)}[columns]
-    figure = Figure(figsize=(width * columns, height * sum(heights) + 0.6), layout="constrained")
-    grid = figure.add_gridspec(len(heights), columns, height_ratios=heights)
+    return columns, [1, FRACTION_HEIGHT][: 1 + has_fractions] * rows
+
+
+def _draw_strata(
+    figure: Figure, area: SubplotSpec, samples: Measurements, check: Check, log: bool | None
+) -> None:
+    columns, heights = _grid(check)
+    has_fractions = any(stratum.limits for stratum in check.strata)
+    grid = area.subgridspec(len(heights), columns, height_ratios=heights)
     first: dict[str, Axes] = {}
     for k, stratum in enumerate(check.strata):
         row, column = k // columns * (1 + has_fractions), k % columns
@@ -63,7 +100,6 @@ def check_figure(samples: Measurements, check: Check, log: bool | None) -> Figur
             axes = figure.add_subplot(grid[row + 1, column], sharex=axes)
             _fractions(axes, stratum)
         axes.set_xlabel(marks.short(check.against, 40))
-    return marks.finish(figure, columns=3, order=_legend_rank)
 
 
 def _legend_rank(label: str) -> int:
@@ -98,8 +134,8 @@ def _percentiles(axes: Axes, stratum: Stratum, log: bool, corrected: bool) -> No
     )
     for statistic, (name, color, linestyle) in _LOOKS.items():
         table = stratum.table[stratum.table["statistic"] == statistic]
-        _band(axes, table, color, f"Simulated {name} (95% CI)")
-        _observed(axes, table, linestyle, f"Observed {name}", log)
+        bands.band(axes, table, color, f"Simulated {name} (95% CI)")
+        bands.observed(axes, table, linestyle, f"Observed {name}", log)
     for limit in () if corrected else stratum.limits.values():
         axes.axhline(
             limit, color=style.INK, linewidth=0.8, linestyle=":", label="Limit of quantification"
@@ -113,51 +149,7 @@ def _fractions(axes: Axes, stratum: Stratum) -> None:
     for side in stratum.limits:
         table = stratum.table[stratum.table["statistic"] == SIDES[side]]
         label = f"Simulated fraction {SIDES[side]} (95% CI)"
-        _band(axes, table, _FRACTION_COLORS[side], label)
-        _observed(axes, table, "-", "", False)
+        bands.band(axes, table, _FRACTION_COLORS[side], label)
+        bands.observed(axes, table, "-", "", False)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.set_ylabel("Censored")
-
-
-def _band(axes: Axes, table: pd.DataFrame, color: str, label: str) -> None:
-    if axes.get_yscale() == "log":
-        table = table.assign(**table[["lower", "upper"]].clip(lower=axes.get_ylim()[0] / 2))
-    if len(table) > 1:
-        axes.fill_between(
-            table["middle"],
-            table["lower"],
-            table["upper"],
-            color=color,
-            alpha=0.35,
-            linewidth=0,
-            label=label,
-        )
-    else:
-        axes.vlines(
-            table["middle"],
-            table["lower"],
-            table["upper"],
-            color=color,
-            alpha=0.35,
-            linewidth=14,
-            label=label,
-        )
-
-
-def _observed(axes: Axes, table: pd.DataFrame, linestyle: str, label: str, log: bool) -> None:
-    """A statistic that is outside its interval gets a ring."""
-    x, y = table["middle"].to_numpy(), marks.on_scale(table["observed"].to_numpy(), log)
-    axes.plot(
-        x, y, linestyle, marker=".", markersize=5, color=style.INK, linewidth=1.2, label=label
-    )
-    if (outside := ((y < table["lower"]) | (y > table["upper"])).to_numpy()).any():
-        axes.plot(
-            x[outside],
-            y[outside],
-            "o",
-            mfc="none",
-            mec=style.RED,
-            mew=1.3,
-            markersize=8,
-            label="Outside its interval",
-        )

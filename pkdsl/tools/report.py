@@ -21,6 +21,7 @@ from pkdsl.results.cross_validation import stored_summary
 from pkdsl.results.diagnostics.concerns import concerns, trend_text
 from pkdsl.results.diagnostics.measurements import Measurements, measurements_of
 from pkdsl.results.diagnostics.npde import sample_npde
+from pkdsl.results.diagnostics.outcomes.responses import responses_of
 from pkdsl.results.diagnostics.replicates import chosen_seed, replicate_count
 from pkdsl.results.diagnostics.trends import trends
 from pkdsl.results.fit import Fit
@@ -78,7 +79,9 @@ def make_report(
     figures = gallery(samples, log, {"replicates": replicates, "seed": seed}, obstacle)
     provenance = _provenance(found, folder)
     if not obstacle:
-        provenance["NPDE and VPC"] = f"{replicates:,} replicates, seed {seed}"
+        provenance["NPDE and VPC" if samples.endpoints else "VPC"] = (
+            f"{replicates:,} replicates, seed {seed}"
+        )
     html = page(
         found, attention, figures, intervals, provenance, held_out, exact.ofv if exact else None
     )
@@ -92,6 +95,8 @@ def make_report(
 
 def _residual_trends(samples: Measurements, replicates: int, seed: int) -> tuple[list[str], str]:
     """The trends in the residuals, and why the fit cannot be simulated, if it cannot."""
+    if not samples.endpoints and responses_of(samples.fit).endpoints:
+        return [], ""
     try:
         samples.chosen(None)
         name, residuals, obstacle = "NPDE", sample_npde(samples.fit, replicates, seed), ""

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pkdsl.api.declaration import (
+    FollowUp,
     Force,
     LogScale,
     Option,
@@ -42,6 +43,7 @@ def vpc(
     endpoint: Annotated[
         object, Option("One DVID or CMT. By default, all of them.", "VALUE")
     ] = None,
+    follow_up: FollowUp = None,
     log: LogScale = None,
     replicates: Replicates = None,
     seed: Seed = None,
@@ -64,6 +66,7 @@ def vpc(
         bins=bins,
         against=against,
         endpoint=endpoint,
+        follow_up=follow_up,
         replicates=replicates,
         seed=seed,
     )
@@ -72,6 +75,7 @@ def vpc(
 def command(out: str, **given: Any) -> Reply:
     """Set the observed percentiles against those of studies simulated from a fit.
 
+    Categories and counts are checked by their frequencies, and events by a Kaplan-Meier curve.
     The numbers are written beside the figure, as FILE.csv.
     """
     from pathlib import Path

@@ -12,8 +12,10 @@ from matplotlib.figure import Figure
 from pkdsl import plots
 from pkdsl.drawing import style
 from pkdsl.errors import PkdslError
+from pkdsl.model.families.contract import Scale
 from pkdsl.results.diagnostics.bins import binned
 from pkdsl.results.diagnostics.measurements import Endpoint, Measurements
+from pkdsl.results.diagnostics.outcomes.responses import Responses, responses_of
 
 DPI = 130
 
@@ -40,7 +42,9 @@ def gallery(
 ) -> dict[str, Section]:
     """By the sections' anchors. `obstacle` says why the fit cannot be simulated, if so."""
     fit = samples.fit
-    endpoints = [endpoint.name or None for endpoint in samples.endpoints] or [None]
+    responses = responses_of(fit)
+    endpoints = [endpoint.name or None for endpoint in samples.endpoints]
+    endpoints += [None] * (not endpoints and not responses.endpoints)
     residual = simulation | {"npde": not obstacle}
 
     def each(draw: Callable[..., Figure], caption: str, **options: Any) -> list[Drawing]:
@@ -55,17 +59,21 @@ def gallery(
         each(plots.distribution, _CAPTIONS["distribution"], **residual),
         strict=True,
     )
-    checks = [] if obstacle else _checks(samples, {"log": log} | simulation)
+    fits = [*(d for group in goodness for d in group), *_quantile_residuals(responses)]
+    checks = [] if obstacle else [*_checks(samples, {"log": log} | simulation)]
+    checks += [] if obstacle else _outcome_checks(responses, simulation)
+    has_diagram = bool(fit.model.compartments or not fit.model.outcomes)
+    has_etas = bool(fit.model.etas or not fit.model.outcomes)
     sections = {
-        "structure": _section("Compartments", [once("compartments")]),
+        "structure": _section("Compartments", [once("compartments")] * has_diagram),
         "networks": _section("Networks", [once(name) for name in _NEURAL if fit.model.networks]),
-        "goodness": _section("Goodness of fit", [d for group in goodness for d in group]),
+        "goodness": _section("Goodness of fit", fits),
         "vpc": _section("Visual predictive check", checks, obstacle),
         "individuals": _section(
             "Individuals", each(plots.individuals, _CAPTIONS["individuals"], log=log)
         ),
         "etas": _section(
-            "Random effects", [once(n) for n in ("etas", "eta_pairs", "eta_covariates")]
+            "Random effects", [once(n) for n in ("etas", "eta_pairs", "eta_covariates") if has_etas]
         ),
         "convergence": _section(
             "Convergence", [once("chains" if "draws" in fit.sheets else "convergence")]
@@ -85,6 +93,21 @@ def _checks(samples: Measurements, options: dict[str, Any]) -> Iterator[Drawing]
                 _CAPTIONS["corrected"],
                 partial(draw, corrected=True, against="TAD" if is_repeated else None),
             )
+
+
+def _outcome_checks(responses: Responses, options: dict[str, Any]) -> Iterator[Drawing]:
+    for endpoint in responses.endpoints:
+        outcome = responses.outcome(endpoint)
+        kind = "repeated" if outcome and outcome.is_repeated else responses.scale(endpoint).value
+        yield _CAPTIONS[kind], partial(plots.vpc, responses.fit, endpoint.name or None, **options)
+
+
+def _quantile_residuals(responses: Responses) -> Iterator[Drawing]:
+    for endpoint in filter(responses.outcome, responses.endpoints):
+        arguments = responses.fit, endpoint.name or None
+        if responses.scale(endpoint) is not Scale.EVENT:
+            yield _CAPTIONS["residuals"], partial(plots.residuals, *arguments)
+        yield _CAPTIONS["quantile"], partial(plots.distribution, *arguments)
 
 
 def _is_mixed(samples: Measurements, endpoint: Endpoint) -> bool:
@@ -128,6 +151,16 @@ _CAPTIONS = {
     " 1 in 20 falls outside by chance.",
     "corrected": "The same check with each value corrected to the median PRED of its bin, which"
     " takes out the differences in dose and covariates.",
+    "category": "The observed share of each category should lie within the band that the model"
+    " simulates. About 1 in 20 falls outside by chance.",
+    "count": "The mean count and the share of zeros, with the bands that the model simulates. Too"
+    " many zeros beside a right mean call for overdispersion.",
+    "event": "The Kaplan-Meier curve should stay within the band that the model simulates. One that"
+    " leaves it for long, or crosses it, calls for a hazard of another shape.",
+    "repeated": "The mean number of events so far should stay within the band that the model"
+    " simulates.",
+    "quantile": "Randomised quantile residuals, given each subject's etas. They should follow the"
+    " line; etas that rest on few observations make their variance less than 1.",
     "individuals": "Observations with the subjects' predicted profiles.",
     "etas": "The estimated etas. Shrinkage makes a histogram narrower than the model's curve.",
     "eta_pairs": "Etas that go together belong in one $OMEGA BLOCK.",

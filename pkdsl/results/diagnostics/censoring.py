@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 from sympy import Expr
 
+from pkdsl.data.outcomes import row_outcomes
 from pkdsl.data.probe import Inputs, probe, typical_inputs
 from pkdsl.data.records.usage import usage_of
 from pkdsl.data.study import Study
@@ -37,6 +38,7 @@ def with_censoring(model: Model, study: Study) -> Study:
     observed = np.flatnonzero(study.observed)
     kinds = probe(model, [model.kind], typical_inputs(model, study, observed))[0]
     rows, measured = observed[kinds == Kind.LOGLIKELIHOOD], observed[kinds < Kind.LOGLIKELIHOOD]
+    rows = rows[row_outcomes(model, study)[rows] < 0] if model.outcomes else rows
     result = replace(
         study,
         columns={header: column.copy() for header, column in study.columns.items()},

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pkdsl.data.endpoints import endpoint_columns
 from pkdsl.data.logarithms import log_unit
+from pkdsl.data.outcomes import row_outcomes
 from pkdsl.data.reading.cells import number_cell
 from pkdsl.data.study import Study
 from pkdsl.data.timeline import time_after_dose
@@ -18,8 +19,10 @@ from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 from pkdsl.estimation import Options
 from pkdsl.likelihood.jobs import row_kinds
-from pkdsl.model.ir import Kind
+from pkdsl.model.families.contract import Scale
+from pkdsl.model.ir import Kind, Model
 from pkdsl.model.methods import METHODS
+from pkdsl.model.outcomes import has_scale
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.results.diagnostics.censoring import with_censoring
 from pkdsl.results.fit import Fit
@@ -51,7 +54,9 @@ class Measurements:
         self.study = study = with_censoring(fit.model, fit.study)
         """The fit's study, with M3 and M4 rows of a `LIKELIHOOD` rewritten as censored rows."""
         kinds = row_kinds(fit.model, study, Options(), study.observed)
-        self.has_y: NDArray[np.bool_] = kinds != Kind.LOGLIKELIHOOD
+        if fit.model.outcomes:
+            kinds = _with_continuous_families(fit.model, study, kinds)
+        self.has_y = self._selected(kinds != Kind.LOGLIKELIHOOD)
         """An entry for each observed row of the study."""
         self.rows = rows = np.flatnonzero(study.observed)[self.has_y]
         self.logged = kinds[self.has_y] == Kind.LOGNORMAL
@@ -60,15 +65,19 @@ class Measurements:
         self.pred, self.ipred = table["PRED"][rows], table["IPRED"][rows]
         blank = np.full(len(study.records), np.nan)
         self.iwres, self.cwres = (table.get(name, blank)[rows] for name in ("IWRES", "CWRES"))
+        self.rqr = table.get("RQR", blank)[rows] if fit.model.outcomes else blank[rows]
         self.time = Axis(self._label("TIME", "Time"), study.records["time"][rows])
         self.label = self._label("DV", "Observation (DV)")
         self.flag = next(iter(endpoint_columns(fit.model, study)), None)
         """The column that tells the endpoints apart."""
         self.has_etas = bool(fit.model.etas) and METHODS[fit.method].has_etas
         rewritten = study.censored != fit.study.censored
-        if rewritten.any():
+        if rewritten[rows].any():
             found = self.predictions(study, rewritten, np.arange(len(study.ids)))
             self.pred[rewritten[rows]], self.ipred[rewritten[rows]] = found
+
+    def _selected(self, is_continuous: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return is_continuous
 
     def predictions(self, study: Study, wanted: NDArray[np.bool_], subjects: Integers) -> Floats:
         """PRED and IPRED at the wanted rows of a study that holds these subjects of the fit."""
@@ -95,16 +104,23 @@ class Measurements:
         """The one with this `DVID` or `CMT`, or all of them for None."""
         if not self.endpoints:
             raise UsageError(
-                "every observation of this fit is a LIKELIHOOD, so there is no Y to compare it with"
+                "this needs a continuous Y, and the fit has only categories, counts or events"
+                if self.fit.model.outcomes
+                else "every observation of this fit is a LIKELIHOOD, so there is no Y to compare it"
+                " with"
             )
         if endpoint is None:
             return self.endpoints
+        if found := self.named(endpoint):
+            return found
         text = level_text(endpoint)
-        for known in self.endpoints:
-            if text.upper() in (known.name.upper(), known.name.upper().partition(" ")[2]):
-                return [known]
         names = ", ".join(known.name for known in self.endpoints) or "only one: leave it out"
         raise UsageError(f"there is no endpoint {text} with a Y; the fit has {names}")
+
+    def named(self, endpoint: object) -> list[Endpoint]:
+        text = level_text(endpoint).upper()
+        names = ((known, known.name.upper()) for known in self.endpoints)
+        return [known for known, name in names if text in (name, name.partition(" ")[2])][:1]
 
     @cached_property
     def after_dose(self) -> Axis:
@@ -137,14 +153,15 @@ class Measurements:
             raise UsageError(f"{name} cannot be an axis: it is not a number at every observation")
         return Axis(name, values)
 
-    def column(self, name: str) -> np.ndarray:
+    def column(self, name: str, at_baseline: bool = False) -> np.ndarray:
         """A column of the data. A gap takes the subject's value before it, or else after it."""
         study = self.fit.study
         values = pd.Series(study.column(name))
         if name.upper() in ("AMT", "RATE", "DUR", "II"):
             values = values.where(values != 0)
         owners = np.repeat(np.arange(len(study.ids)), np.diff(study.starts))
-        return values.groupby(owners).ffill().groupby(owners).bfill().to_numpy()[self.rows]
+        filled = values.groupby(owners).ffill().groupby(owners).bfill().to_numpy()
+        return filled[study.starts[self.subjects] if at_baseline else self.rows]
 
     def log_unit(self, endpoint: Endpoint) -> float:
         """If the data are logarithms, how much a factor of e adds to them; otherwise 0."""
@@ -159,6 +176,14 @@ class Measurements:
             return False
         lowest, highest = np.quantile(self.dv[endpoint.members], [0.02, 0.98])
         return bool(0 < WIDE_RANGE * lowest < highest)
+
+
+def _with_continuous_families(model: Model, study: Study, kinds: Floats) -> Floats:
+    """Such rows are shown as those of a `Y =` or a `LOG(Y) =` are."""
+    outcomes, kinds = row_outcomes(model, study)[study.observed], kinds.copy()
+    for k in has_scale(model, Scale.CONTINUOUS):
+        kinds[outcomes == k] = Kind.LOGNORMAL if model.outcomes[k].is_logged else Kind.NORMAL
+    return kinds
 
 
 @lru_cache(maxsize=1)

@@ -5,7 +5,6 @@ within the replicates' 95% interval 95% of the time.
 """
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,26 +13,33 @@ import pandas as pd
 
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
+from pkdsl.model.families.contract import Scale
 from pkdsl.results.diagnostics.bins import Bin, Bins, binned
 from pkdsl.results.diagnostics.measurements import (
     Axis,
     Endpoint,
     Measurements,
-    levels,
     measurements_of,
 )
-from pkdsl.results.diagnostics.replicates import FEWEST_REPLICATES, replicated
+from pkdsl.results.diagnostics.outcomes.events import event_panels
+from pkdsl.results.diagnostics.outcomes.frequencies import frequency_panels
+from pkdsl.results.diagnostics.outcomes.panels import Panel
+from pkdsl.results.diagnostics.outcomes.responses import chosen_endpoints, responses_of
+from pkdsl.results.diagnostics.replicates import (
+    FEWEST_REPLICATES,
+    INTERVAL,
+    chosen_seed,
+    replicate_count,
+    replicated,
+)
+from pkdsl.results.diagnostics.strata import strata_of
 from pkdsl.results.fit import Fit
 
 log = logging.getLogger("pkdsl")
 
 PERCENTILES = {"p5": 0.05, "p50": 0.5, "p95": 0.95}
-INTERVAL = {"lower": 0.025, "median": 0.5, "upper": 0.975}
 SIDES = {1: "below", -1: "above"}
 """The fractions of censored values, by `CENS`."""
-MOST_STRATA = 9
-THIRDS = 3
-"""A numeric column with more than `MOST_STRATA` values is cut into this many groups."""
 
 MOST_INFLATION = 10
 """Prediction correction shifts a sample whose scaled error would be this many times the median."""
@@ -55,10 +61,12 @@ class Check:
     strata: list[Stratum]
     against: str
     corrected: bool
+    panels: list[Panel]
+    """Of the endpoints that are categories, counts or events. The strata are of the others."""
 
     @property
     def table(self) -> pd.DataFrame:
-        return pd.concat([stratum.table for stratum in self.strata], ignore_index=True)
+        return pd.concat([part.table for part in (*self.strata, *self.panels)], ignore_index=True)
 
 
 def predictive_check(
@@ -71,14 +79,30 @@ def predictive_check(
     corrected: bool = False,
     replicates: int | None = None,
     seed: int | None = None,
+    follow_up: str | None = None,
 ) -> Check:
-    samples = measurements_of(fit)
-    endpoints = samples.chosen(endpoint)
+    samples, responses = measurements_of(fit), responses_of(fit)
+    endpoints, others = chosen_endpoints(fit, endpoint)
+    panels: list[Panel] = []
+    if follow_up and Scale.EVENT not in map(responses.scale, others):
+        raise UsageError("--follow-up is for the rows of a Y ~ EVENT, and there are none")
+    if corrected and not endpoints:
+        raise UsageError("categories, counts and events have no prediction correction; use --by")
+    for other in others:
+        choices = by, against, bins, replicate_count(fit, replicates), chosen_seed(fit, seed)
+        if responses.scale(other) is Scale.EVENT:
+            panels += event_panels(responses, other, *choices, follow_up)
+        else:
+            panels += frequency_panels(responses, other, *choices)
+    if not endpoints:
+        if not panels:
+            raise UsageError(f"no observation lies within the bins {bins}")
+        return Check([], panels[0].against, corrected, panels)
     axis = samples.axis(against or ("TIME" if np.ptp(samples.time.values) > 0 else "PRED"))
     groups = [
         (one, name, [b._replace(members=members[b.members]) for b in found])
         for one in endpoints
-        for name, members in _strata(samples, one.members, by)
+        for name, members in strata_of(samples, one.members, by)
         if (found := binned(axis.values[members], bins))
     ]
     used = sum(len(b.members) for *_, found in groups for b in found)
@@ -89,13 +113,13 @@ def predictive_check(
     _warn_of_likelihood_rows(samples)
     simulated = replicated(fit, replicates, seed)
     strata = [_stratum(samples, simulated, axis, corrected, *group) for group in groups]
-    return Check(strata, axis.label, corrected)
+    return Check(strata, axis.label, corrected, panels)
 
 
 def _warn_of_likelihood_rows(samples: Measurements) -> None:
     """Unless `DVID` or `CMT` shows them to be another endpoint, they may be censored values."""
     study = samples.study
-    rows = np.flatnonzero(study.observed)[~samples.has_y]
+    rows = np.flatnonzero(study.observed)[~samples.has_y & ~responses_of(samples.fit).has_y]
     for column in (study.column(name) for name in ("DVID", "CMT") if name in study.headers):
         rows = rows[pd.Series(column[rows]).isin(column[samples.rows])]
     if rows.size:
@@ -103,27 +127,6 @@ def _warn_of_likelihood_rows(samples: Measurements) -> None:
             f"{len(rows)} observations with a LIKELIHOOD are left out. If they are censored values"
             " of Y, that biases the check: mark them with CENS instead"
         )
-
-
-def _strata(
-    samples: Measurements, members: Integers, by: str | None
-) -> Iterator[tuple[str, Integers]]:
-    if by is None:
-        yield "", members
-        return
-    values = samples.column(by)[members]
-    count = len(pd.unique(values))
-    if count <= MOST_STRATA:
-        yield from ((f"{by} {level}", members[places]) for level, places in levels(values))
-        return
-    if values.dtype == object or by.upper() == "ID":
-        raise UsageError(f"{by} has {count} values, too many for strata: at most {MOST_STRATA}")
-    known = np.isfinite(values)
-    for group in binned(values[known], THIRDS):
-        held = values[known][group.members]
-        yield f"{by} {held.min():.4g} to {held.max():.4g}", members[known][group.members]
-    if not known.all():
-        yield f"{by} missing", members[~known]
 
 
 def _stratum(

@@ -13,6 +13,7 @@ from pkdsl.results.diagnostics.measurements import measurements_of
 from pkdsl.results.fit import Fit
 from pkdsl.simulation.simulator import simulate_observations
 
+INTERVAL = {"lower": 0.025, "median": 0.5, "upper": 0.975}
 REPLICATES = 1000
 LOWEST_DEFAULT = 200
 """The default falls as far as this, to keep a large study within `USUAL_VALUES`."""

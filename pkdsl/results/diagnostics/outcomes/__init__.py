@@ -1,0 +1,1 @@
+"""Predictive checks of categories, counts and events."""
