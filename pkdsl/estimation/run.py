@@ -11,7 +11,7 @@ from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation.contract import Estimate, Estimator, Problem, Reporter
 from pkdsl.likelihood.options import Options
-from pkdsl.likelihood.problem import as_estimated, chosen_method
+from pkdsl.likelihood.problem import as_estimated, chosen_method, with_default_method
 from pkdsl.model.ir import Model
 from pkdsl.model.methods import FOCEI, steps
 
@@ -29,6 +29,7 @@ def estimate(
     run_chains: "ChainRunner | None" = None,
 ) -> Estimate:
     """`starts` are parameter vectors to search from, besides the model's own."""
+    options = with_default_method(model, study, options)
     problem = Problem(model, *as_estimated(model, study, options), options, starts, run_chains)
     names = options.method or model.settings.method
     if names and len(steps(names)) > 1:

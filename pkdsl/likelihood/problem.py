@@ -6,6 +6,7 @@ from importlib import import_module
 import numpy as np
 from sympy import S
 
+from pkdsl.data.outcomes import row_outcomes
 from pkdsl.data.study import Study
 from pkdsl.engines.tables import EtaLayout
 from pkdsl.errors import DataError, ModelError, UsageError
@@ -115,6 +116,15 @@ def reopened(objective: Objective, method: Method) -> Objective:
     interaction = _interaction(objective.engine.job.model, method)
     settings = objective.threads, objective.warm_start, objective.seed
     return _marginal(method)(objective.engine, objective.rows, method, interaction, *settings)
+
+
+def with_default_method(model: Model, study: Study, options: Options) -> Options:
+    """With the default filled in, where that is not the method that `open_objective` would take."""
+    if chosen_method(model, options) or not model.outcomes:
+        return options
+    has_families = bool((row_outcomes(model, study)[study.observed] >= 0).any())
+    method = default_method(bool(EtaLayout(model, study).size), False, has_families)
+    return replace(options, method=method.name) if method.is_exact else options
 
 
 def approximation_for(model: Model, study: Study, options: Options) -> Method:

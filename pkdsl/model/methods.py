@@ -42,5 +42,10 @@ def steps(names: str) -> list[Method]:
     return [METHODS[name.strip().upper()] for name in names.split(",")]
 
 
-def default_method(has_etas: bool, has_only_normal_rows: bool) -> Method:
+def default_method(
+    has_etas: bool, has_only_normal_rows: bool, has_families: bool = False
+) -> Method:
+    """`has_families` is whether some rows have a `Y ~`, whose etas are far from normal."""
+    if has_etas and has_families:
+        return QUADRATURE
     return POOLED if not has_etas else FOCEI if has_only_normal_rows else LAPLACE

@@ -85,10 +85,10 @@ def test_a_model_with_a_loss_has_no_error_to_draw(bolus, design):
     assert_allclose(rows.DV, rows.PRED)
 
 
-def test_a_likelihood_cannot_be_drawn(caplog):
+def test_a_density_cannot_be_drawn(caplog):
     model = pkdsl.parse(
         "$THETA P = 0.3\n$SIGMA E = 1\n$ERROR\nIF (DVID == 1) Y = P + E\n"
-        "IF (DVID == 2) LIKELIHOOD = DV*P + (1 - DV)*(1 - P)"
+        "IF (DVID == 2) LIKELIHOOD = P*EXP(-P*DV)"
     )
     rows = pkdsl.simulate(model, {"DVID": [1, 2], "DV": [1, 1]}, seed=1)
     assert rows.DV.isna().tolist() == rows.IPRED.isna().tolist() == [False, True]
