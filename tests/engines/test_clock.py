@@ -56,6 +56,17 @@ def test_a_pulse_on_a_baseline_adds_its_area(shape, engine):
     assert_allclose(solved()[-1], 1 + area, rtol=1e-4)
 
 
+@pytest.mark.parametrize("pulse", ["Gaussian", "triangle", "difference of tanh"])
+@pytest.mark.parametrize("pace", ["1", "1/24", "-2"])
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_compartment_with_a_constant_rate_is_a_clock(pulse, pace, engine):
+    pulse, area = SHAPES[pulse]
+    text = driven(f"0.01 + ({pulse})/W", f"DADT(clock) = {pace}")
+    text = text.replace("COMPARTMENTS a", "COMPARTMENTS a, clock")
+    solved = Solved(text.replace("(T -", f"(clock/({pace}) -"), samples(0, 100), engine, TOLERANCE)
+    assert_allclose(solved()[-1], 1 + area, rtol=1e-4)
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("unit", [1e-4, 1, 3600])
 def test_a_pulse_has_its_derivatives_in_any_unit_of_time(shape, unit):

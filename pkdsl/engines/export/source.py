@@ -95,6 +95,7 @@ class Listing:
             "own_doses": program.own_doses,
             "initial": dosing.initial.tolist(),
             "passive": list(program.passive),
+            "paces": list(program.paces),
             "regrowing": list(program.regrowing),
             "regrowing_if": dosing.regrowing_if.tolist(),
             "fading": list(program.fading),

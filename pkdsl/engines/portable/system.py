@@ -67,6 +67,8 @@ class System:
     initial: Sequence[int]
     """For each compartment, the static that is its initial amount, or -1 for zero."""
     passive: Sequence[bool]
+    paces: Sequence[float]
+    """For each compartment, its DADT if that is a number, which makes it a clock. Otherwise 0."""
     regrowing: Sequence[bool]
     """For each compartment, whether its amount can grow back from however little."""
     regrowing_if: Sequence[int]

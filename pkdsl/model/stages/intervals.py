@@ -35,7 +35,10 @@ class Intervals:
     def __init__(self, graph: Graph, lengths: Mapping[Symbol, Expr]) -> None:
         self.graph, self.lengths, self.clocks = graph, lengths, frozenset(lengths)
         self._ends: dict[Expr, Expr] = {c: graph.define(c + h) for c, h in lengths.items()}
-        self._bounds: dict[Expr, Interval] = {c: Interval(c, self._ends[c]) for c in lengths}
+        self._bounds: dict[Expr, Interval] = {
+            c: Interval(end, c) if lengths[c].could_extract_minus_sign() else Interval(c, end)
+            for c, end in self._ends.items()
+        }
 
     def moves(self, value: Expr) -> bool:
         return not self.graph.roots(value).isdisjoint(self.clocks)

@@ -75,6 +75,8 @@ class Program:
     may miss something that the clocks do to the rates. None where no step can."""
     too_long_for_dose: Stage | None
     """The same for one dose's terms."""
+    paces: tuple[float, ...]
+    """For each compartment, its DADT if that is a number, which makes it a clock. Otherwise 0."""
     regrowing: tuple[bool, ...]
     """For each compartment, whether its amount can grow back from however little."""
     regrowing_if: tuple[Expr, ...]
@@ -117,9 +119,10 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
     signed = frozenset([CLOCK, *(symbol(theta.name) for theta in model.thetas if theta.value < 0)])
     regrows = regrowth(graph, whole_rates, amounts, varying, initial, signed)
     written = set(graph.values)
+    paces = {a: r for a, r in zip(amounts, whole_rates, strict=True) if r.is_Number and r != 0}
     step_tests = (
-        too_long(graph, flat[:size], switches, model.networks),
-        too_long(graph, flat[size:], (), model.networks),
+        too_long(graph, flat[:size], switches, model.networks, paces),
+        too_long(graph, flat[size:], (), model.networks, paces),
     )
     flat = without_overflow(graph, flat)
     levels = without_overflow(graph, [switch.level for switch in switches])
@@ -179,6 +182,7 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
         decay=decay,
         too_long=step_stages[0],
         too_long_for_dose=step_stages[1],
+        paces=tuple(float(paces.get(amount, 0)) for amount in amounts),
         regrowing=regrows.always,
         regrowing_if=regrows.conditions,
         fading=regrows.fading,

@@ -7,10 +7,10 @@ change and change back. No test has a unit of time, and each passes once the ste
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import sympy
-from sympy import Add, Expr, Mul, S
+from sympy import Add, Expr, Mul, S, Symbol
 
 from pkdsl.model import functions as f
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Network
@@ -40,10 +40,18 @@ GATES = (sympy.exp, sympy.tanh, f.Expit, f.Phi)
 
 
 def too_long(
-    graph: Graph, rates: Sequence[Expr], switches: Sequence[Switch], networks: Sequence[Network]
+    graph: Graph,
+    rates: Sequence[Expr],
+    switches: Sequence[Switch],
+    networks: Sequence[Network],
+    paces: Mapping[Symbol, Expr],
 ) -> Expr:
-    """How many of the tests a step of length `STEP` fails, for rates with frozen conditions."""
-    step = Intervals(graph, {CLOCK: STEP, SINCE_DOSE: SINCE_DOSE_STEP, DOSE_CLOCK: STEP})
+    """How many of the tests a step of length `STEP` fails, for rates with frozen conditions.
+
+    `paces` has the amounts whose DADT is a number. They are clocks too.
+    """
+    lengths = {CLOCK: STEP, SINCE_DOSE: SINCE_DOSE_STEP, DOSE_CLOCK: STEP}
+    step = Intervals(graph, lengths | {amount: pace * STEP for amount, pace in paces.items()})
     operations = _operations(step, [*rates, *(switch.level for switch in switches)])
     failed = [test for operation in operations for test in _tests(step, operation, networks)]
     failed += [_hides_crossing(step, switch) for switch in switches if step.moves(switch.level)]

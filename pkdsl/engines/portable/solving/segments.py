@@ -139,7 +139,8 @@ class Segment:
         joined, found = jets.backend.xp.concatenate, np.zeros(len(values), bool)
         with jets.backend.untracked(), np.errstate(all="ignore"):
             s = jets.backend.array(starts[:, None, None])
-            pool = self._pool(s, jets.constant(values))
+            elapsed = starts[:, None] * jets.values(self.length)[:, None]
+            pool = self._pool(s, jets.constant(values + elapsed * system.paces * self.live))
             steps = jets.constant(widths[:, None] * self.running) * self.length[:, None]
             if system.too_long:
                 no_dose = jets.backend.zeros(*steps.shape)
