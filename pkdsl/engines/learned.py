@@ -1,6 +1,7 @@
 """A trained network as a function of its inputs, in NumPy and in the data's units."""
 
 from collections import defaultdict
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import cast
 
@@ -45,13 +46,22 @@ class Learned:
         """The inputs that keep their values at the anchor."""
         self._is_anchored = not (network.bias or network.negative)
 
+    @classmethod
+    def of(cls, model: Model, network: Network, values: Floats | None = None) -> "Learned":
+        """A network that has other weights than it has in the model, and is not clipped."""
+        assert network.weights
+        own = network.weights.values if values is None else tuple(values.tolist())
+        network = replace(network, weights=replace(network.weights, values=own, sign=0))
+        return cls(replace(model, networks=(network,)), network.name)
+
     def __call__(self, inputs: ArrayLike) -> Floats:
         scaled = self._scaled(inputs)
         anchor = self._bare(*(scaled * self._kept).T) if self._is_anchored else 0.0
-        return self.weights.output_scale * (self._bare(*scaled.T) - anchor)
+        output = self.weights.output_scale * (self._bare(*scaled.T) - anchor)
+        return np.where(self.weights.sign * output < 0, 0.0, output)
 
     def by_weights(self, inputs: ArrayLike) -> Floats:
-        """The output's derivatives, as points by weights."""
+        """The output's derivatives, as points by weights, before it is clipped to its sign."""
         scaled = self._scaled(inputs)
         anchor = self._bare.by_weights(scaled * self._kept) if self._is_anchored else 0.0
         return self.weights.output_scale * (self._bare.by_weights(scaled) - anchor)

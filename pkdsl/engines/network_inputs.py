@@ -65,6 +65,9 @@ def network_inputs(model: Model, *, as_observed: bool = False) -> NetworkInputs:
             if term is None:
                 found[Select(guard, value, S.NaN), limit] = use[0], k
                 continue
+            if not learned.weights.averages_infusions:
+                dosed = sorted({term, *(r.source for r in model.routes if r.target == term)})
+                limit = limit._replace(dosed=tuple(dosed), durations=learned.weights.durations)
             for oldest in _oldest_ages(model, term, ages):
                 age = SINCE_DOSE if as_observed else oldest
                 taken = code.variant(guard, {SINCE_DOSE: age}) if is_aging else guard

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pkdsl.data.between import blank_records, dose_times
+from pkdsl.engines.durations import untrained_durations
 from pkdsl.engines.spans import spans
 
 PROBE_FRACTIONS = np.concatenate(
@@ -28,6 +29,10 @@ class Limit(NamedTuple):
     allowed: tuple[float, float]
     lasting: bool
     """Whether the network moves the amounts, and so matters between rows and to later ones."""
+    dosed: tuple[int, ...] = ()
+    """The compartments whose doses it takes, if it counts an infusion's whole amount at once."""
+    durations: tuple[float, ...] | None = None
+    """Those of the doses that it was then trained on, if they are known."""
 
 
 class Probes(NamedTuple):
@@ -137,6 +142,16 @@ class RangeCheck:
     ) -> None:
         self.limits, self.records, self.starts = limits, records, starts
         self.probes = probe(records, starts, compartments)
+        self.doubts: list[Excursion] = []
+        """Infusions that a network may not fit, since its own durations are unknown."""
+        self._causes = np.full(len(records), "", object)
+        """By record, why a network does not fit its duration."""
+        for limit in (limit for limit in limits if limit.dosed):
+            rows, causes = untrained_durations(records, limit.network, limit.dosed, limit.durations)
+            if limit.durations is not None:
+                self._causes[rows] = causes
+            elif len(rows):
+                self.doubts.append(Excursion(int(rows[0]), causes[0]))
 
     def judge(
         self, subjects: np.ndarray, inputs: np.ndarray
@@ -148,10 +163,17 @@ class RangeCheck:
         tasks, places = spans(self.probes.starts, subjects)
         beyond = _outside(self.limits, inputs, self.probes.original[places])
         sizes = np.diff(self.starts)[subjects]
-        if not beyond.any():
+        rows = self.probes.rows[places]
+        is_untrained = (self._causes != "")[rows] & self.probes.original[places]
+        if is_untrained.any():
+            row = int(rows[is_untrained][0])
+            excursion = Excursion(row, self._causes[row])
+            beyond[is_untrained] = [bool(limit.dosed) for limit in self.limits]
+        elif beyond.any():
+            own = tasks == tasks[beyond.any(axis=1).argmax()]
+            excursion = _first_excursion(self.limits, inputs[own], beyond[own], rows[own])
+        else:
             return np.zeros(sizes.sum(), bool), None
-        rows, own = self.probes.rows[places], tasks == tasks[beyond.any(axis=1).argmax()]
-        excursion = _first_excursion(self.limits, inputs[own], beyond[own], rows[own])
         firsts = np.cumsum(sizes) - sizes
         opens = self.records["evid"][spans(self.starts, subjects)[1]] >= 3
         opens[firsts] = True

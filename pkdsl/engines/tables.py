@@ -28,7 +28,12 @@ def dosing_tables(program: Program) -> Dosing:
         return -1 if term is None or term == default else program.statics.index(term)
 
     routes = [
-        (r.source, r.target, r.bolus, r.target in program.per_dose)
+        (
+            r.source,
+            r.target,
+            r.bolus,
+            (r.target in program.per_dose) + (r.target in program.averaged),
+        )
         + (static(r.fraction, 1), static(r.lag, 0), static(r.rate), static(r.duration))
         for r in program.routes
     ]

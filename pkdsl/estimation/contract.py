@@ -118,6 +118,8 @@ class Estimate:
     other_optima: list[OtherOptimum] = field(default_factory=list)
     figures: dict[str, float] = field(default_factory=dict)
     """What only some methods have, by its key in `result.json`, such as `ofv_se`."""
+    on_start: list[str] = field(default_factory=list)
+    """The networks that stayed on their parametric start."""
     uninformed: list[str] = field(default_factory=list)
     """After a local search, the parameters of which the data say nothing."""
     ofv_with_prior: float | None = None

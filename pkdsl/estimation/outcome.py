@@ -58,7 +58,7 @@ def outcome(
         warnings += units_warning(objective)
     warnings += [*objective.warnings(point), *bounds.descriptions(objective, point, on_bounds)]
     model = _users_model(problem, objective, point, training, is_estimated)
-    effective = training.prior.effective_parameters(objective, point) if training else {}
+    effective = training.effective_parameters() if training else {}
     clock.lap("estimate")
 
     covariance = None
@@ -88,6 +88,7 @@ def outcome(
         effective,
         ofv_with_prior=point.ofv if objective.penalty else None,
         figures=objective.figures(point),
+        on_start=training.on_start() if training and is_searched else [],
         uninformed=uninformed(objective, point) if is_refit else [],
     )
 
@@ -126,8 +127,10 @@ def _covariance(
     if objective.penalty and kind != "NONE":  # a prior is no subject, and has no score
         kind = "R"
     held = bounds.held_by(objective, on_bounds)
-    precision = training.prior.current().precision if training else None
-    found = covariance_step(objective, point, kind, held, precision)
+    if training:
+        found = training.covariance(objective, point, kind, held)
+    else:
+        found = covariance_step(objective, point, kind, held)
     warnings += found.warnings
     if found.matrix is None:
         return None

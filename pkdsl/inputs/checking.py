@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pkdsl.data import Study
+from pkdsl.estimation.networks.roles import inferences
 from pkdsl.inputs.arguments import ModelLike, has_own_data, read_model, read_pair
 from pkdsl.language import warnings
 from pkdsl.model.ir import Model
@@ -22,14 +23,19 @@ class Checked:
     counts: dict[str, int]
     """Of the data, if there are any: `subjects`, `doses`, `observations`, and so on."""
     warnings: tuple[str, ...]
+    inferred: tuple[str, ...] = ()
+    """What training will hold the networks to, unless they are `signed`."""
 
     def __repr__(self) -> str:
         lines = [f"  {name:16}{count:9}" for name, count in self.counts.items()]
-        return "\n".join([describe(self.model), *(["", "Data", *lines] if lines else [])])
+        parts = {"Inferred for training (`signed` lifts it)": [f"  {x}" for x in self.inferred]}
+        parts["Data"] = lines
+        blocks = ("\n".join([heading, *rows]) for heading, rows in parts.items() if rows)
+        return "\n\n".join([describe(self.model), *blocks])
 
 
 def check_inputs(model: ModelLike, data: Any, method: str | None) -> Checked:
-    counts, notes = {}, list[str]()
+    counts, notes, study = {}, list[str](), None
     if data is not None or has_own_data(model):
         model, study, notes = read_pair(model, data, method)
         counts = _counts(study)
@@ -37,7 +43,7 @@ def check_inputs(model: ModelLike, data: Any, method: str | None) -> Checked:
     lower(model, [MEAN, VARIANCE])  # what no engine could solve is refused here
     found = (*warnings(model), *notes)
     show_notes(found)
-    return Checked(model, counts, found)
+    return Checked(model, counts, found, tuple(inferences(model, study)))
 
 
 def _counts(study: Study) -> dict[str, int]:

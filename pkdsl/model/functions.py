@@ -160,7 +160,8 @@ class GuardedLog(Function):
 
 
 class Positive(Function):
-    """`max(x, 0)` for the base of a power, which a solver may push just below zero."""
+    """`max(x, 0)` of what is negative only by a small error, so that no solver need find the kink:
+    the base of a power, or the output of a network that was trained to be positive."""
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return Less(S.Zero, self.args[0])

@@ -160,6 +160,13 @@ class Weights:
     """For each input, the lowest and highest value in training."""
     values: tuple[float, ...]
     """`inner` by rows, then `offsets`, `outer`, and `bias` if the network has one."""
+    sign: int = 0
+    """If not 0, an output of the other sign is clipped to zero."""
+    averages_infusions: bool = False
+    """Whether an infusion enters the network's per-dose term as a train of small boluses. If not,
+    its whole amount counts from its start."""
+    durations: tuple[float, ...] | None = field(default=None, compare=False)
+    """In that case, those of the doses in training, if they are known. A bolus has 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,6 +180,13 @@ class Network:
     activation: Literal["softplus", "relu", "tanh"] = "softplus"
     negative: bool = False
     bias: bool = False
+    positive: bool = False
+    signed: bool = False
+    """Whether training may not infer a sign, nor any other limit on the drug that it moves."""
+    direction: int = 0
+    """1 if it increases with its first input, and -1 if it decreases."""
+    whole_infusions: bool = False
+    """Whether it is to be trained without `Weights.averages_infusions`."""
     weights: Weights | None = None
     input_texts: tuple[str, ...] = field(default=(), compare=False)
 

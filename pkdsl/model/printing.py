@@ -194,6 +194,9 @@ def route_text(route: Route, model: Model, text: Text) -> str:
 
 def _call(network: Network) -> str:
     options = ["neg"] * network.negative + ["bias"] * network.bias
+    options += ["positive"] * network.positive + ["signed"] * network.signed
+    options += {0: [], 1: ["increasing"], -1: ["decreasing"]}[network.direction]
+    options += ["infusion = whole"] * network.whole_infusions
     options += [f"hidden = {network.hidden}"] * (network.hidden != 20)
     options += [f"act = {network.activation}"] * (network.activation != "softplus")
     return f"NN({', '.join([*(network.input_texts or map(text_of, network.inputs)), *options])})"
@@ -216,6 +219,10 @@ def _network(network: Network, model: Model) -> Iterator[str]:
         return
     for text, (low, high) in zip(network.input_texts, network.weights.ranges, strict=True):
         yield f"  trained on {text} from {low:.4g} to {high:.4g}"
+    if network.weights.sign:
+        yield f"  never {'negative' if network.weights.sign > 0 else 'positive'}"
+    if network.weights.averages_infusions:
+        yield "  an infusion counts as a train of small boluses"
 
 
 def _settings(settings: Settings) -> Iterator[str]:

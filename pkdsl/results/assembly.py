@@ -76,6 +76,7 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
         "networks": {
             network.name: {
                 "effective_parameters": estimate.effective_parameters[network.name],
+                "on_start": network.name in estimate.on_start,
                 "range": [list(pair) for pair in network.weights.ranges],
             }
             for network in model.networks

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,9 +13,12 @@ import numpy as np
 
 from pkdsl.data import read_study
 from pkdsl.data.reading.cells import clean
-from pkdsl.data.study import Columns
+from pkdsl.data.study import Columns, Study
+from pkdsl.engines.durations import distinct_durations
+from pkdsl.engines.learned import network_uses
 from pkdsl.errors import UsageError
 from pkdsl.language import load
+from pkdsl.model.ir import Model
 from pkdsl.model.parameters import named_parameters
 from pkdsl.output.files import PathLike
 from pkdsl.output.swap import settle
@@ -37,11 +41,25 @@ def load_fit(path: PathLike) -> Fit:
         sheets = {
             n: _read_sheet(folder / f"{n}.csv", texts) for n in SHEETS if f"{n}.csv" in stored
         }
+        if result["estimated"]:
+            model = _with_durations(model, study)
         fit = Fit(model, study, cast(Result, result), sheets)
         if RESULTS not in stored and not _agrees_with_its_tables(fit):
             raise _edited(folder, "result.json")
         repr(fit)
     return fit
+
+
+def _with_durations(model: Model, study: Study) -> Model:
+    """Where `$WEIGHTS` do not say which durations of doses they were trained on, the data do."""
+    uses = network_uses(model, list(model.rates)) if model.networks else set()
+    networks = list(model.networks)
+    for k in {k for k, dosed in uses if dosed is not None}:
+        own = networks[k].weights
+        if own and not own.averages_infusions and own.durations is None:
+            own = replace(own, durations=distinct_durations(study.records))
+            networks[k] = replace(networks[k], weights=own)
+    return replace(model, networks=tuple(networks))
 
 
 def checked_result(folder: Path, needed: Sequence[str] = FILES) -> dict[str, Any]:

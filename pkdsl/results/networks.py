@@ -56,11 +56,13 @@ class Fitted(NamedTuple):
             first = known.index(names[0])
             matrix = np.array([self.covariance[n][first : first + own.size] for n in names])
             se = np.sqrt(np.maximum(((slopes @ matrix) * slopes).sum(axis=1), 0))
+        sign = learned.weights.sign
+        least, most = 0.0 if sign > 0 else -np.inf, 0.0 if sign < 0 else np.inf
         return {
             "output": output,
             "se": se,
-            "lower": output - Z_95 * se,
-            "upper": output + Z_95 * se,
+            "lower": np.maximum(output - Z_95 * se, least),
+            "upper": np.minimum(output + Z_95 * se, most),
         }
 
     def curves(self) -> dict[str, Columns]:

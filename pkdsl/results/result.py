@@ -22,6 +22,7 @@ class SamplingResult(TypedDict):
 
 class NetworkResult(TypedDict):
     effective_parameters: float
+    on_start: NotRequired[bool]
     range: list[list[float]]
 
 

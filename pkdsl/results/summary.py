@@ -120,6 +120,7 @@ def network_lines(result: Result) -> list[str]:
         ranges = ", ".join(f"{low:.4g} to {high:.4g}" for low, high in network["range"])
         size = network["effective_parameters"]
         lines.append(f"network {name}: {size:.1f} effective parameters, inputs from {ranges}")
+        lines[-1] += "; it stayed on its start" * network.get("on_start", False)
     return lines
 
 

@@ -36,6 +36,8 @@ class ExtrapolationGuard:
     ) -> None:
         self.study, self.extrapolate = study, extrapolate
         self.check = RangeCheck(inputs.limits, study.records, study.starts, len(model.compartments))
+        for row, doubt in dict.fromkeys(self.check.doubts):
+            log.warning(f"{study.place(row)}: {doubt}; give the fit's folder, or fit afresh")
         finer = at_probes(model, study, self.check.probes)
         everywhere, tolerance = np.ones(len(finer.records), bool), model.settings.tol or TOLERANCE
         job = Job(inputs.model, finer, inputs.outputs, everywhere, tolerance)

@@ -7,11 +7,13 @@ fit has draws of its own.
 
 import logging
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from pkdsl.engines.shapes import mended_draw
 from pkdsl.engines.tables import EtaLayout
 from pkdsl.errors import UsageError
 from pkdsl.inputs.arguments import is_fit, read_fit
@@ -71,7 +73,10 @@ def drawn_models(
     def draw() -> Model:
         x = transform.start.copy()
         x[moved] += factor @ stream.standard_normal(len(moved))
-        return apply_settings(with_parameters(fit.model, transform.at(x).parameters), settings)[0]
+        model = with_parameters(fit.model, transform.at(x).parameters)
+        pairs = zip(fit.model.networks, model.networks, strict=True)
+        model = replace(model, networks=tuple(mended_draw(fit.model, *pair) for pair in pairs))
+        return apply_settings(model, settings)[0]
 
     return (draw() for _ in range(count))
 

@@ -29,8 +29,8 @@ def test_the_band_holds_the_truth_and_widens_where_data_are_few(population):
     assert np.average(curve.value, weights=curve.observations) == pytest.approx(met.mean(), 0.01)
 
 
-def test_the_band_of_a_straight_line_is_that_of_its_slope():
-    """Data that ask for no bend leave linear regression, whose standard error is known."""
+def test_a_straight_line_stays_on_its_start_with_a_band_that_allows_for_a_curve():
+    """Linear regression gives the estimate, and the least that the standard error can be."""
     x = np.tile(np.arange(-5.0, 6), 20)
     noise = np.repeat(np.random.default_rng(2).standard_normal((10, 11)), 2, axis=0)
     noise[::2] *= -1
@@ -38,18 +38,18 @@ def test_the_band_of_a_straight_line_is_that_of_its_slope():
     fit = pkdsl.fit(pkdsl.parse(text), {"ID": range(220), "X": x, "DV": 2 * x + noise.ravel()})
     found = fit.network("Y_1", [4.0])
     assert found.output[0] == pytest.approx(8, abs=0.01)
-    assert found.se[0] == pytest.approx(4 * noise.std() / np.linalg.norm(x), rel=0.15)
+    assert 1 < found.se[0] / (4 * noise.std() / np.linalg.norm(x)) < 2
+    assert "stayed on its start" in repr(fit)
 
 
 def test_derivatives_are_the_equations_with_their_infusion_and_per_dose_term():
     fit = fitted("neural_infusion")
     rows = fit.derivatives.query("ID == '2'")
     assert set(fit.derivatives.ID) == {"1", "2"}
-    out = (
-        fit.network("central_1", rows.amount).output
-        + 60 * fit.network("central_2", rows.TIME).output
-    )
-    assert_allclose(rows.derivative, 10 * (rows.TIME < 6).to_numpy() - out, atol=2e-3)
+    ages = np.linspace(np.maximum(rows.TIME - 6, 0), rows.TIME, 401).T
+    by_age = fit.network("central_2", ages.ravel()).output.to_numpy().reshape(ages.shape)
+    out = fit.network("central_1", rows.amount).output + 10 * np.trapezoid(by_age, ages)
+    assert_allclose(rows.derivative, 10 * (rows.TIME < 6).to_numpy() - out, atol=0.01)
 
 
 def test_several_inputs_take_turns():

@@ -7,12 +7,15 @@ import numpy as np
 from pkdsl.data.records.dosing import AS_DECLARED, MODELLED_DURATION, MODELLED_RATE
 from pkdsl.engines.events.plan import (
     ADD,
+    AVERAGED,
     BOLUS,
     DIVIDE,
     EMPTY,
     INFUSION,
     MULTIPLY,
     OFF,
+    PACES,
+    PIECES,
     SUBTRACT,
     TERM,
     DoseRoute,
@@ -29,6 +32,7 @@ from pkdsl.engines.events.writing import (
     enqueue,
     is_before,
     record_failure,
+    scaled_register,
     static_register,
     value_of,
 )
@@ -51,11 +55,17 @@ def run_until(plan: Plan, subject: Subject, until: int, arrival: int) -> None:
         if plan.queue[index]["role"] == INFUSION:
             advance_to(plan, subject, plan.queue[index]["since"])
             dequeue(plan, index)
+        elif plan.queue[index]["role"] == TERM:
+            piece = plan.queue[index]
+            advance_to(plan, subject, piece["row"])
+            piece["since"], piece["value"] = piece["next"], piece["last"]
+            piece["due"], piece["node"] = math.inf, -1
         else:
             _enter(plan, subject, index, head["context"] if is_before(due, end) else arrival)
         for k in range(head["queued"] - 1, head["first"] - 1, -1):
             term = plan.queue[k]
-            if term["role"] == TERM and due - value_of(plan, term["since"]) > head["horizon"]:
+            is_whole = term["role"] == TERM and term["node"] < 0
+            if is_whole and due - value_of(plan, term["since"]) > head["horizon"]:
                 dequeue(plan, k)
     advance_to(plan, subject, until)
 
@@ -81,7 +91,9 @@ def _enter(plan: Plan, subject: Subject, index: int, context: int) -> None:
     switch_on(plan, route["target"])
     if route["source"] == route["target"]:
         head["latest"] = start
-    if route["term"]:
+    if route["term"] == AVERAGED and rate >= 0:
+        _enqueue_pieces(plan, route["target"], start, amount, rate, length)
+    elif route["term"]:
         enqueue(plan, TERM, route["target"], amount, start)
     if route["bolus"] and rate < 0:
         add_step(plan, BOLUS, route["target"], amount)
@@ -89,6 +101,20 @@ def _enter(plan: Plan, subject: Subject, index: int, context: int) -> None:
         end = combined_register(plan, ADD, start, length)
         infusion = enqueue(plan, INFUSION, route["target"], rate, end)
         infusion["due"], infusion["route"] = value_of(plan, end), modelled
+
+
+def _enqueue_pieces(
+    plan: Plan, target: int, start: int, amount: int, rate: int, length: int
+) -> None:
+    """An infusion as a train of small boluses, for a per-dose term."""
+    end = combined_register(plan, ADD, start, length)
+    for node in range(len(PACES)):
+        age = scaled_register(plan, PACES[node], length)
+        since = combined_register(plan, SUBTRACT, end, age)
+        size = scaled_register(plan, PIECES[node], amount)
+        piece = enqueue(plan, TERM, target, rate, start)
+        piece["node"], piece["due"] = node, value_of(plan, end)
+        piece["row"], piece["next"], piece["last"] = end, since, size
 
 
 def _rate_code(route: DoseRoute, record: np.void) -> float:

@@ -72,13 +72,22 @@ class PlanStep(TypedDict):
 
 WAITING, INFUSION, TERM, OFF = range(4)
 
+AVERAGED = 2
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
+PACES, PIECES = ((1 + _NODES) / 2) ** 2, (1 + _NODES) / 2 * _WEIGHTS
+"""A term is averaged over an infusion by Gauss-Legendre quadrature in the square root of the age.
+While the infusion runs, piece k holds the fraction `PIECES[k]` of what has entered, and its age is
+the fraction `PACES[k]` of the time since the start."""
+
 
 class Acting(TypedDict):
     """Something that changes the rates during a step, by its `role`.
 
     INFUSION  Register `value` flows into `target`.
     TERM      A dose of register `value` entered `target` at register `since`, and acts through a
-              per-dose term with its own timers' `flags`.
+              per-dose term with its own timers' `flags`. With a `node` of 0 or more, it is that
+              piece of an infusion which has run at the rate `value` since then (see `PACES`).
     OFF       `target` is held at zero.
     """
 
@@ -87,6 +96,7 @@ class Acting(TypedDict):
     value: int
     since: int
     flags: int
+    node: int
 
 
 class Queued(Acting):
@@ -95,6 +105,8 @@ class Queued(Acting):
     WAITING   Doses `next` to `last` of record `row` have yet to enter by `route`, after the lag in
               register `value`.
     INFUSION  It ends at register `since`, and has a `route` if its rate is modelled.
+    TERM      A piece of an infusion that ends at register `row`. From then on it is a dose of
+              register `last` that entered at register `next`.
     """
 
     due: float
@@ -112,7 +124,7 @@ class DoseRoute(TypedDict):
     bolus: int
     """1 if the amount itself enters the target."""
     term: int
-    """1 if the target has a per-dose term."""
+    """1 if the target has a per-dose term, and `AVERAGED` if that is averaged over an infusion."""
     fraction: int
     lag: int
     rate: int

@@ -9,7 +9,7 @@ from pkdsl.engines.events.doses import (
     switch_off,
     switch_on,
 )
-from pkdsl.engines.events.plan import OFF, READ, RESET, WAITING, Plan, Subject
+from pkdsl.engines.events.plan import AVERAGED, OFF, READ, RESET, WAITING, Plan, Subject
 from pkdsl.engines.events.segments import add_segment
 from pkdsl.engines.events.steady import add_steady_state
 from pkdsl.engines.events.writing import (
@@ -83,6 +83,7 @@ def _give(plan: Plan, subject: Subject, row: int, time: int) -> None:
             if record["steady"] > 0 and record["interval"] > 0:
                 _, _, length = dose_registers(plan, subject, doses, head["context"])
                 lasts = max(value_of(plan, length), head["horizon"] if route["term"] else 0.0)
+                lasts += value_of(plan, length) if route["term"] == AVERAGED else 0.0
                 lasting = max(lasting, value_of(plan, lag) + lasts)
     if record["steady"] > 0 and head["status"] == 0:
         add_steady_state(plan, subject, row, time, first, lasting)

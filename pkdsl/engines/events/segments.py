@@ -9,6 +9,7 @@ from pkdsl.engines.events.plan import (
     OFF,
     ON_CLOCK,
     ON_EACH_DOSE,
+    PACES,
     TERM,
     WAITING,
     Plan,
@@ -19,6 +20,7 @@ from pkdsl.engines.events.writing import (
     claim_entry,
     combined_register,
     is_before,
+    scaled_register,
     static_register,
     value_of,
 )
@@ -50,12 +52,13 @@ def _fire_timer(plan: Plan, subject: Subject, begin: float, end: float) -> bool:
             if (plan.queue[k]["flags"] if each else head["flags"]) >> index & 1:
                 continue
             since = plan.queue[k]["since"] if each else head["latest"]
+            pace = PACES[plan.queue[k]["node"]] if each and plan.queue[k]["node"] >= 0 else 1.0
             if timer["clock"] == ON_CLOCK:
                 since, due = -1, threshold
             elif since < 0:
                 due = -math.inf if threshold < 0 else math.inf
             else:
-                due = value_of(plan, since) + threshold
+                due = value_of(plan, since) + threshold / pace
             if is_before(due, begin):
                 _flag(plan, k, index)
             elif due < soonest and is_before(due, end):
@@ -63,6 +66,8 @@ def _fire_timer(plan: Plan, subject: Subject, begin: float, end: float) -> bool:
     if chosen < 0:
         return False
     time = static_register(plan, subject, head["context"], subject.timers[chosen]["threshold"], 0.0)
+    if owner >= 0 and plan.queue[owner]["node"] >= 0:
+        time = scaled_register(plan, 1 / PACES[plan.queue[owner]["node"]], time)
     add_segment(plan, time if origin < 0 else combined_register(plan, ADD, origin, time))
     _flag(plan, owner, chosen)
     return True
@@ -90,6 +95,6 @@ def add_segment(plan: Plan, until: int) -> None:
                 head["acting"] += 1
                 acting["role"], acting["target"] = entry["role"], entry["target"]
                 acting["value"], acting["since"] = entry["value"], entry["since"]
-                acting["flags"] = entry["flags"]
+                acting["flags"], acting["node"] = entry["flags"], entry["node"]
         step["last"] = head["acting"]
     head["now"] = until

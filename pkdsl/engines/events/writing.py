@@ -33,7 +33,7 @@ def enqueue(plan: Plan, role: int, target: int, value: int, since: int) -> Queue
     head["queued"] = position + 1
     entry = plan.queue[position]
     entry["role"], entry["target"], entry["value"], entry["since"] = role, target, value, since
-    entry["due"], entry["flags"] = math.inf, 0
+    entry["due"], entry["flags"], entry["node"] = math.inf, 0, -1
     return entry
 
 
@@ -73,6 +73,10 @@ def combined_register(plan: Plan, operation: int, left: int, right: int) -> int:
     if plan.registers[left]["operation"] == plan.registers[right]["operation"] == CONSTANT:
         return constant_register(plan, value)
     return _register(plan, operation, left, right, value)
+
+
+def scaled_register(plan: Plan, factor: float, register: int) -> int:
+    return combined_register(plan, MULTIPLY, constant_register(plan, factor), register)
 
 
 def value_of(plan: Plan, register: int) -> float:

@@ -43,6 +43,11 @@ def check(model: Model, options: Options) -> None:
             f"{model.source}: OPTIMIZER = ADAM is for a model with networks and LOSS = MSE or WMSE;"
             " remove it for any other"
         )
+    if any(network.direction for network in model.networks):
+        raise UsageError(
+            f"{model.source}: OPTIMIZER = ADAM cannot keep a network increasing or decreasing;"
+            " remove it for the default training"
+        )
 
 
 def run(problem: Problem, report: Reporter | None) -> Estimate:
@@ -54,6 +59,7 @@ def run(problem: Problem, report: Reporter | None) -> Estimate:
         _follow(training, progress, problem.options, problem.maxeval)
     except KeyboardInterrupt:
         progress.stop(StopReason.INTERRUPTED)
+    training.assess(progress.point)
     return outcome(problem, training.objective, progress, training, clock)
 
 
@@ -74,7 +80,6 @@ def _follow(
     trained = train(start, training.study, options, iterations, report, kept)
     training.adopt(trained)
     progress.advance(with_best_variance(training.objective, first_point(training.objective)))
-    training.prior.estimate_strengths(training.objective, progress.point)
     is_whole = len(losses) == (iterations or ITERATIONS)
     progress.stop(StopReason.ALL_ITERATIONS if is_whole else StopReason.RECIPE_ENDED, len(losses))
 

@@ -52,7 +52,7 @@ def from_approximation(problem: Problem, report: Reporter | None, climb: Climb) 
         return outcome(problem, objective, progress, found.training, clock)
 
     progress = Progress(_integrable(objective.adapted(start.x, start, COARSE), problem), report)
-    prior = found.training.prior.current() if found.training else None
+    prior = found.training.quadratic_prior() if found.training else None
     try:
         others = _judge_optima(objective, progress, found)
         climb(objective, progress, prior, problem.maxeval or np.inf)

@@ -1,5 +1,6 @@
 """The estimator of every method that has an OFV with a gradient: a search for its minimum."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -39,11 +40,18 @@ def find_minimum(problem: Problem, report: Reporter | None, clock: Stopwatch) ->
     others: list[OtherOptimum] = []
     if problem.maxeval == 0:
         progress = Progress(first_point(objective), report)
-        evaluate_only(objective, progress, training)
-    elif training or options.local:
-        tolerance = ROUGH if problem.maxeval is None and not training else TIGHT
+        evaluate_only(objective, progress)
+        if training:
+            training.assess(progress.point)
+    elif training:
+        progress = training.train(report, problem.maxeval or np.inf)
+        objective = training.objective
+        if progress.stop_reason is not StopReason.INTERRUPTED:
+            _search(problem, objective, progress, training.descend)
+    elif options.local:
+        tolerance = ROUGH if problem.maxeval is None else TIGHT
         progress = Progress(first_point(objective, None, tolerance), report)
-        _search(problem, objective, progress, training)
+        _search(problem, objective, progress, None)
     elif options.engine == "native" and options.gradient == "exact":
         progress, others, warnings = _explore(problem, objective, report)
         progress.notes += warnings
@@ -61,10 +69,10 @@ def find_minimum(problem: Problem, report: Reporter | None, clock: Stopwatch) ->
 
 
 def _search(
-    problem: Problem, objective: Objective, progress: Progress, training: Training | None
+    problem: Problem, objective: Objective, progress: Progress, descend: Callable[[], None] | None
 ) -> None:
     try:
-        search(objective, progress, problem.options, problem.maxeval or np.inf, training)
+        search(objective, progress, problem.options, problem.maxeval or np.inf, descend)
     except KeyboardInterrupt:
         progress.stop(StopReason.INTERRUPTED)
 

@@ -1,114 +1,125 @@
-"""A network's first weights, and the shape of the prior around them.
+"""Where a network's hidden units lie, and the output weights that match a given function.
 
-With one input, hidden units are ramps whose knees are spread over the inputs, so the network is a
-spline, and a prior on its output weights is a penalty on its curvature.
+A unit is a ramp with a rounded knee. With one input the knees are spread over the values that the
+input takes, so the network is a spline. With several, each input gets such ramps of its own, and
+the other units are oblique, for the interactions.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pkdsl.engines.contract import Floats
 from pkdsl.engines.learned import Learned
-from pkdsl.estimation.networks.parametric_start import Form
 from pkdsl.estimation.networks.roles import Role
 from pkdsl.model.ir import SHARPNESS, Model, Network, Weights
 
 ROUNDING = 0.4
 """A knee's width, as a fraction of the distance to its neighbours."""
 
-KNEE_WIDTH = 0.08
-"""With several inputs, as a fraction of their ranges."""
+SMALLEST = 1e-4
+"""The fraction of an input's range below which no knee is placed."""
 
-KNEE_SD = 0.03
-"""Where a unit's slope and knee are trained, the prior lets them move by about this fraction."""
+MOST_ON_AXIS = 4
+"""With several inputs, the ramps that each gets for itself."""
 
+MOST_POINTS = 400
 
-@dataclass(frozen=True, slots=True)
-class Start:
-    weights: Weights
-    """The parametric start, as nearly as the network can draw it: also the mean of the prior."""
-    fixed: Floats
-    """The part of the prior's precision that does not depend on its strength."""
-    roughness: Floats
-    """The part that the strength multiplies."""
-    rank: int
-    prior_sds: Floats
-    """At strength 1, each weight's standard deviation in that part."""
+Function = Callable[[Floats], Floats]
+"""From points by inputs, in the data's units, to a value at each point."""
 
 
-def start_of(
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """A network's units, with the points at which functions are compared."""
+
+    model: Model
+    network: Network
+    role: Role
+    met: Floats
+    """The scaled inputs along the subjects' trajectories."""
+    points: Floats
+    """Scaled inputs."""
+    features: Floats
+    """By point, what each output weight adds to the output."""
+
+    @property
+    def weights(self) -> Weights:
+        assert self.network.weights
+        return self.network.weights
+
+    @property
+    def inputs(self) -> Floats:
+        """The points in the data's units."""
+        return self.weights.anchor + self.weights.scale * self.points
+
+    @property
+    def knee_count(self) -> int:
+        """The weights that come before the output weights."""
+        return self.network.size - self.features.shape[1]
+
+    def output_weights(self, values: Floats) -> Floats:
+        """By least squares, for each column of values at the points."""
+        sizes = np.linalg.norm(self.features, axis=0)
+        sizes = np.maximum(sizes, 1e-9 * sizes.max(initial=0) + 1e-300)
+        unit = self.features / sizes
+        ridge = 1e-10 if self.points.shape[1] == 1 else 1e-8
+        return (
+            np.linalg.solve(unit.T @ unit + ridge * np.eye(len(sizes)), unit.T @ values)
+            / (sizes[:, None])
+        )
+
+    def matching(self, function: Function) -> Floats:
+        """All the weights, with the output weights that come closest to the function."""
+        outer = self.output_weights(function(self.inputs)[:, None])[:, 0]
+        return np.append(self.weights.values[: self.knee_count], outer)
+
+
+def new_basis(
     model: Model,
     network: Network,
     role: Role,
-    form: Form,
     samples: Floats,
     anchor: Floats,
-    values: dict[str, float],
+    function: Function | None,
+    output_scale: float,
     random: np.random.Generator,
-) -> Start:
-    """A network that has weights keeps its scaling and its knees."""
+) -> Basis:
+    """Units for the inputs in `samples`. The knees crowd where `function` is curved."""
     ranges = trained_ranges(samples, anchor)
     scale = np.array([high - low or 1.0 for low, high in ranges])
-    if network.weights:
-        anchor, scale = np.array(network.weights.anchor), np.array(network.weights.scale)
-    points, measure = _points(network, (samples - anchor) / scale)
-    target, directions = form.curves(values, anchor + scale * points)
-    if network.weights:
-        inner, offsets = _units_of(network)
-    elif len(anchor) == 1:
-        inner, offsets = _spline_units(
-            network, role, points[:, 0], target, (samples[:, 0] - anchor) / scale
-        )
+    met = (samples - anchor) / scale
+    if len(anchor) == 1:
+        scaled = function and (lambda u: function(anchor + scale * u))
+        slopes, offsets = _spline(network, role, met[:, 0], scaled)
     else:
-        inner, offsets = _random_units(network, role, points, random)
-    stored = np.sqrt(-inner) if network.negative else inner
-    bare = np.concatenate([stored.ravel(), offsets, np.zeros(network.hidden + network.bias)])
+        slopes, offsets = _ridges(network, role, met, random)
+    inner = np.sqrt(-slopes) if network.negative else slopes
+    values = np.concatenate([inner.ravel(), offsets, np.zeros(network.hidden + network.bias)])
     weights = Weights(
-        tuple(anchor.tolist()), tuple(scale.tolist()), 1.0, ranges, tuple(bare.tolist())
+        tuple(anchor.tolist()), tuple(scale.tolist()), output_scale, ranges, tuple(values.tolist())
     )
-    features = _features(model, network, weights, anchor + scale * points)
-    prior_sds = _prior_sds(network, inner, features, measure)
+    is_averaged = role.per_dose and not network.whole_infusions
+    weights = replace(weights, sign=int(network.positive), averages_infusions=is_averaged)
+    return basis_of(model, replace(network, weights=weights), role, samples)
 
-    weighted = features * prior_sds * np.sqrt(measure)[:, None]
-    wanted = np.column_stack([target, directions]) * np.sqrt(measure)[:, None]
-    gram = weighted.T @ weighted
-    fitted = np.linalg.solve(
-        gram + 1e-9 * gram.trace() / len(gram) * np.eye(len(gram)) + 1e-300, weighted.T @ wanted
-    )
-    root_precisions = [
-        1 / (sd * values[t.name]) if sd else 0.0
-        for t, sd in zip(form.thetas, form.relative_sds, strict=True)
-    ]
-    if network.bias:
-        root_precisions.append(0.0)
-        fitted = np.column_stack([fitted, np.eye(len(gram))[-1]])
-    free = np.linalg.qr(fitted[:, 1:])[0]
-    held = np.array(root_precisions)[:, None] * np.linalg.pinv(fitted[:, 1:]) / prior_sds
-    along = free @ free.T / np.outer(prior_sds, prior_sds)
 
-    sizes = np.concatenate(
-        [
-            np.tile(np.linalg.norm(stored, axis=0), len(inner)),
-            np.maximum(abs(offsets), 2 / SHARPNESS),
-        ]
-    )
-    fixed, roughness = np.zeros((2, network.size, network.size))
-    count = len(sizes)
-    fixed[:count, :count] = np.diag((KNEE_SD * np.maximum(sizes, 1e-6)) ** -2.0)
-    fixed[count:, count:], roughness[count:, count:] = (
-        held.T @ held,
-        np.diag(prior_sds**-2.0) - along,
-    )
-    first = np.concatenate([stored.ravel(), offsets, prior_sds * fitted[:, 0]])
-    weights = replace(weights, values=tuple(first.tolist()))
-    return Start(
-        weights,
-        fixed,
-        roughness,
-        len(prior_sds) - free.shape[1],
-        np.append(np.zeros(count), prior_sds),
-    )
+def basis_of(model: Model, network: Network, role: Role, samples: Floats) -> Basis:
+    """The units that a network has."""
+    assert network.weights
+    anchor, scale = np.array(network.weights.anchor), np.array(network.weights.scale)
+    met = (samples - anchor) / scale
+    if met.shape[1] == 1:
+        edges = knee_edges(network, met[:, 0])
+        between = np.linspace(0, len(edges) - 1, MOST_POINTS)
+        points = np.interp(between, np.arange(len(edges)), edges)[:, None]
+    else:
+        points = np.unique(met, axis=0)
+        points = points[np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]]
+    by_weights = Learned.of(model, network).by_weights(anchor + scale * points)
+    features = by_weights[:, (len(network.inputs) + 1) * network.hidden :]
+    return Basis(model, network, role, met, points, features)
 
 
 def trained_ranges(samples: Floats, anchor: Floats) -> tuple[tuple[float, float], ...]:
@@ -116,86 +127,119 @@ def trained_ranges(samples: Floats, anchor: Floats) -> tuple[tuple[float, float]
     return tuple(zip(low.tolist(), high.tolist(), strict=True))
 
 
-def _points(network: Network, scaled: Floats) -> tuple[Floats, Floats]:
-    """The scaled inputs at which the network is matched to its start, and their weights."""
-    if scaled.shape[1] > 1:
-        points = scaled[:: 1 + len(scaled) // 500]
-        return points, np.full(len(points), 1 / len(points))
-    low, high = min(scaled.min(), 0), max(scaled.max(), 0) * (1.5 if network.negative else 1)
-    roots = np.linspace(-np.cbrt(-low), np.cbrt(high or float(low == 0)), 600)
-    return roots[:, None] ** 3, np.gradient(roots**3)
-
-
-def _spline_units(
-    network: Network, role: Role, grid: Floats, target: Floats, met: Floats
-) -> tuple[Floats, Floats]:
-    """Knees crowd near zero amount or time, where the data are, and where the start is curved.
-
-    Ramps rise away from the anchor, after one unit that is straight. Those of `neg` fall to zero.
-    """
-
-    def cumulative(density: Floats) -> Floats:
-        total = np.cumsum(density * np.gradient(grid))
-        return total / total[-1]
-
-    inside = grid <= met.max() if met.max() > 0 else np.ones(len(grid), bool)
-    from_zero = network.negative or any(role.on_amounts)
-    fractions = cumulative(inside * (abs(grid) + 1e-4) ** (-0.5 if from_zero else 0.0))
-    if role.source:
-        curvature = np.gradient(np.gradient(target, grid), grid)
-        fractions = 0.35 * fractions + 0.65 * cumulative(abs(curvature) ** 0.4)
-    elif not from_zero:
-        fractions = 0.5 * fractions + 0.5 * np.searchsorted(np.sort(met), grid) / len(met)
-    count = network.hidden - (not network.negative)
-    places = np.arange(count + 2) / (count + (0.02 if network.negative else 1))
-    edges = np.interp(places, fractions + 1e-9 * grid, grid)
-    knees = edges[1:-1]
-    widths = ROUNDING * np.maximum(np.diff(edges[:-1]), 1e-5)
-    slopes = {"softplus": 1 / (SHARPNESS * widths), "tanh": 0.3 / widths}.get(
-        network.activation, np.ones(count)
-    )
-    slopes = slopes * (-1 if network.negative else np.where(knees < 0, -1, 1))
-    if network.negative:
-        return slopes[None], -slopes * knees
-    straight, offset = (0.2, 0.0) if network.activation == "tanh" else (1.0, 0.5 - grid[0])
-    return np.append(straight, slopes)[None], np.append(offset, -slopes * knees)
-
-
-def _random_units(
-    network: Network, role: Role, points: Floats, random: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """A straight unit for each input, then ramps in random directions through the data's points."""
-    inputs = points.shape[1]
-    inner = random.standard_normal((inputs, network.hidden))
-    inner *= 1 / (SHARPNESS * KNEE_WIDTH) / np.linalg.norm(inner, axis=0)
-    inner = -abs(inner) if network.negative else inner
-    offsets = -np.einsum(
-        "hi,ih->h", points[random.integers(len(points), size=network.hidden)], inner
-    )
-    straight = 0 if network.negative else min(inputs, network.hidden)
-    is_tanh = network.activation == "tanh"
-    inner[:, :straight] = np.eye(inputs, straight) * (0.2 if is_tanh else 1.0)
-    offsets[:straight] = 0.0 if is_tanh else 0.5 - points.min(axis=0)[:straight]
-    return inner, offsets
-
-
-def _units_of(network: Network) -> tuple[Floats, Floats]:
+def units_of(network: Network) -> tuple[Floats, Floats]:
+    """The units' slopes by input and unit, and their offsets."""
     assert network.weights
     layers = np.reshape(network.weights.values[: network.size - network.bias], (-1, network.hidden))
     return -(layers[:-2] ** 2) if network.negative else layers[:-2], layers[-2]
 
 
-def _features(model: Model, network: Network, weights: Weights, inputs: Floats) -> Floats:
-    """What each output weight adds to the anchored network, at each of the inputs."""
-    alone = replace(model, networks=(replace(network, weights=weights),))
-    by_weights = Learned(alone, network.name).by_weights(inputs)
-    return by_weights[:, (len(network.inputs) + 1) * network.hidden :]
+def knee_width(network: Network) -> float:
+    """The change of a unit's argument over which its knee is rounded."""
+    return 0.3 if network.activation == "tanh" else 1 / SHARPNESS
 
 
-def _prior_sds(network: Network, inner: Floats, features: Floats, measure: Floats) -> Floats:
-    """Equal for the change of slope at each knee; for a unit that is bounded, for its area."""
-    if network.negative or network.activation == "tanh":
-        sizes = measure @ abs(features)
-    else:
-        sizes = np.append(np.linalg.norm(inner, axis=0), [1.0] * network.bias)
-    return 1 / np.maximum(sizes, 1e-9 * sizes.max())
+def knee_edges(network: Network, met: Floats) -> Floats:
+    """For one input: the two ends of its scaled range, and the knees between them."""
+    (slopes,), offsets = units_of(network)
+    low, high = _extent(network, met)
+    knees = -offsets[slopes != 0] / slopes[slopes != 0]
+    return np.unique(np.clip([low, *knees, high], low, high))
+
+
+def _extent(network: Network, met: Floats) -> tuple[float, float]:
+    """A `neg` network dies away past the data."""
+    low, high = min(met.min(), 0.0), max(met.max(), 0.0) * (1.5 if network.negative else 1.0)
+    return low, high if high > low else 1.0
+
+
+def _spline(
+    network: Network, role: Role, met: Floats, function: Function | None
+) -> tuple[Floats, Floats]:
+    """Ramps that fall to zero at their knees, after one straight unit unless the network is `neg`.
+
+    A ramp that faces this way leaves the large inputs alone, so the weights stay well conditioned
+    when the knees span orders of magnitude.
+    """
+    count = network.hidden - (not network.negative)
+    knees, widths = _knees(network, any(role.on_amounts), met, count, function)
+    slopes = -knee_width(network) / widths
+    if network.negative:
+        return slopes[None], -slopes * knees
+    slope, offset = _straight(network, met)
+    return np.append(slope, slopes)[None], np.append(offset, -slopes * knees)
+
+
+def _straight(network: Network, met: Floats) -> tuple[float, float]:
+    """The slope and offset of a unit whose knee is far from the inputs."""
+    return (0.2, 0.0) if network.activation == "tanh" else (1.0, 0.5 - min(met.min(), 0.0))
+
+
+def _knees(
+    network: Network, is_amount: bool, met: Floats, count: int, function: Function | None = None
+) -> tuple[Floats, Floats]:
+    """With their widths. Their density is the mean of three: that of the values met; one that is
+    even, or for an amount or an age even in its square root; and that of the function's curvature
+    to the power 2/5, which is best for a linear spline (de Boor 1973)."""
+    low, high = _extent(network, met)
+    grid = np.linspace(np.cbrt(low), np.cbrt(high), 800) ** 3
+    from_zero = network.negative or is_amount
+
+    def cumulative(density: Floats) -> Floats:
+        total = np.cumsum(density * np.gradient(grid))
+        return (total - total[0]) / (total[-1] - total[0])
+
+    inside = (grid <= met.max()) | (met.max() <= 0)
+    parts = [cumulative(inside * (abs(grid) + SMALLEST) ** (-0.5 if from_zero else 0.0))]
+    values = np.unique(met[abs(met) > SMALLEST] if from_zero else met)
+    if len(values) > 2:
+        ends = np.unique([low, *values])
+        parts.append(np.interp(grid, ends, np.linspace(0, 1, len(ends))))
+    if function:
+        curvature = abs(np.gradient(np.gradient(function(grid[:, None]), grid), grid))
+        size = np.ptp(function(grid[:, None]))
+        if curvature @ np.gradient(grid) > 0.1 * size > 0:
+            parts += [cumulative(curvature**0.4)] * 2
+    fractions = np.arange(count + 1) / (count + (0.02 if network.negative else 1))
+    edges = np.interp(fractions, np.mean(parts, axis=0) + 1e-9 * grid, grid)
+    gaps = np.maximum(np.diff(edges), SMALLEST / 10)
+    return edges[1:], ROUNDING * np.minimum(gaps, np.append(gaps[1:], np.inf) * 2)
+
+
+def _ridges(
+    network: Network, role: Role, met: Floats, random: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Straight units, ramps along each input, and oblique ramps.
+
+    The network is zero wherever its amounts are, and a `neg` one dies away with its first input,
+    so there the other inputs act only through oblique ramps.
+    """
+    count, width = met.shape[1], knee_width(network)
+    leading = np.flatnonzero(role.on_amounts) if any(role.on_amounts) else np.arange(count)
+    leading = leading[:1] if network.negative else leading
+    curved = [k for k in leading if len(np.unique(met[:, k])) > 2]
+    units: list[tuple[Floats, float]] = []
+    for k in [] if network.negative else leading:
+        slope, offset = _straight(network, met[:, k])
+        units.append((slope * np.eye(count)[k], offset))
+
+    spare = network.hidden - len(units)
+    each = min(max(spare // count, 1), MOST_ON_AXIS * (2 if len(leading) == 1 else 1))
+    for k in [] if network.negative else curved:
+        knees, widths = _knees(network, role.on_amounts[k], met[:, k], each)
+        for knee, own in zip(knees, widths, strict=True):
+            units.append((-width / own * np.eye(count)[k], width * knee / own))
+
+    mains = np.resize(curved or leading, max(network.hidden - len(units), 0))
+    centres, deviations = np.median(met, axis=0), met.std(axis=0) + SMALLEST
+    for k in np.unique(mains):
+        knees, widths = _knees(network, role.on_amounts[k], met[:, k], int(np.sum(mains == k)))
+        for turn, (knee, own) in enumerate(zip(knees, widths, strict=True)):
+            tilts = random.standard_normal(count) * (np.arange(count) != k)
+            tilts *= (-1) ** turn * np.sign(tilts.sum()) / np.linalg.norm(tilts) / deviations
+            tilts = -0.1 * abs(tilts) if network.negative else tilts
+            own *= 1 if network.negative else 2
+            slopes = width * (tilts - np.eye(count)[k] / own)
+            units.append((slopes, width * (knee / own - tilts @ centres)))
+    inner, offsets = zip(*units[: network.hidden], strict=True)
+    return np.array(inner).T, np.array(offsets)

@@ -1,79 +1,212 @@
-"""The prior on the weights, with a strength for each network that the data set."""
+"""The variances of the prior's components, from the model linearised in the weights.
+
+With the other parameters integrated out, the data then say `y = X (w - mean) + e` with standard
+normal `e`. The marginal likelihood, or evidence (MacKay 1992), has a closed form in each variance
+given the others. Its maximum serves the fit, and its average the bands.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import solve_triangular
 
 from pkdsl.engines.contract import Floats
-from pkdsl.estimation.networks.basis import Start
+from pkdsl.estimation.networks.prior import Component
 from pkdsl.likelihood.marginal.objective import Objective, Point
-from pkdsl.likelihood.priors import Prior
-from pkdsl.likelihood.transform import Transform, trained_weights
-from pkdsl.model.ir import Model
 
-WEAKEST, FIRST, STRONGEST = 0.03, 10.0, 1e6
-"""At strength 1, a draw from the prior changes the predictions by about their own size."""
+LARGEST = 100.0
+"""Of a variance. At 1, a draw changes the predictions by about their own size."""
+
+LARGEST_FOR_KNEES = 2.0
+"""At 1, a draw moves a knee by about its width. The linearised model reaches little further."""
+
+NEGLIGIBLE = 0.01
+"""The least variance is that at which a draw changes the OFV by this much."""
 
 EXTRA_GAIN = 2.0
-"""A network leaves its start only if the OFV falls by this much more than it would for noise."""
+"""A component is taken up only if it raises the evidence by this much, on the scale of the OFV."""
 
-UPDATES = 20
+FEW_SUBJECTS = 10
+"""With so many, the scatter of their gradients counts as much as its expected value."""
+
+SWEEPS = 40
+"""Of the Gibbs sampler that averages over the variances."""
+
+GRID = np.linspace(0, 1, 161)
 
 
+@dataclass(frozen=True, eq=False)
 class WeightPrior:
-    """Over all coordinates of a transform."""
+    """Over the weights that are estimated, of all networks."""
 
-    def __init__(self, model: Model, starts: list[Start], transform: Transform) -> None:
-        self.mean, self.fixed = np.zeros(transform.size), np.zeros((transform.size, transform.size))
-        self.roughness = np.zeros((len(starts), transform.size, transform.size))
-        self.ranks = np.array([start.rank for start in starts])
-        self.strengths = np.full(len(starts), FIRST)
-        self.places: dict[str, slice] = {}
-        first = transform.of_weights.start
-        for network, start, roughness in zip(model.networks, starts, self.roughness, strict=True):
-            assert network.weights
-            trained = np.flatnonzero(trained_weights(network))
-            place = self.places[network.name] = slice(first, first + len(trained))
-            # Stored weights may be on another output scale than the start's.
-            ratio = start.weights.output_scale / network.weights.output_scale
-            units = np.where(start.prior_sds > 0, ratio, 1.0)
-            self.mean[place] = (units * start.weights.values)[trained]
-            for whole, own in ((self.fixed, start.fixed), (roughness, start.roughness)):
-                whole[place, place] = (own / np.outer(units, units))[np.ix_(trained, trained)]
-            first = place.stop
+    mean: Floats
+    fixed: Floats
+    """A root of the part of the covariance that has no variance to estimate."""
+    roots: list[Floats]
+    """Of the other components."""
+    least: Floats
+    """Each one's least variance."""
+    moves_knees: NDArray[np.bool_]
 
-    def current(self) -> Prior:
-        return Prior(self.mean, self.fixed + np.tensordot(self.strengths, self.roughness, 1))
+    def factor(self, variances: Floats) -> Floats:
+        """The lower Cholesky factor of the covariance."""
+        scaled = (np.sqrt(v) * root for v, root in zip(variances, self.roots, strict=True))
+        return np.linalg.qr(np.hstack([self.fixed, *scaled]).T, mode="r").T
 
-    def estimate_strengths(self, objective: Objective, point: Point) -> float:
-        """MacKay's evidence updates, on the model linearised at the point. Returns the effective
-        number of parameters by which the networks depart from their starts.
 
-        In a pooled fit the residuals may scatter more than their variance says, as under MSE when
-        errors grow with the prediction. What that noise would add to the roughness is discounted.
+def weight_prior(
+    objective: Objective, point: Point, mean: Floats, components: list[Component]
+) -> WeightPrior:
+    """Sizes the components by what they do to the predictions at the point."""
+    design, size = sensitivities(objective, point)
+    fixed, roots, least, whole = [], [], [], np.zeros(len(mean))
+    for component in components:
+        effect = float(np.sum((design @ component.root) ** 2))
+        factor = 1.0 if component.has_size or not effect > 0 else size / effect
+        root = np.sqrt(factor) * component.root
+        whole += (root**2).sum(axis=1)
+        if component.is_estimated:
+            roots.append(root)
+            least.append(NEGLIGIBLE / max(size, effect * factor))
+        else:
+            fixed.append(root)
+    # A trace of independent noise makes the covariance positive definite.
+    noise = 1 / ((design**2).sum(axis=0) / (NEGLIGIBLE / len(mean)) + 1e8 / (whole + 1e-12))
+    fixed.append(np.diag(np.sqrt(noise)))
+    moves_knees = np.array([c.moves_knees for c in components if c.is_estimated])
+    return WeightPrior(mean, np.hstack(fixed), roots, np.array(least), moves_knees)
+
+
+def sensitivities(objective: Objective, point: Point) -> tuple[Floats, float]:
+    """The predictions' derivatives by the estimated weights, and the sum of the predictions'
+    squares, both in residual SDs. A logarithm counts as a prediction of 1."""
+    job, place = objective.engine.job, objective.transform.of_weights
+    design = point.modes.design[:, :, objective.etas :].reshape(2 * len(objective.rows), -1)
+    design = design @ point.position.slopes[objective.directions, place]
+    solved = objective.engine.solve(objective.subjects, point.position.parameters, point.modes.eta)
+    mean, variance = solved.jets[:, :, 0, 0].T
+    y, dv = objective.rows["y"], job.study.dv[job.wanted]
+    squares = np.where(y == dv, np.maximum(mean**2, y**2), 1.0)
+    return design, float(np.sum(np.where(variance > 0, squares / variance, 1.0)))
+
+
+class Evidence:
+    def __init__(
+        self,
+        objective: Objective,
+        point: Point,
+        prior: WeightPrior,
+        variances: Floats,
+        binding: tuple[Floats, Floats] | None = None,
+    ) -> None:
+        self.prior, place = prior, objective.transform.of_weights
+        information, others = objective.information(point) / 2, slice(place.start)
+        following = _inverse(information[others, others]) @ information[others, place]
+        own = information[place, place] - information[place, others] @ following
+        scores = (point.scores[:, others] @ following - point.scores[:, place]) / 2
+
+        sizes = np.sqrt(np.maximum(information.diagonal()[place], 0)) + 1e-150
+        values, vectors = np.linalg.eigh(own / sizes / sizes[:, None])
+        is_informed = values > 1e-11
+        roots, vectors = np.sqrt(values[is_informed]), vectors[:, is_informed]
+        design, scores = (vectors * roots).T * sizes, scores / sizes @ vectors / roots
+        total = scores.sum(axis=0)
+
+        # The subjects' gradients may scatter more than the information says, as when a pooled fit
+        # ignores that subjects differ. The data then count for less in that direction.
+        axes = np.linalg.svd(design @ prior.factor(variances), full_matrices=False)[0]
+        scatter = (((scores - total / len(scores)) @ axes) ** 2).sum(axis=0)
+        trust = len(scores) / (len(scores) + FEW_SUBJECTS)
+        rescale = axes.T / np.sqrt(np.maximum(1 + trust * (scatter - 1), 1))[:, None]
+        self.design = rescale @ design
+        self.data = rescale @ (total + design @ (point.x[place] - prior.mean))
+        if binding is not None and len(binding[1]):
+            # A constraint that binds pulls at the weights as a precise observation would.
+            sds = 0.1 * np.linalg.norm(binding[0] @ self.posterior(variances)[1], axis=1) + 1e-300
+            self.design = np.vstack([self.design, binding[0] / sds[:, None]])
+            self.data = np.append(self.data, binding[1] / sds)
+        self._effects = [self.design @ root for root in prior.roots]
+        self._squares = np.array([z @ z.T for z in self._effects])
+        fixed = self.design @ prior.fixed
+        self._base = np.eye(len(self.data)) + fixed @ fixed.T
+
+    def _profile(self, k: int, variances: Floats, grid: Floats) -> tuple[Floats, Floats]:
+        """Along a grid of one variance: -2 log evidence up to a constant, and the component's
+        effective number of parameters."""
+        others = np.where(np.arange(len(variances)) == k, 0, variances)
+        covariance = self._base + np.tensordot(others, self._squares, 1)
+        covariance += 1e-14 * covariance.trace() * np.eye(len(covariance))
+        factor, both = (
+            np.linalg.cholesky(covariance),
+            np.column_stack([self._effects[k], self.data]),
+        )
+        both = solve_triangular(factor, both, lower=True, check_finite=False)
+        axes, sizes, _ = np.linalg.svd(both[:, :-1], full_matrices=False)
+        signals = grid[:, None] * sizes**2
+        fitted = signals / (1 + signals)
+        deviances = np.log1p(signals).sum(axis=1) - fitted @ (both[:, -1] @ axes) ** 2
+        return deviances, fitted.sum(axis=1)
+
+    def _grid(self, k: int) -> Floats:
+        largest = LARGEST_FOR_KNEES if self.prior.moves_knees[k] else LARGEST
+        return self.prior.least[k] * (largest / self.prior.least[k]) ** GRID
+
+    def improved(
+        self, variances: Floats, lowest: Floats, highest: Floats, most_change: float
+    ) -> tuple[Floats, float]:
+        """Each variance in turn moves towards its best value within its limits, by a factor of
+        `most_change` at most. Also returns what the whole moves would gain."""
+        variances, gain = variances.copy(), 0.0
+        for k, old in enumerate(variances if len(self.data) else ()):
+            if lowest[k] == highest[k]:
+                continue
+            grid = np.append(old, self._grid(k).clip(lowest[k], highest[k]))
+            deviances, counts = self._profile(k, variances, grid)
+            costs = deviances + EXTRA_GAIN * np.minimum(counts, 1)
+            variances[k] = np.clip(grid[costs.argmin()], old / most_change, old * most_change)
+            gain += costs[0] - costs.min()
+        return variances, gain
+
+    def posterior(self, variances: Floats) -> tuple[Floats, Floats]:
+        """The weights' mean less the prior's, and a root of their covariance."""
+        factor = self.prior.factor(variances)
+        stacked = np.vstack([self.design @ factor, np.eye(len(factor))])
+        upper = np.linalg.qr(stacked, mode="r")
+        root = solve_triangular(upper, factor.T, trans="T", check_finite=False).T
+        return root @ ((self.design @ root).T @ self.data), root
+
+    def leverages(self, variances: Floats) -> Floats:
+        """By weight. A network's sum is its effective number of parameters."""
+        root = self.posterior(variances)[1]
+        return (root * (self.design.T @ (self.design @ root))).sum(axis=1)
+
+    def log_determinant(self, variances: Floats) -> float:
+        """What the evidence adds to the penalised OFV: the price of the prior's freedom."""
+        sizes = np.linalg.svd(self.design @ self.prior.factor(variances), compute_uv=False)
+        return float(np.log1p(sizes**2).sum())
+
+    def averaged_root(self, variances: Floats) -> Floats:
+        """A root of the weights' mean square around their estimate at these variances, averaged
+        over the variances' own posterior. Each SD has a half-Cauchy prior (Gelman 2006).
+
+        So a band allows for what the penalty may have suppressed (Wood, Pya and Säfken 2016).
         """
-        information, away = _information(objective, point), point.x - self.mean
-        target = information @ away - point.gradient / 2
-        scatter = point.scores - point.gradient / len(point.scores)
-        noise = scatter.T @ scatter / 4 - information
-        for _ in range(UPDATES):
-            covariance = np.linalg.inv(information + self.current().precision)
-            away, products = covariance @ target, covariance @ self.roughness
-            determined = np.maximum(self.ranks - self.strengths * products.trace(0, 1, 2), 1e-9)
-            allowed = determined + EXTRA_GAIN * np.minimum(determined, 1)
-            if not objective.etas:
-                excess = np.sum(products * (noise @ covariance), axis=(1, 2))
-                allowed += self.strengths * np.maximum(excess, 0)
-            rough = np.maximum(self.roughness @ away @ away, 1e-300)
-            self.strengths = np.clip(allowed / rough, WEAKEST, STRONGEST)
-        return float(determined.sum())
-
-    def effective_parameters(self, objective: Objective, point: Point) -> dict[str, float]:
-        information = objective.information(point) / 2
-        total = _information(objective, point) + self.current().precision
-        leverages = np.linalg.solve(total, information).diagonal()
-        return {name: float(leverages[place].sum()) for name, place in self.places.items()}
+        estimate, drawn, roots = self.posterior(variances)[0], variances.copy(), []
+        quantiles = np.tile((np.arange(SWEEPS) + 0.5) / SWEEPS, (len(drawn), 1))
+        for sweep in np.random.default_rng(0).permuted(quantiles, axis=1).T:
+            for k, quantile in enumerate(sweep if len(self.data) else ()):
+                grid = self._grid(k)
+                deviances = self._profile(k, drawn, grid)[0] - np.log(grid) + 2 * np.log1p(grid)
+                chances = np.cumsum(np.exp((deviances.min() - deviances) / 2))
+                drawn[k] = grid[np.searchsorted(chances, quantile * chances[-1])]
+            mean, root = self.posterior(drawn)
+            roots.append(np.column_stack([root, mean - estimate]))
+        return np.linalg.qr(np.hstack(roots).T, mode="r").T / np.sqrt(SWEEPS)
 
 
-def _information(objective: Objective, point: Point) -> Floats:
-    """With a ridge, for parameters that neither the data nor the prior hold."""
-    information = objective.information(point) / 2
-    return information + np.diag(1e-10 * information.diagonal() + 1e-30)
+def _inverse(information: Floats) -> Floats:
+    """Directions that the data say nothing about are left out."""
+    sizes = np.sqrt(np.maximum(information.diagonal(), 0)) + 1e-100
+    unit = np.outer(sizes, sizes)
+    return np.linalg.pinv(information / unit, 1e-10, hermitian=True) / unit

@@ -1,8 +1,8 @@
-"""The parametric start: the model fitted with the simplest kinetics in each network's place.
+"""Parametric starts: the model with the simplest kinetics in each network's place.
 
-A way out of a compartment is first order, a way in for doses is a transit (gamma) curve, and any
-other network is a straight line through its anchor. The few parameters of this model are found
-from anywhere, in any units. The networks then start as it, and leave it where data ask.
+A way out of a compartment is first order, a way in for doses is a transit (gamma) curve, a latent
+state follows what drives it, and any other network is a straight line from zero. The few
+parameters of this model are found from anywhere, in any units.
 """
 
 from dataclasses import dataclass, replace
@@ -17,12 +17,13 @@ from pkdsl.estimation.networks.roles import Role
 from pkdsl.estimation.optimiser.iterations import Progress, minimise
 from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.jobs import typical_values
+from pkdsl.likelihood.marginal.objective import ROUGH, Point
 from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.priors import Prior
 from pkdsl.likelihood.problem import open_objective
 from pkdsl.model.evaluate import evaluate
 from pkdsl.model.functions import LogGamma, NetworkCall, Power, number, symbol
-from pkdsl.model.ir import Model, Theta
+from pkdsl.model.ir import Model, Network, Theta
 from pkdsl.model.parameters import parameter_vector, with_parameters
 
 LOG_SD = 2.0
@@ -33,6 +34,9 @@ LOG_FRACTION_SD = 10.0
 
 PINNED = 0.005
 """The relative prior SD of an absorbed fraction that the data leave open."""
+
+ROUGHLY, MOST_EVALUATIONS = 0.01, 80
+"""The predicted decrease of the OFV, and the count, at which the search for a start ends."""
 
 TRANSITS = ((0.2, 0.5), (0.7, 4.0))
 """Starts: the mean transit time as a fraction of the time to the peak, and the number of stages."""
@@ -46,55 +50,64 @@ class Form:
     inputs: tuple[Symbol, ...]
     thetas: tuple[Theta, ...]
     relative_sds: tuple[float, ...]
-    """For each theta, its relative prior SD as the network is trained, or 0 for no prior."""
+    """For each theta, its relative prior SD as the network is trained, or 0 for a vague prior."""
 
-    def pinning(self, names: set[str]) -> "Form":
-        """Hold the absorbed fractions that the data leave open. Otherwise the network would shrink
-        with the volume, until its curvature escaped the penalty."""
-        pairs = zip(self.thetas, self.relative_sds, strict=True)
-        return replace(
-            self, relative_sds=tuple(PINNED if t.name in names else sd for t, sd in pairs)
+    def __call__(self, inputs: Floats, changes: dict[str, float] | None = None) -> Floats:
+        values = {theta.name: theta.value for theta in self.thetas} | (changes or {})
+        known: dict = {symbol(name): value for name, value in values.items()}
+        known |= zip(self.inputs, inputs.T, strict=True)
+        return evaluate(self.expression, known) + np.zeros(len(inputs))
+
+    def slopes(self, inputs: Floats) -> Floats:
+        """By point and theta."""
+        steps = ((t, 1e-4 * abs(t.value) or 1.0) for t in self.thetas)
+        slopes = [(self(inputs, {t.name: t.value + h}) - self(inputs)) / h for t, h in steps]
+        return np.array(slopes).reshape(-1, len(inputs)).T
+
+    def at(self, model: Model, pinned: set[str]) -> "Form":
+        """With the model's values. An absorbed fraction that the data leave open is `pinned`, or
+        the network would shrink with the volume until its curvature escaped the penalty."""
+        thetas, pairs = (
+            {t.name: t for t in model.thetas},
+            zip(self.thetas, self.relative_sds, strict=True),
         )
-
-    def curves(self, values: dict[str, float], inputs: Floats) -> tuple[Floats, Floats]:
-        """At these inputs, the values and their derivatives by each theta."""
-
-        def at(changes: dict[str, float]) -> Floats:
-            known = {symbol(name): value for name, value in (values | changes).items()}
-            known |= zip(self.inputs, inputs.T, strict=True)
-            return evaluate(self.expression, known) + np.zeros(len(inputs))
-
-        steps = ((t.name, 1e-4 * abs(values[t.name]) or 1.0) for t in self.thetas)
-        slopes = [(at({name: values[name] + h}) - at({})) / h for name, h in steps]
-        return at({}), np.array(slopes).reshape(-1, len(inputs)).T
+        sds = tuple(PINNED if t.name in pinned else sd for t, sd in pairs)
+        return replace(self, thetas=tuple(thetas[t.name] for t in self.thetas), relative_sds=sds)
 
 
 @dataclass(frozen=True, slots=True)
 class ParametricStart:
     model: Model
-    """With the estimates. Its thetas are the user's and then those of the forms."""
+    """Its thetas are the user's and then those of the forms."""
     forms: list[Form]
     etas: Floats
+    cost: float
+    """The OFV with the weak prior's penalty."""
 
 
-def fit_parametric_start(
+def parametric_starts(
     model: Model, study: Study, options: Options, roles: list[Role], anchors: list[Floats]
-) -> ParametricStart:
-    peak, span = _time_scales(study)
-    found: list[tuple[float, ParametricStart]] = []
+) -> list[ParametricStart]:
+    """The best fit, and then the user's own values, in case a misfit has led the fit astray.
+
+    Where no such start can be solved, every network but a source starts from zero.
+    """
+    scales = _time_scales(study)
+    found: list[list[ParametricStart]] = []
     failure: PkdslError | None = None
-    for transit in TRANSITS if any(role.source for role in roles) else TRANSITS[:1]:
-        forms = [
-            _form(network.name, network.negative, role, anchor, peak, span, transit)
-            for network, role, anchor in zip(model.networks, roles, anchors, strict=True)
-        ]
-        try:
-            found.append(_fitted(_with_forms(model, roles, forms), study, options, forms))
-        except PkdslError as error:
-            failure = error
+    transits = TRANSITS if any(role.source for role in roles) else TRANSITS[:1]
+    quiet = [replace(role, drain=0.0, feeds=0.0) for role in roles]
+    for tried in (roles, quiet):
+        for transit in () if found else transits:
+            parts = zip(model.networks, tried, anchors, strict=True)
+            forms = [_form(*part, *scales, transit) for part in parts]
+            try:
+                found.append(_fitted(_with_forms(model, roles, forms), study, options, forms))
+            except PkdslError as error:
+                failure = failure or error
     if failure and not found:
         raise failure
-    return min(found, key=lambda pair: pair[0])[1]
+    return min(found, key=lambda starts: starts[0].cost)
 
 
 def _time_scales(study: Study) -> tuple[float, float]:
@@ -113,8 +126,7 @@ def _time_scales(study: Study) -> tuple[float, float]:
 
 
 def _form(
-    name: str,
-    negative: bool,
+    network: Network,
     role: Role,
     anchor: Floats,
     peak: float,
@@ -123,12 +135,11 @@ def _form(
 ) -> Form:
     inputs = tuple(symbol(f"#input#{k}") for k in range(len(role.inputs)))
     thetas: list[Theta] = []
-
     relative_sds: list[float] = []
 
     def theta(kind: str, value: float, sd: float = 0.0) -> Expr:
         """A theta that has a relative SD is bounded below by 0."""
-        thetas.append(Theta(f"{name}_{kind}#1", value, 0.0 if sd else -np.inf))
+        thetas.append(Theta(f"{network.name}_{kind}#1", value, 0.0 if sd else -np.inf))
         relative_sds.append(sd)
         return symbol(thetas[-1].name)
 
@@ -138,18 +149,22 @@ def _form(
         rate = (stages + 1) / theta("transit", transit[0] * peak, 0.3)
         shape = Power(rate * inputs[0], stages) * exp(-rate * inputs[0] - LogGamma(stages + 1))
         terms.append(theta("fraction", 1.0, 0.15) * rate * shape / number(role.source))
-    elif not negative:
+    elif not network.negative:
+        loss = 4 / peak if role.passes_on else max(3 / span, min(0.5 / peak, 10 / span))
         for k, (value, centre) in enumerate(zip(inputs, anchor, strict=True)):
-            if role.drain and not terms and role.on_amounts[k]:
-                rate = 4 / peak if role.passes_on else max(3 / span, min(0.5 / peak, 10 / span))
-                terms.append(
-                    theta("slope", abs(role.drain) * rate, 3.0) * int(np.sign(role.drain)) * value
-                )
+            if role.drain and k == role.drained:
+                slope = theta("slope", abs(role.drain) * loss, 3.0)
+                terms.append(slope * int(np.sign(role.drain)) * value)
+            elif role.feeds and role.on_amounts[k]:
+                slope = theta(f"gain{k}", loss / abs(role.feeds), 3.0)
+                terms.append(slope * int(np.sign(role.feeds)) * value)
             elif role.on_amounts[k] or not any(role.on_amounts):
                 terms.append(theta(f"slope{k}", 0.1 * role.random[k]) * (value - number(centre)))
         if any(role.on_amounts):  # an eta has no effect to build on unless it is given one
-            spreads = (theta(f"spread{k}", 0.3) * inputs[k] for k in np.flatnonzero(role.random))
-            terms = [Add(*terms) * exp(Add(*spreads))]
+            sds = (theta(f"sd{k}", 0.3) * inputs[k] for k in np.flatnonzero(role.random))
+            terms = [Add(*terms) * exp(Add(*sds))]
+        elif network.bias:
+            terms.append(theta("constant", float(role.sign)))
     return Form(Add(*terms), inputs, tuple(thetas), tuple(relative_sds))
 
 
@@ -167,34 +182,30 @@ def _with_forms(model: Model, roles: list[Role], forms: list[Form]) -> Model:
 
 def _fitted(
     model: Model, study: Study, options: Options, forms: list[Form]
-) -> tuple[float, ParametricStart]:
+) -> list[ParametricStart]:
+    """At the end of a short search, and at its beginning."""
     objective = open_objective(model, study, options)
     transform, own = objective.transform, {theta for form in forms for theta in form.thetas}
-    rates = [
-        k
-        for k, owner in enumerate(transform.owners)
-        if owner < len(model.thetas)
-        and model.thetas[owner] in own
-        and model.thetas[owner].lower == 0
-    ]
-    fractions = [
-        k for k in rates if transform.named[transform.owners[k]].name.endswith("_fraction#1")
-    ]
-    precision, start = np.zeros(transform.size), transform.start.copy()
+    thetas = {k: model.thetas[j] for k, j in enumerate(transform.owners) if j < len(model.thetas)}
+    rates = [k for k, theta in thetas.items() if theta in own and theta.lower == 0]
+    fractions = [k for k in rates if thetas[k].name.endswith("_fraction#1")]
+    precision, x = np.zeros(transform.size), transform.start.copy()
     precision[rates], precision[fractions] = LOG_SD**-2, LOG_FRACTION_SD**-2
     if fractions:
         predicted = typical_values(objective.engine, parameter_vector(model))[:, 0]
         ratio = np.abs(objective.rows["y"]).mean() / np.abs(predicted).mean()
-        start[fractions] += np.log(ratio) if 0 < ratio < np.inf else 0.0
-    prior = Prior(transform.start, np.diag(precision))
-    progress = Progress(first_point(objective, start))
-    minimise(objective, progress, prior=prior, tolerance=1e-3, most_iterations=60)
-    point = progress.point
-    curvature = objective.information(point) / 2 + prior.precision
+        x[fractions] += np.log(ratio) if 0 < ratio < np.inf else 0.0
+    prior, first = Prior(transform.start, np.diag(precision)), first_point(objective, x, ROUGH)
+    progress = Progress(first)
+    minimise(objective, progress, MOST_EVALUATIONS, prior, ROUGHLY)
+
+    curvature = objective.information(progress.point) / 2 + prior.precision
     variances = np.linalg.inv(curvature + np.diag(1e-12 * curvature.diagonal() + 1e-30)).diagonal()
-    loose = {transform.named[transform.owners[k]].name for k in fractions if variances[k] > 1}
-    forms = [form.pinning(loose) for form in forms]
-    fitted = ParametricStart(
-        with_parameters(model, point.position.parameters), forms, point.modes.eta
-    )
-    return point.ofv + prior.penalty(point.x)[0], fitted
+    pinned = {thetas[k].name for k in fractions if variances[k] > 1}
+
+    def start(point: Point) -> ParametricStart:
+        found = with_parameters(model, point.position.parameters)
+        cost = point.ofv + prior.penalty(point.x)[0]
+        return ParametricStart(found, [f.at(found, pinned) for f in forms], point.modes.eta, cost)
+
+    return [start(progress.point), start(first)]

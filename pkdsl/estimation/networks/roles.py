@@ -1,23 +1,19 @@
-"""What each network does in its model, and the inputs that it meets in a study."""
+"""What each network does in its model, found by trying its output in the equations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sympy import Expr, S
 
-from pkdsl.data.grid import refined
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
-from pkdsl.errors import ModelError
-from pkdsl.likelihood.jobs import open_job
-from pkdsl.likelihood.options import Options
+from pkdsl.engines.learned import network_uses
+from pkdsl.engines.overshoot import dosed_compartments
 from pkdsl.model.evaluate import evaluate, evaluate_code
+from pkdsl.model.feeding import fed_by
 from pkdsl.model.functions import NetworkCall, symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model, Network, dose_symbol
-from pkdsl.model.parameters import named_parameters, parameter_vector
-
-BETWEEN_RECORDS = 4
-"""Points at which the inputs are looked at between two records or doses."""
+from pkdsl.model.parameters import named_parameters
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,59 +27,126 @@ class Role:
     per_dose: bool
     source: float = 0.0
     """If it is the only way in for `NOBOLUS` doses, the factor of `DOSE * NN` there."""
+    is_limited: bool = False
+    """Whether such a source may let in no more than the dose, because a volume is estimated."""
     drain: float = 0.0
-    """If it is the only way out of a compartment, the slope that makes that a rate of 1."""
+    """If nothing but networks empties a compartment, the slope that makes this one a rate of 1."""
+    drained: int = -1
+    """The input that follows that compartment."""
     passes_on: bool = False
     """Whether what it drains goes to another compartment."""
+    feeds: float = 0.0
+    """If it fills a compartment that would otherwise stay empty, its factor there."""
+    sign: int = 0
+    """The sign that its output keeps, or 0."""
+    reason: str = ""
+    """Why that sign is inferred, if it is."""
 
 
-def find_roles(model: Model, study: Study) -> list[Role]:
-    """By trying each network's output in the rates, at typical values and with the others at 0."""
+def find_roles(model: Model, study: Study | None) -> list[Role]:
+    """At typical values, and with the other networks at 0. Without a study, the doses are taken to
+    go to the first compartment and to those of `$DOSE`."""
     probe, roles = _Probe(model, study), []
     unfed = {route.target for route in model.routes if not route.bolus}
     guards = {assignment.target: assignment.guard for assignment in model.code}
+    observed = model.reads([model.observation])
     for network in model.networks:
         read = [model.reads([value]) for value in network.inputs]
         on_amounts = tuple(not r.isdisjoint(probe.amounts) for r in read)
         is_random = (not r.isdisjoint(map(symbol, model.etas)) for r in read)
-        by_dose = [
-            probe.effect(network, dosed=k) - probe.effect(network)
-            for k in range(len(probe.amounts))
-        ]
+        random = tuple(r and not a for r, a in zip(is_random, on_amounts, strict=True))
+        plain = probe.effect(network)
+        by_dose = [probe.effect(network, dosed=k) - plain for k in range(len(probe.amounts))]
         per_dose = any(np.nan_to_num(effect).any() for effect in by_dose)
         inputs = network.inputs
         if per_dose and network.negative:
             inputs = tuple(value.xreplace({CLOCK: SINCE_DOSE}) for value in inputs)
-        source = drain = 0.0
+        role = Role(inputs, on_amounts, random, guards.get(network.output, S.One), per_dose)
         if network.negative and inputs[0] == SINCE_DOSE:
             for k in sorted(unfed):
                 if by_dose[k].any():
-                    source = by_dose[k][k] or by_dose[k][abs(by_dose[k]).argmax()]
+                    source = float(by_dose[k][k] or by_dose[k][abs(by_dose[k]).argmax()])
+                    is_limited = (
+                        len(inputs) == 1 and not network.signed and probe.estimates_volume()
+                    )
+                    role = replace(role, source=source, is_limited=is_limited)
+                    # Into a compartment that is observed, it may also stand for distribution.
+                    if observed.isdisjoint(probe.amounts[j] for j in np.flatnonzero(by_dose[k])):
+                        reason = f"it is the only way into {model.compartments[k]}"
+                        role = replace(role, sign=int(np.sign(source)), reason=reason)
                     unfed.remove(k)
                     break
-        passes_on = False
         if any(on_amounts) and not per_dose:
-            drain, passes_on = probe.drain(network, network.inputs[on_amounts.index(True)])
-        random = tuple(r and not a for r, a in zip(is_random, on_amounts, strict=True))
-        guard = guards.get(network.output, S.One)
-        roles.append(
-            Role(inputs, on_amounts, random, guard, per_dose, float(source), drain, passes_on)
-        )
-    return roles
+            role = replace(probe.with_drain(network, role), feeds=probe.feeds(plain))
+        roles.append(role)
+    for k in sorted(probe.drug):
+        for index, sign in probe.only_way_out(k):
+            reason = f"it is the only way out of {model.compartments[k]}"
+            roles[index] = replace(roles[index], sign=sign, reason=reason)
+    return [
+        replace(role, sign=int(network.positive), reason="")
+        if network.signed or network.positive
+        else role
+        for network, role in zip(model.networks, roles, strict=True)
+    ]
+
+
+def inferences(model: Model, study: Study | None) -> list[str]:
+    """What training would hold the networks to, though the model does not ask for it."""
+    if not model.networks:
+        return []
+    roles, lines = find_roles(model, study), []
+    for network, role in zip(model.networks, roles, strict=True):
+        if role.reason:
+            word = "positive" if role.sign > 0 else "negative"
+            lines.append(f"{network.name} is {word}: {role.reason}")
+        if role.is_limited:
+            lines.append(f"{network.name} lets in no more than the dose: a volume is estimated")
+    names = (model.compartments[k] for k in exposed_compartments(model, study, roles))
+    return lines + [f"the amount of drug in {name} stays non-negative" for name in names]
+
+
+def exposed_compartments(model: Model, study: Study | None, roles: list[Role]) -> list[int]:
+    """The compartments of drug that a network could empty past zero, unless it is `signed`.
+
+    A function of one amount that vanishes with it cannot, nor is a covariate's effect suspected.
+    """
+    risky = set()
+    for k, (network, role) in enumerate(zip(model.networks, roles, strict=True)):
+        is_safe = role.drain and len(role.inputs) == 1 and not network.bias
+        moves_drug = role.per_dose or any(role.on_amounts) or network.bias or network.negative
+        if moves_drug and not (is_safe or network.signed):
+            risky.add(k)
+    return [
+        k
+        for k in sorted(_drug_compartments(model, study))
+        if any(j in risky for j, _ in network_uses(model, [model.rates[k]]))
+    ]
+
+
+def _drug_compartments(model: Model, study: Study | None) -> set[int]:
+    if study is None:
+        dosed = {0, *(route.source for route in model.routes)}
+        return fed_by(model, dosed) if model.compartments else set()
+    return fed_by(model, dosed_compartments(study.records))
 
 
 class _Probe:
-    def __init__(self, model: Model, study: Study) -> None:
+    def __init__(self, model: Model, study: Study | None) -> None:
         self.model, self.amounts = model, [symbol(name) for name in model.compartments]
         self.code = [a for a in model.code if not isinstance(a.value, NetworkCall)]
-        self.size = float(study.records["amount"].max()) or 1.0
+        self.drug = _drug_compartments(model, study)
+        self.size, time, row = 1.0, 1.0, np.ones(len(model.columns))
+        if study is not None:
+            self.size = float(study.records["amount"].max()) or 1.0
+            time, row = np.median(study.records["time"]), study.values[np.argmax(study.observed)]
         quiet = [*model.etas, *model.errors, *model.compartments]
         zero = [*map(symbol, quiet), *map(dose_symbol, model.compartments)]
         self.typical = dict.fromkeys([*zero, *(n.output for n in model.networks)], 0.0)
         self.typical |= {p.symbol: p.value for p in named_parameters(model)}
-        self.typical |= dict.fromkeys([CLOCK, SINCE_DOSE], float(np.median(study.records["time"])))
-        row = study.values[np.argmax(study.observed)]
+        self.typical |= dict.fromkeys([CLOCK, SINCE_DOSE], float(time))
         self.typical |= {symbol(c.name): v for c, v in zip(model.columns, row, strict=True)}
+        self.full = dict.fromkeys(self.amounts, self.size)
 
     def values(self, expressions: tuple[Expr, ...], changes: dict) -> Floats:
         known = evaluate_code(self.code, expressions, self.typical | changes)
@@ -93,62 +156,65 @@ class _Probe:
         self, network: Network, dosed: int | None = None, changes: dict | None = None
     ) -> Floats:
         """What an output of 1 adds to each rate."""
-        changes = dict(changes or dict.fromkeys(self.amounts, self.size))
+        changes = dict(changes or self.full)
         if dosed is not None:
             changes[dose_symbol(self.model.compartments[dosed])] = 1.0
-        rates = self.model.rates
-        with_it, without = (
-            self.values(rates, changes | {network.output: 1.0}),
-            self.values(rates, changes),
-        )
-        return np.round(with_it - without, 12)
+        without = self.values(self.model.rates, changes)
+        effect = self.values(self.model.rates, changes | {network.output: 1.0}) - without
+        return np.where(abs(effect) < 1e-12 * abs(without), 0.0, effect)
 
-    def drain(self, network: Network, driver: Expr) -> tuple[float, bool]:
+    def _has_other_loss(self, k: int) -> bool:
+        """Whether a compartment's DADT falls with its amount while the networks are 0."""
+        rate, own = self.model.rates[k : k + 1], self.amounts[k]
+        with_it, without = (self.values(rate, self.full | {own: a})[0] for a in (self.size, 0.0))
+        return not with_it >= without
+
+    def with_drain(self, network: Network, role: Role) -> Role:
+        """A state that is there from the start, and has no inflow, may as well grow."""
         for k, amount in enumerate(self.amounts):
             alone = {amount: self.size}
-            effect, (level,) = self.effect(network, changes=alone), self.values((driver,), alone)
-            if effect[k] * level != 0 and self.values(self.model.rates, alone)[k] >= 0:
-                return float(-self.size / (effect[k] * level)), int(np.count_nonzero(effect)) > 1
-        return 0.0, False
+            effect, levels = self.effect(network, changes=alone), self.values(network.inputs, alone)
+            is_filled = k in self.drug or self.model.initial[k] == 0
+            is_filled |= self.values(self.model.rates, alone)[k] > 0
+            for j in np.flatnonzero(role.on_amounts):
+                if abs(effect[k] * levels[j]) > 0 and is_filled and not self._has_other_loss(k):
+                    drain = float(-self.size / (effect[k] * levels[j]))
+                    passes_on = int(np.count_nonzero(effect)) > 1
+                    return replace(role, drain=drain, drained=int(j), passes_on=passes_on)
+        return role
 
+    def feeds(self, effect: Floats) -> float:
+        for k in np.flatnonzero(abs(effect) > 0):
+            inflow = self.values(self.model.rates, self.full | {self.amounts[k]: 0.0})[k]
+            if k not in self.drug and self.model.initial[k] == 0 and inflow == 0:
+                return float(effect[k])
+        return 0.0
 
-def input_samples(
-    model: Model, study: Study, options: Options, roles: list[Role], etas: Floats
-) -> list[Floats]:
-    """For each network, its inputs along the subjects' trajectories up to their last observations.
+    def only_way_out(self, k: int) -> list[tuple[int, int]]:
+        """The network that alone can empty a compartment, if any, with the sign that does so.
 
-    `model` has the estimates, with the networks or with formulas in their place.
-    """
-    finer, _ = refined(model, study, BETWEEN_RECORDS)
-    later = np.cumsum(finer.observed[::-1])[::-1]
-    after = np.append(later, 0)[finer.starts[1:]]
-    wanted = later > np.repeat(after, np.diff(finer.starts))
-    outputs = list(dict.fromkeys(e for role in roles for e in (*role.inputs, role.guard)))
-    engine = open_job(model, finer, options, outputs, wanted)
-    subjects = np.arange(len(etas))
-    solution = engine.require(engine.solve(subjects, parameter_vector(model), etas), subjects)
-    values, samples = solution.jets[:, :, 0, 0], []
-    for role in roles:
-        inputs = values[:, [outputs.index(value) for value in role.inputs]]
-        samples.append(
-            inputs[(values[:, outputs.index(role.guard)] != 0) & np.isfinite(inputs).all(axis=1)]
-        )
-        if not len(samples[-1]):
-            raise ModelError(
-                f"{model.source}: no row of {study.source} reaches one of its networks"
-            )
-    return samples
+        Per-dose terms do not count. A network that reads other drug may also be the way in, and
+        one that is zero for the median subject cannot keep a sign.
+        """
+        alone, others = {self.amounts[k]: self.size}, {self.amounts[j] for j in self.drug - {k}}
+        acting = []
+        for index, network in enumerate(self.model.networks):
+            read, effect = self.model.reads(network.inputs), self.effect(network, changes=alone)[k]
+            when_empty = self.effect(network, changes={self.amounts[k]: 0.0})[k]
+            is_inflow = self.amounts[k] not in read and effect == when_empty
+            if effect != 0 and not is_inflow:
+                can_keep_sign = self.amounts[k] in read or network.bias or network.negative
+                is_plain = can_keep_sign and read.isdisjoint(others) and np.isfinite(effect)
+                acting.append((index, int(-np.sign(effect)) if is_plain else 0))
+        return acting if len(acting) == 1 and acting[0][1] and not self._has_other_loss(k) else []
 
+    def estimates_volume(self) -> bool:
+        """Whether an estimated theta changes the prediction for given amounts of drug."""
+        free = [{symbol(t.name): 1.1 * t.value + 0.1} for t in self.model.thetas if not t.fixed]
 
-def first_values(model: Model, study: Study, expression: Expr) -> Floats:
-    """Each subject's value at its first record, with time, amounts and etas at zero."""
-    values: dict = {
-        symbol(c.name): study.values[study.starts[:-1], k] for k, c in enumerate(model.columns)
-    }
-    values |= dict.fromkeys(
-        [CLOCK, SINCE_DOSE, symbol("TIME"), *map(symbol, (*model.etas, *model.compartments))], 0.0
-    )
-    values |= {p.symbol: p.value for p in named_parameters(model)}
-    values |= {network.output: 0.0 for network in model.networks}
-    code = [a for a in model.code if not isinstance(a.value, NetworkCall)]
-    return np.atleast_1d(evaluate(expression, evaluate_code(code, [expression], values)))
+        def changes(amounts: dict) -> Floats:
+            found = [self.values((self.model.observation,), amounts | c)[0] for c in [{}, *free]]
+            return np.nan_to_num(np.array(found[1:]) - found[0])
+
+        # A baseline changes the prediction without drug too.
+        return bool(((changes(self.full) != 0) & (changes({}) == 0)).any())

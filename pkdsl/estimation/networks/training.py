@@ -1,30 +1,79 @@
-"""Training: first weights from the parametric start, then weights and prior strengths in turn."""
+"""Training: contending starts, better knees for the winner, and a last search to the end."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
-from pkdsl.estimation.networks.basis import Start, start_of, trained_ranges
-from pkdsl.estimation.networks.evidence import WeightPrior
-from pkdsl.estimation.networks.parametric_start import fit_parametric_start
-from pkdsl.estimation.networks.roles import Role, find_roles, first_values, input_samples
-from pkdsl.estimation.optimiser.iterations import Progress, minimise
+from pkdsl.engines.durations import distinct_durations
+from pkdsl.engines.learned import Learned
+from pkdsl.errors import PkdslError, UsageError
+from pkdsl.estimation.contract import Reporter, StopReason
+from pkdsl.estimation.covariance.matrix import Covariance, covariance_step
+from pkdsl.estimation.networks.basis import (
+    Basis,
+    Function,
+    basis_of,
+    new_basis,
+    trained_ranges,
+)
+from pkdsl.estimation.networks.constraints import (
+    OVERSHOOT,
+    NonNegativeAmounts,
+)
+from pkdsl.estimation.networks.evidence import Evidence, WeightPrior, sensitivities
+from pkdsl.estimation.networks.parametric_start import Form, ParametricStart, parametric_starts
+from pkdsl.estimation.networks.prior import NetworkPrior, prior_of
+from pkdsl.estimation.networks.roles import exposed_compartments, find_roles
+from pkdsl.estimation.networks.stage import Stage, joined_prior
+from pkdsl.estimation.networks.trajectories import anchor_of, input_samples
+from pkdsl.estimation.optimiser.iterations import Progress
 from pkdsl.likelihood.initial_values import first_point
-from pkdsl.likelihood.marginal.objective import Point
+from pkdsl.likelihood.marginal.objective import ROUGH, Objective, Point
 from pkdsl.likelihood.options import Options
-from pkdsl.likelihood.problem import open_objective
-from pkdsl.model.ir import Model, Network, Weights
-
-ROUNDS = 8
-"""Of estimating the strengths and then the weights."""
-
-SETTLED = 0.3
-"""A round that changes the effective number of parameters by less than this is the last."""
+from pkdsl.likelihood.priors import Prior
+from pkdsl.likelihood.problem import LOSS_ERROR, LOSS_FLOOR, SMALLEST_RESIDUAL, open_objective
+from pkdsl.likelihood.transform import trained_weights
+from pkdsl.model.functions import symbol
+from pkdsl.model.ir import Block, Kind, Model, Network
+from pkdsl.model.parameters import parameter_vector, with_parameters
 
 ROUGHLY, TRAINED = 0.1, 1e-3
-"""The predicted decrease of the OFV at which a search ends, within a round and at the end."""
+"""The predicted decrease of the OFV at which a search ends: one of several, and the last."""
+
+LAP, MOST_LAPS = 8, 8
+"""A search that others contend with is judged after each lap of so many iterations."""
+
+MOST_ITERATIONS = 300
+
+CLEARLY = 6.0
+"""The evidence by which a later stage must beat an earlier one, on the scale of the OFV."""
+
+MOST_BASES = 3
+"""How often the knees are placed anew."""
+
+OUTGROWN = 1.3
+"""The factor by which an input's range may differ from that for which its knees were placed."""
+
+WEAK = 0.1
+"""The first variances of the contender that starts from the user's values."""
+
+FEW = 3.0
+"""Effective parameters beyond those of a start, up to which a network is still near it."""
+
+ON_START = 0.5
+"""A network with fewer effective parameters beyond those of its start has stayed on it."""
+
+
+class Design(NamedTuple):
+    """By network."""
+
+    forms: Sequence[Form]
+    bases: Sequence[Basis]
+    priors: Sequence[NetworkPrior]
 
 
 class Training:
@@ -32,96 +81,375 @@ class Training:
 
     def __init__(self, model: Model, study: Study, options: Options) -> None:
         self.given, self.study, self.options = model, study, options
-        self.roles = find_roles(model, study)
-        native = replace(options, engine="native", device=None, gradient="exact")
-        started, starts = self._started(native)
-        starts = _scaled(started, study, native, starts)
-        if any(network.weights for network in model.networks):
-            started = replace(model, sigmas=started.sigmas) if model.settings.loss else model
-        weights = [n.weights or s.weights for n, s in zip(model.networks, starts, strict=True)]
-        self._starts = starts
-        self.adopt(_with_weights(started, weights))
+        self._native = replace(options, engine="native", device=None, gradient="exact")
+        seed = model.settings.seed if options.seed is None else options.seed
+        self._seed, self.roles = seed or 0, find_roles(model, study)
+        pairs = zip(model.networks, self.roles, strict=True)
+        self._anchors = [anchor_of(model, study, *pair) for pair in pairs]
+        self._starts = parametric_starts(model, study, self._native, self.roles, self._anchors)
+        self._stages: list[Stage] = []
+        self._maxeval, self._report = np.inf, None
+        self._output_scales = [1.0] * len(model.networks)
+        self._output_scales = self._natural_scales(*self._started(self._starts[0]))
+        self.model, self._design = self._started(self._starts[0])
+        self.adopt(self.model)
 
     def adopt(self, model: Model) -> None:
         """Go on from this model's values."""
         self.model, self.objective = model, open_objective(model, self.study, self.options)
-        self.prior = WeightPrior(model, self._starts, self.objective.transform)
 
-    def _started(self, options: Options) -> tuple[Model, list[Start]]:
-        """The model with the parametric start's estimates, and networks that match its forms."""
-        model, study, roles = self.given, self.study, self.roles
-        anchors = [_anchor(model, study, *pair) for pair in zip(model.networks, roles, strict=True)]
-        parametric = fit_parametric_start(model, study, options, roles, anchors)
-        samples = input_samples(parametric.model, study, options, roles, parametric.etas)
-        values = {theta.name: theta.value for theta in parametric.model.thetas}
-        seed = model.settings.seed if options.seed is None else options.seed
-        random = np.random.default_rng(seed or 0)
-        parts = zip(model.networks, roles, parametric.forms, samples, anchors, strict=True)
-        starts = [start_of(model, *part, values, random) for part in parts]
-        started = replace(
-            model,
-            thetas=parametric.model.thetas[: len(model.thetas)],
-            omegas=parametric.model.omegas,
-            sigmas=parametric.model.sigmas,
+    # Starts
+
+    def _started(self, start: ParametricStart) -> tuple[Model, Design]:
+        """The model with networks that match the start's forms, unless they have weights."""
+        given, values, etas = self.given, start.model, start.etas
+        samples = input_samples(values, self.study, self._native, self.roles, etas)
+        if start is not self._starts[0]:  # an input stands still while its network is 0
+            pairs = zip(samples, self._first_samples, strict=True)
+            samples = [own if np.ptp(own, axis=0).all() else first for own, first in pairs]
+        self._first_samples: list[Floats] = samples
+        if all(network.weights for network in given.networks):
+            samples = input_samples(given, self.study, self._native, self.roles, etas)
+        bases = [
+            basis_of(given, network, self.roles[k], samples[k])
+            if network.weights
+            else self._new_basis(k, samples[k], start.forms[k])
+            for k, network in enumerate(given.networks)
+        ]
+        priors = [prior_of(*pair) for pair in zip(bases, start.forms, strict=True)]
+        networks = tuple(
+            network if network.weights else _with_values(basis.network, prior.mean)
+            for network, basis, prior in zip(given.networks, bases, priors, strict=True)
         )
-        return _with_weights(started, [start.weights for start in starts]), starts
+        model = replace(given, networks=networks)
+        if not any(network.weights for network in given.networks):
+            model = replace(model, thetas=values.thetas[: len(given.thetas)], omegas=values.omegas)
+        if given.settings.loss or not any(network.weights for network in given.networks):
+            model = replace(model, sigmas=values.sigmas)
+        return model, Design(start.forms, bases, priors)
 
-    def find_strengths(self, progress: Progress, maxeval: float) -> None:
-        """The caller then finishes the search under the final prior."""
-        previous = np.inf
-        for _ in range(ROUNDS):
-            effective = self.prior.estimate_strengths(self.objective, progress.point)
-            if abs(effective - previous) < SETTLED:
+    def _new_basis(self, k: int, samples: Floats, function: Function) -> Basis:
+        network, random = self.given.networks[k], np.random.default_rng([self._seed, k])
+        scaling = self._anchors[k], function, self._output_scales[k]
+        return new_basis(self.given, network, self.roles[k], samples, *scaling, random)
+
+    def _natural_scales(self, model: Model, design: Design) -> list[float]:
+        """For each network, the output that changes the predictions by about their own size."""
+        objective = open_objective(model, self.study, self._native)
+        slopes, size = sensitivities(objective, first_point(objective, None, ROUGH))
+        scales, first = [], 0
+        for network, prior in zip(model.networks, design.priors, strict=True):
+            root = prior.components[0].root[trained_weights(network)]
+            effect = np.sum((slopes[:, first : (first := first + len(root))] @ root) ** 2)
+            scales.append(float(np.sqrt(size / effect)) if effect > 0 else 1.0)
+        return scales
+
+    def _stage(self, model: Model, design: Design, frame: Model | None = None) -> Stage:
+        """A search from the model's values, in the coordinates of `frame` or the user's."""
+        frame = replace(frame or self.given, networks=_unclipped(model))
+        objective = open_objective(frame, self.study, self._native)
+        point = first_point(objective, _coordinates(objective, model), ROUGH)
+        prior = joined_prior(objective, point, design.bases, design.priors)
+        self._stages.append(Stage(objective, Progress(point), design.bases, prior))
+        return self._stages[-1]
+
+    # The searches
+
+    def train(self, report: Reporter | None, maxeval: float) -> Progress:
+        """All but the last search, which is `descend`. Ctrl-C keeps the best so far."""
+        if self.options.gradient != "exact":
+            raise UsageError("networks are trained with --gradient exact only")
+        self._maxeval, self._report = maxeval, report
+        self._best = self._stage(self.model, self._design)
+        self._best.progress.report = report
+        if report:
+            report(0, self._best.progress.point.ofv)
+        is_interrupted = False
+        try:
+            self._train()
+        except KeyboardInterrupt:
+            is_interrupted = True
+        self._informed = self._best
+        self._evidence = self._best.evidence()
+        self._last = self._last_stage()
+        self.objective = self._last.objective
+        self._last.progress.stop(StopReason.INTERRUPTED if is_interrupted else StopReason.CONVERGED)
+        return self._last.progress
+
+    def _train(self) -> None:
+        is_refit = any(network.weights for network in self.given.networks)
+        if is_refit:
+            self._best.estimate_variances()
+        self._run(self._best)
+        if not (is_refit or self._is_start_enough()):
+            self._contend()
+        if self.given.settings.loss and self.given.kind == Kind.NORMAL:
+            self._weigh_rows()
+        for _ in range(0 if is_refit else MOST_BASES):
+            if not self._move_knees():
                 break
-            previous = effective
-            minimise(self.objective, progress, maxeval, self.prior.current(), ROUGHLY, 12)
+        self._hold_amounts(self._best)
+        self._best.descend(ROUGHLY, MOST_ITERATIONS, self._allowance(self._best))
+
+    def _allowance(self, stage: Stage) -> float:
+        """The limit on a stage's own count of evaluations."""
+        return self._maxeval - sum(s.objective.evaluations for s in self._stages if s is not stage)
+
+    def _run(self, stage: Stage, rival: float = np.inf) -> float:
+        """Returns the cost. The search is given up once its pace cannot take it below `rival`."""
+        cost = np.inf
+        for _ in range(MOST_LAPS):
+            stage.descend(ROUGHLY, LAP, self._allowance(stage))
+            before, cost = cost, stage.cost()
+            is_futile = cost - 3 * (before - cost) > rival or before - cost < 1
+            if is_futile or stage.progress.stop_reason is not StopReason.ITERATION_LIMIT:
+                break
+        return cost
+
+    def _take(self, stage: Stage, design: Design, goes_on: bool) -> None:
+        """Make a stage the best. If it goes on from the one before, so does its trace."""
+        if goes_on:
+            stage.progress.trace[:1] = self._best.progress.trace
+        stage.progress.report = self._report
+        self._best, self._design = stage, design
+
+    def _is_start_enough(self) -> bool:
+        """Whether the networks are near their start, and the residuals show no lack of fit."""
+        best = self._best
+        is_near = sum(self._departures(best, best.evidence())) < FEW
+        return is_near and not _lacks_fit(best.objective, best.progress.point)
+
+    def _contend(self) -> None:
+        """The fit of a form that is far from the truth may ruin the other parameters. So a second
+        search starts from the user's values, and with a weak penalty."""
+        try:
+            model, design = self._started(self._starts[1])
+            stage = self._stage(model, design)
+        except PkdslError:
+            return
+        stage.set_variances(np.full(len(stage.variances), WEAK))
+        stage.updates_left, updates = 0, stage.updates_left
+        stage.descend(ROUGHLY, LAP, self._allowance(stage))
+        stage.updates_left, to_beat = updates, self._best.cost() - CLEARLY
+        if self._run(stage, to_beat) < to_beat:
+            self._take(stage, design, goes_on=False)
+
+    def _weigh_rows(self) -> None:
+        """A loss says nothing of how noisy each row is, and by it the penalty would overrule the
+        small values. So the networks are shaped under an estimated combined error."""
+        model = _with_combined_error(self._best.model, self.study)
+        self._trace = self._best.progress.trace
+        stage = self._stage(model, self._design, model)
+        stage.free_knees()
+        stage.set_variances(self._best.variances)
+        self._report = None
+        self._take(stage, self._design, goes_on=False)
+        self._run(stage)
+
+    def _move_knees(self) -> bool:
+        """Place them for the inputs that the networks now meet, and where they now are curved."""
+        best, (forms, bases, priors) = self._best, map(list, self._design)
+        model, etas = best.model, best.progress.point.modes.eta
+        samples = input_samples(model, self.study, self._native, self.roles, etas)
+        networks, departures = list(model.networks), self._departures(best, best.evidence())
+        outgrown = [_is_outgrown(*pair) for pair in zip(bases, samples, strict=True)]
+        for k, network in enumerate(model.networks):
+            if outgrown[k] or (len(network.inputs) == 1 and departures[k] > FEW):
+                function = Learned.of(model, network)
+                bases[k] = self._new_basis(k, samples[k], function)
+                priors[k] = prior_of(bases[k], forms[k])
+                networks[k] = _with_values(bases[k].network, bases[k].matching(function))
+        if tuple(networks) == model.networks:
+            return False
+        design, frame = Design(forms, bases, priors), best.objective.engine.job.model
+        try:
+            stage = self._stage(replace(model, networks=tuple(networks)), design, frame)
+        except PkdslError:
+            return False
+        stage.estimate_variances(with_knees=False)
+        to_beat = best.cost() + (CLEARLY if any(outgrown) else -CLEARLY)
+        if self._run(stage, to_beat) >= to_beat:
+            return False
+        self._take(stage, design, goes_on=True)
+        return True
+
+    def _hold_amounts(self, stage: Stage) -> None:
+        """From now on, if an amount of drug is negative."""
+        if compartments := exposed_compartments(self.given, self.study, self.roles):
+            point = stage.progress.point
+            amounts = NonNegativeAmounts(stage.objective, self.options, compartments, point)
+            if amounts.values(point).min() < -OVERSHOOT:
+                stage.stepper.constraints.append(amounts)
+
+    def _last_stage(self) -> Stage:
+        """On the user's engine and objective. After a fit with weighed rows, the loss is minimised
+        with that fit's posterior as the prior."""
+        best, model, prior = self._best, self._best.model, self._best.prior
+        is_weighed = model.errors != self.given.errors
+        if self.options == self._native and not is_weighed:
+            return best
+        if is_weighed:
+            weights = best.progress.point.x[best.objective.transform.of_weights]
+            prior = WeightPrior(
+                weights,
+                self._evidence.posterior(best.variances)[1],
+                [],
+                np.zeros(0),
+                np.zeros(0, bool),
+            )
+            sigmas = with_parameters(self.model, self._trace[-1][1]).sigmas
+            model = replace(model, sigmas=sigmas, observation=self.given.observation)
+        frame = replace(self.given, networks=_unclipped(model))
+        objective = open_objective(frame, self.study, self.options)
+        point = first_point(objective, objective.transform.coordinates(parameter_vector(model)))
+        stage = Stage(objective, Progress(point), best.bases, prior)
+        stage.progress.trace[:0] = self._trace if is_weighed else best.progress.trace
+        stage.free_knees()
+        stage.set_variances(best.variances[: len(prior.roots)])
+        self._hold_amounts(stage)
+        self._stages.append(stage)
+        return stage
+
+    def descend(self) -> None:
+        """The last search, under the variances as they are."""
+        stage = self._last
+        stage.updates_left = 0
+        stage.descend(TRAINED, MOST_ITERATIONS, self._allowance(stage))
+        if stage.progress.converged and not _holds_amounts(stage):
+            self._hold_amounts(stage)
+            stage.descend(TRAINED, MOST_ITERATIONS, self._allowance(stage))
+        if stage.progress.stop_reason is StopReason.EVALUATION_LIMIT:
+            stage.progress.stop(StopReason.EVALUATION_LIMIT, self._maxeval)
+
+    def quadratic_prior(self) -> Prior:
+        """For a further search that knows no constraints. Where those may bind, it holds the
+        weights as they are."""
+        stepper, transform = self._last.stepper, self.objective.transform
+        place, mean, factor = (
+            transform.of_weights,
+            self._last.progress.point.x.copy(),
+            stepper.factor,
+        )
+        if len(stepper.binding[1]) or any(network.direction for network in self.given.networks):
+            factor = 1e-5 * self._evidence.posterior(self._informed.variances)[1]
+        else:
+            mean[place] = stepper.mean
+        precision, inverse = np.zeros((transform.size, transform.size)), np.linalg.inv(factor)
+        precision[place, place] = inverse.T @ inverse
+        return Prior(mean, precision)
+
+    # What follows from the estimates
+
+    def assess(self, point: Point) -> None:
+        """For weights that were not trained here, the prior under which they would have been."""
+        bases, priors = self._design.bases, self._design.priors
+        prior = joined_prior(self.objective, point, bases, priors)
+        self._informed = Stage(self.objective, Progress(point), bases, prior)
+        self._informed.estimate_variances()
+        self._evidence = self._informed.evidence()
+
+    def effective_parameters(self) -> dict[str, float]:
+        counts = self._by_network(self._evidence.leverages(self._informed.variances))
+        return {n.name: count for n, count in zip(self.given.networks, counts, strict=True)}
+
+    def _by_network(self, leverages: Floats) -> list[float]:
+        ends = np.cumsum([sum(trained_weights(network)) for network in self.given.networks])
+        return [float(part.sum()) for part in np.split(leverages, ends[:-1])]
+
+    def _departures(self, stage: Stage, evidence: Evidence) -> list[float]:
+        """By network, the effective parameters beyond those of its start."""
+        whole, start = (evidence.leverages(v) for v in (stage.variances, stage.prior.least))
+        return self._by_network(whole - start)
+
+    def on_start(self) -> list[str]:
+        """The networks that the data gave no reason to leave their start."""
+        pairs = zip(
+            self.given.networks, self._departures(self._informed, self._evidence), strict=True
+        )
+        return [network.name for network, departure in pairs if departure < ON_START]
+
+    def covariance(
+        self, objective: Objective, point: Point, kind: str, held: list[int]
+    ) -> Covariance:
+        """That of the other parameters given the weights, plus what they follow of the weights'."""
+        place = objective.transform.of_weights
+        weights, size = list(range(place.start, place.stop)), objective.transform.size
+        found = covariance_step(objective, point, kind, held + weights, np.zeros((size, size)))
+        found.unknown.difference_update(weights)
+        if kind != "NONE":
+            given = np.zeros((size, size)) if found.matrix is None else found.matrix
+            following = np.eye(size)[:, place] - given @ objective.information(point)[:, place] / 2
+            root = following @ self._evidence.averaged_root(self._informed.variances)
+            found.matrix = given + root @ root.T
+        return found
 
     def finished(self, model: Model, point: Point) -> Model:
         """The trained model, with the inputs that its networks meet at the estimates."""
         if model.networks == self.given.networks:
             return model
         samples = input_samples(model, self.study, self.options, self.roles, point.modes.eta)
-        weights = [network.weights for network in model.networks if network.weights]
-        return _with_weights(
-            model,
-            [
-                replace(own, ranges=trained_ranges(met, np.array(own.anchor)))
-                for own, met in zip(weights, samples, strict=True)
-            ],
-        )
+        networks = []
+        for network, role, met in zip(model.networks, self.roles, samples, strict=True):
+            assert network.weights
+            ranges = trained_ranges(met, np.array(network.weights.anchor))
+            weights = replace(network.weights, ranges=ranges)
+            if self._stages:
+                weights = replace(weights, sign=role.sign)
+            if role.per_dose and not weights.averages_infusions:
+                weights = replace(weights, durations=distinct_durations(self.study.records))
+            networks.append(replace(network, weights=weights))
+        return replace(model, networks=tuple(networks))
 
 
-def _with_weights(model: Model, weights: list[Weights]) -> Model:
-    networks = (replace(n, weights=w) for n, w in zip(model.networks, weights, strict=True))
-    return replace(model, networks=tuple(networks))
+def _with_values(network: Network, values: Floats) -> Network:
+    assert network.weights
+    return replace(network, weights=replace(network.weights, values=tuple(values.tolist())))
 
 
-def _anchor(model: Model, study: Study, network: Network, role: Role) -> Floats:
-    if network.weights:
-        return np.array(network.weights.anchor)
-    if network.negative:
-        return np.zeros(len(role.inputs))
-    firsts = (first_values(model, study, value) for value in role.inputs)
-    known = (values[np.isfinite(values)] for values in firsts)
-    return np.where(role.on_amounts, 0.0, [np.median(v) if len(v) else 0.0 for v in known])
+def _unclipped(model: Model) -> tuple[Network, ...]:
+    """In training, constraints keep the signs. An output clipped at zero would have no gradient."""
+    return tuple(
+        replace(n, weights=n.weights and replace(n.weights, sign=0)) for n in model.networks
+    )
 
 
-def _scaled(started: Model, study: Study, options: Options, starts: list[Start]) -> list[Start]:
-    """Give each network the output scale at which a draw from its prior, at strength 1, changes
-    the predictions by about their own size."""
-    objective = open_objective(started, study, options)
-    point = first_point(objective)
-    solved = objective.engine.solve(objective.subjects, point.position.parameters, point.modes.eta)
-    mean, variance = solved.jets[:, :, 0, 0].T
-    size = np.sum(mean**2 / variance) if variance.all() else len(mean)
-    slopes = (point.modes.design**2).sum(axis=(0, 1))
-    scaled, first = [], len(slopes) - sum(network.size for network in started.networks)
-    for start in starts:
-        sensitivity = slopes[first : first + len(start.prior_sds)] @ start.prior_sds**2
-        scale = float(np.sqrt(size / sensitivity)) if sensitivity > 0 else 1.0
-        units = np.where(start.prior_sds > 0, scale, 1.0)
-        values = start.weights.values / units
-        weights = replace(start.weights, output_scale=scale, values=tuple(values.tolist()))
-        scaled.append(replace(start, weights=weights, fixed=start.fixed * np.outer(units, units)))
-        first += len(start.prior_sds)
-    return scaled
+def _coordinates(objective: Objective, model: Model) -> Floats:
+    """Of the model's values. An omega at zero is a saddle, so it is lifted to where it can grow."""
+    transform = objective.transform
+    x = transform.coordinates(parameter_vector(model))
+    omegas = transform.pivots[transform.pivots < transform.of_omega.stop]
+    x[omegas] = np.maximum(x[omegas], np.minimum(transform.start[omegas], 1.0))
+    return x
+
+
+def _lacks_fit(objective: Objective, point: Point) -> bool:
+    """By a runs test of the residuals' signs, in the order of time and then of the prediction."""
+    job, parameters = objective.engine.job, point.position.parameters
+    means = objective.engine.solve(objective.subjects, parameters, point.modes.eta).jets[:, 0, 0, 0]
+    order = np.lexsort((means, job.study.records["time"][job.wanted]))
+    signs = np.sign(objective.rows["y"] - means)[order]
+    return bool(signs[1:] @ signs[:-1] > 2 * np.sqrt(len(signs)))
+
+
+def _is_outgrown(basis: Basis, samples: Floats) -> bool:
+    spans = np.ptp(trained_ranges(samples, np.array(basis.weights.anchor)), axis=1)
+    ratios = spans[spans > 0] / np.array(basis.weights.scale)[spans > 0]
+    return bool((abs(np.log(ratios)) > np.log(OUTGROWN)).any())
+
+
+def _holds_amounts(stage: Stage) -> bool:
+    return any(isinstance(c, NonNegativeAmounts) for c in stage.stepper.constraints)
+
+
+def _with_combined_error(model: Model, study: Study) -> Model:
+    """For a model that is fitted by a loss."""
+    mean = model.observation.xreplace({symbol(LOSS_ERROR): 0, symbol(LOSS_FLOOR): 0})
+    size, relative = float(np.mean(study.dv[study.observed] ** 2)) or 1.0, "loss#3"
+    sigmas = (
+        *model.sigmas[:-2],
+        Block((LOSS_ERROR,), ((1e-4 * size,),)),
+        Block((LOSS_FLOOR,), (((SMALLEST_RESIDUAL / 10) ** 2 * size,),), fixed=True),
+        Block((relative,), ((0.01,),)),
+    )
+    observation = mean * (1 + symbol(relative)) + symbol(LOSS_ERROR) + symbol(LOSS_FLOOR)
+    return replace(model, sigmas=sigmas, observation=observation)

@@ -1,17 +1,16 @@
 """A whole local search: the iterations, and the check that each subject is in the right mode."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from pkdsl.errors import UsageError
 from pkdsl.estimation.contract import StopReason
-from pkdsl.estimation.networks.training import TRAINED, Training
-from pkdsl.estimation.optimiser.iterations import CONVERGED, Futility, Progress, minimise
+from pkdsl.estimation.optimiser.iterations import Futility, Progress, minimise
 from pkdsl.likelihood.initial_values import with_best_variance
 from pkdsl.likelihood.marginal.differences import DifferencedObjective
 from pkdsl.likelihood.marginal.objective import Objective, Point
 from pkdsl.likelihood.modes.search import BETTER_BY
 from pkdsl.likelihood.options import Options
-from pkdsl.likelihood.priors import Prior
 
 MODE_ROUNDS = 6
 """How often the search goes on because some subject turned out to be in another mode."""
@@ -26,12 +25,10 @@ BY_DIFFERENCES = 1e-4
 """The predicted decrease at which a search has converged, where the gradient is not exact."""
 
 
-def evaluate_only(objective: Objective, progress: Progress, training: Training | None) -> None:
+def evaluate_only(objective: Objective, progress: Progress) -> None:
     point = objective.with_chosen_modes(progress.point)
     if objective.engine.job.model.settings.loss:
         point = with_best_variance(objective, point)
-    if training:
-        training.prior.estimate_strengths(objective, point)
     progress.point, progress.trace = point, [(point.ofv, point.position.parameters)]
     progress.stop(StopReason.EVALUATED)
 
@@ -41,19 +38,20 @@ def search(
     progress: Progress,
     options: Options,
     maxeval: float,
-    training: Training | None,
+    descend: Callable[[], None] | None,
     is_futile: Futility | None = None,
 ) -> None:
     """Warm starts follow one mode of each subject. The result must not depend on that history, so
-    the modes are sought afresh at the end, and the search goes on if they differ."""
-    if training and options.gradient != "exact":
-        raise UsageError("networks are trained with --gradient exact only")
-    if training:
-        training.find_strengths(progress, maxeval)
-    prior = training.prior.current() if training else None
+    the modes are sought afresh at the end, and the search goes on if they differ.
+
+    `descend` improves `progress` in place of the usual iterations.
+    """
     ends: list[tuple[Point, list[str]]] = []
     for _ in range(MODE_ROUNDS):
-        _descend(objective, progress, options.gradient, maxeval, prior, is_futile)
+        if descend:
+            descend()
+        else:
+            _descend(objective, progress, options.gradient, maxeval, is_futile)
         if progress.stop_reason is StopReason.GIVEN_UP:
             return
         followed = progress.point
@@ -80,12 +78,10 @@ def _descend(
     progress: Progress,
     gradient: str,
     maxeval: float,
-    prior: Prior | None,
     is_futile: Futility | None,
 ) -> None:
     if gradient == "exact":
-        tolerance = TRAINED if prior else CONVERGED
-        minimise(objective, progress, maxeval, prior, tolerance, is_futile=is_futile)
+        minimise(objective, progress, maxeval, is_futile=is_futile)
         return
     differenced = DifferencedObjective(objective, gradient)
     progress.point = differenced.evaluate_from(progress.point.x, progress.point.modes.z)

@@ -67,6 +67,8 @@ class Program:
     """Amounts, clocks, flags and statics to each DADT, then each switch's level."""
     per_dose: dict[int, Stage]
     """By dosed compartment: what one dose adds to each DADT. Also reads the dose's symbols."""
+    averaged: frozenset[int]
+    """The dosed compartments in whose terms an infusion counts as a train of small boluses."""
     decay: Stage | None
     """`DOSE_CLOCK` and statics to the factors of the per-dose terms that change with the dose's
     age. None where they cannot be told from the others, so that no dose can be dropped."""
@@ -179,6 +181,7 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
         initial=initial,
         rates=rate_stage,
         per_dose=per_dose,
+        averaged=frozenset(k for k, stage in per_dose.items() if _averages(model, stage)),
         decay=decay,
         too_long=step_stages[0],
         too_long_for_dose=step_stages[1],
@@ -194,6 +197,12 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
         output=output,
         moving=frozenset(moving_symbols(individual, estimated) & set(statics)),
     )
+
+
+def _averages(model: Model, terms: Stage) -> bool:
+    calls = (step.value for step in terms.steps if isinstance(step.value, BareNetwork))
+    weights = (model.networks[int(call.args[0])].weights for call in calls)
+    return any(own and own.averages_infusions for own in weights)
 
 
 def _in_order(symbols: frozenset[Symbol]) -> list[Expr]:
@@ -291,11 +300,12 @@ class _Code:
             inputs = self.graph.substitute(inputs, {CLOCK: _NETWORK_CLOCK})
         scaled = [(x - a) / s for x, a, s in zip(inputs, anchors, scales, strict=True)]
         bare = BareNetwork(index, *scaled)
-        if network.bias or network.negative:
-            return output_scale * bare
-        on_amounts = any(map(self._follows_amounts, scaled))
-        anchored = [u if on_amounts and not self._follows_amounts(u) else 0 for u in scaled]
-        return output_scale * (bare - BareNetwork(index, *anchored))
+        if not (network.bias or network.negative):
+            on_amounts = any(map(self._follows_amounts, scaled))
+            anchored = [u if on_amounts and not self._follows_amounts(u) else 0 for u in scaled]
+            bare -= BareNetwork(index, *anchored)
+        sign = network.weights.sign if network.weights else 0
+        return sign * Positive(sign * output_scale * bare) if sign else output_scale * bare
 
     def _on_clock(self, values: Sequence[Expr]) -> list[Expr]:
         doses = dict.fromkeys(map(dose_symbol, self.model.compartments), S.Zero)

@@ -1,11 +1,15 @@
 """Whether a regimen has a steady state: only if the model is the same in each dosing interval."""
 
+from dataclasses import replace
+
 import numpy as np
+from sympy import Add, Expr, S
 
 from pkdsl.data import Study
 from pkdsl.data.probe import probe, typical_inputs
+from pkdsl.engines.learned import network_uses
 from pkdsl.errors import UsageError
-from pkdsl.model.functions import symbol
+from pkdsl.model.functions import NetworkCall, symbol
 from pkdsl.model.ir import CLOCK, Model
 
 MOST_SUBJECTS = 50
@@ -15,9 +19,22 @@ INTERVALS = np.array([0, *range(-8, 0), *range(1, 32), *(3 ** np.arange(4, 11))]
 """Which intervals are compared with the first. A steady-state dose looks back to negative times."""
 
 
+def _without_networks(model: Model) -> Model:
+    """A network repeats if its inputs do. In a per-dose term, a `neg` one reads the dose's age."""
+    aging = {k for k, dosed in network_uses(model, list(model.rates)) if dosed is not None}
+
+    def stand_in(value: Expr) -> Expr:
+        if not isinstance(value, NetworkCall):
+            return value
+        index, inputs = int(value.args[0]), value.args[1:]
+        return S.One if index in aging and model.networks[index].negative else Add(S.One, *inputs)
+
+    return replace(model, code=tuple(replace(a, value=stand_in(a.value)) for a in model.code))
+
+
 def check_steady_state(model: Model, study: Study, interval: float) -> None:
     """Refuse equations that read the time, unless they repeat with every dose."""
-    outputs = [*model.rates, *model.dose_terms]
+    model, outputs = _without_networks(model), [*model.rates, *model.dose_terms]
     clocks = model.reads(outputs) & {CLOCK, symbol("TIME")}
     if not clocks:
         return

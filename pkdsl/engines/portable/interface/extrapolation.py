@@ -1,5 +1,6 @@
 """The check that no network is driven outside the inputs that it was trained on."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,6 +24,8 @@ def check_ranges(
     """The system's last outputs are the inputs that `limits` describe."""
     rules = predictor.rules
     check = RangeCheck(limits, rows.records, rows.starts, len(rules.compartments))
+    for doubt in check.doubts:
+        warnings.warn(doubt.message, stacklevel=2)
     probes, carries = check.probes, {column.name: column.carry for column in rules.columns}
     table = np.hstack([rows.values, rows.occasions])
     of_table = [carries[name] for name in (*carries, *rules.occasions)]

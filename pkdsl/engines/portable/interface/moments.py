@@ -56,7 +56,12 @@ def moment(
         flags=np.pad(clocks[clock] >= thresholds, ((0, 0), (0, len(system.tests)))) * 1.0,
         inflow=backend.zeros(*amounts.shape, 1),
         live=np.ones(amounts.shape),
-        terms=Terms(each(np.array(sources, np.int64)), own_flags, jets.constant(each(terms))),
+        terms=Terms(
+            each(np.array(sources, np.int64)),
+            own_flags,
+            jets.constant(each(terms)),
+            jets.constant(each(0 * terms + [1.0, 0.0])),
+        ),
         peaks=np.zeros(amounts.shape),
         bands=np.zeros((tasks, len(system.tests))),
         largest_dose=np.zeros(tasks),

@@ -37,6 +37,8 @@ class Terms(NamedTuple):
     """Each dose's own timers."""
     doses: Array
     """Its age at the start, and its amount."""
+    paces: Array
+    """How fast these two grow: 1 and 0, except for a piece of a running infusion."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,14 +92,16 @@ class Segment:
             return equations.jets.constant(self.equations.jets.values(jets))
 
         parts = {n: bare(getattr(self, n)) for n in ("clocks", "length", "statics", "inflow")}
-        terms = self.terms._replace(doses=bare(self.terms.doses))
+        terms = self.terms._replace(doses=bare(self.terms.doses), paces=bare(self.terms.paces))
         return replace(self, equations=equations, terms=terms, detects_crossings=False, **parts)
 
     def part(self, delay: Array, length: Array) -> "Segment":
         """The segment that starts so much later, and has the given length."""
         array = self.equations.jets.backend.array
         clocks = self.clocks + array(self.running[..., None]) * delay[:, None]
-        doses = self.terms.doses + array([[1.0], [0.0]]) * delay[:, None, None]
+        doses = self.terms.doses + self.equations.jets.product(
+            self.terms.paces, delay[:, None, None]
+        )
         terms = self.terms._replace(doses=doses)
         return replace(self, clocks=clocks, length=length, terms=terms, detects_crossings=False)
 
@@ -238,7 +242,7 @@ class Segment:
             tasks, places = np.nonzero(self.terms.sources == source)
             flags = np.zeros((len(tasks), size + self._line[0].shape[1]))
             flags[:, size + 2 :][:, : self.terms.flags.shape[2]] = self.terms.flags[tasks, places]
-            drift = jets.backend.array([[1.0], [0.0]]) * self.length[tasks][:, None]
+            drift = jets.product(self.terms.paces[tasks, places], self.length[tasks][:, None])
             start = self.terms.doses[tasks, places]
             if len(tasks):
                 found.append((source, tasks, places, jets.constant(flags), start, drift))

@@ -12,6 +12,8 @@ from pkdsl.engines.events.plan import (
     EMPTY,
     INFUSION,
     OFF,
+    PACES,
+    PIECES,
     READ,
     RESET,
     STEADY,
@@ -180,6 +182,10 @@ class Walk:
         length, inflow = self._between(steps["start"], steps["value"]), array(infused) @ values
         given = jets.values(inflow) * jets.values(length)[:, None]
         given += (dosed * jets.values(values)[:, None]).max(2, initial=0)
+        is_piece = (roles == TERM) & (acting["node"] >= 0)
+        aging = np.where(is_piece, PACES[acting["node"]], 1.0)
+        filling = array(is_piece * PIECES[acting["node"]])[..., None] * values
+        sizes = array(~is_piece)[..., None] * values + jets.product(filling, ages)
         bits = np.arange(len(system.timers))
         return Segment(
             equations=self.equations,
@@ -193,7 +199,8 @@ class Walk:
             terms=Terms(
                 np.where(roles == TERM, acting["target"], -1),
                 acting["flags"][..., None] >> bits & 1,
-                jets.backend.xp.stack([ages, values], 2),
+                jets.backend.xp.stack([array(aging)[..., None] * ages, sizes], 2),
+                jets.backend.xp.stack([jets.constant(aging), filling], 2),
             ),
             peaks=np.maximum.reduce([self.peaks[tasks], abs(jets.values(amounts)), given]),
             bands=np.zeros((len(steps), len(system.tests))),

@@ -25,7 +25,14 @@ from pkdsl.model.ir import Network
 from pkdsl.model.symbols import unnamed
 
 ACTIVATIONS = ("softplus", "relu", "tanh")
-_FLAGS = {"NEG": "negative", "BIAS": "bias"}
+_FLAGS = {"NEG": ("negative", True), "BIAS": ("bias", True)}
+_SHAPES = {
+    "POSITIVE": ("positive", True),
+    "SIGNED": ("signed", True),
+    "INCREASING": ("direction", 1),
+    "DECREASING": ("direction", -1),
+}
+"""These are options unless the model has a variable of that name."""
 
 
 class Networks:
@@ -44,8 +51,11 @@ class Networks:
         options: dict[str, Any] = {}
         inputs, texts = [], []
         for node in call.operands:
-            if isinstance(node, Entry) or node.word in _FLAGS:
+            is_shape = node.word in _SHAPES and not self.scope.role(node)
+            if isinstance(node, Entry) or node.word in _FLAGS or is_shape:
                 option, value = self._option(node)
+                if options.get(option, value) != value and option == "direction":
+                    raise Fault(node, "a network cannot be both increasing and decreasing")
                 if option in options:
                     raise Fault(node, "this option is given twice")
                 options[option] = value
@@ -54,6 +64,11 @@ class Networks:
                 texts.append(one_line(node, brackets=True))
         self._check_inputs(call, inputs, options.get("negative", False))
         values = tuple(value for _, value in inputs)
+        if options.get("positive") and options.get("signed"):
+            raise Fault(call, "a network cannot be both positive and signed", "leave one out")
+        on_amounts = any(self.flow.reads(value) & self._amounts for value in values)
+        if options.get("positive") and not (on_amounts or options.get("negative")):
+            options["bias"] = True  # zero for the median subject, it could only rise both ways
         name = self._name(stem, alone)
         called = NetworkCall(Integer(len(self.found)), *values)
         network = Network(name, values, self.flow.emit(stem if alone else unnamed(name), called))
@@ -68,7 +83,7 @@ class Networks:
             if role := self.scope.role(node):
                 message = f"{one_line(node)} is an option of NN, and also {role}"
                 raise Fault(node, message, "give the latter another name")
-            return _FLAGS[node.word], True
+            return (_FLAGS | _SHAPES)[node.word]
         name, value = node.name, node.value
         if name.word == "ACT":
             written = one_line(value).strip("\"'").lower()
@@ -82,9 +97,16 @@ class Networks:
                 raise Fault(value, "hidden must be a whole number, 1 or more")
             limits.HIDDEN.check(units, value)
             return "hidden", int(units)
-        if name.word in _FLAGS:
+        if name.word == "INFUSION":
+            written = one_line(value).strip("\"'").lower()
+            if written not in ("averaged", "whole"):
+                raise Fault(value, "infusion must be averaged or whole")
+            return "whole_infusions", written == "whole"
+        if name.word in _FLAGS | _SHAPES:
             raise Fault(node, f"{one_line(name)} takes no value", f"write {one_line(name)} alone")
-        remedy = suggestion(one_line(name), ("hidden", "act", "neg", "bias"))
+        remedy = suggestion(
+            one_line(name), ("hidden", "act", "infusion", *map(str.lower, _FLAGS | _SHAPES))
+        )
         raise Fault(name, f"{one_line(name)} is not an option of NN", remedy)
 
     def _check_inputs(

@@ -1,6 +1,7 @@
 """`$WEIGHTS`: trained networks as text. The format is stored in users' files; see the manual."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -20,6 +21,8 @@ from pkdsl.language.syntax.tree import (
 from pkdsl.model.ir import Network, Weights
 
 _REMEDY = "undo the change, or delete this network's lines from $WEIGHTS and fit the model again"
+_SIGNS = {0: "", 1: "POSITIVE", -1: "NEGATIVE"}
+_DIRECTIONS = {0: "", 1: "INCREASING", -1: "DECREASING"}
 
 
 def write_weights(networks: Iterable[Network]) -> str:
@@ -32,6 +35,15 @@ def write_weights(networks: Iterable[Network]) -> str:
 def _lines(network: Network, weights: Weights) -> Iterator[str]:
     form = ", ".join(f"{key} = {value}" for key, value in _form(network).items())
     yield f"  NETWORK = {network.name}, {form}"
+    marks = {
+        "SIGN": _SIGNS[weights.sign],
+        "MONOTONE": _DIRECTIONS[network.direction],
+        "INFUSION": "AVERAGED" * weights.averages_infusions,
+    }
+    given = [f"{key} = {value}" for key, value in marks.items() if value]
+    given += [f"DURATION = {float(duration)}" for duration in weights.durations or ()]
+    if given:
+        yield f"    {', '.join(given)}"
     inputs = zip(network.input_texts, weights.anchor, weights.scale, weights.ranges, strict=True)
     for text, anchor, scale, extent in inputs:
         scaling = f"ANCHOR = {float(anchor)}, SCALE = {float(scale)}, RANGE = {_bracket(extent)}"
@@ -88,15 +100,28 @@ class _Entries:
 
     def __init__(self, items: list[Expression]) -> None:
         self.items = items
-        self.rest = iter(items)
+        self.rest = deque(items)
 
     def take(self, key: str) -> Expression:
-        item = next(self.rest, None)
-        if item is None:
+        if not self.rest:
             raise Fault(self.items[-1], f"{key} is missing after this", _REMEDY)
+        item = self.rest.popleft()
         if not isinstance(item, Entry) or item.name.key != key:
             raise Fault(item, f"{key} is expected here", _REMEDY)
         return item.value
+
+    def has(self, key: str) -> bool:
+        return bool(self.rest) and _key(self.rest[0]) == key
+
+    def mark(self, key: str, words: dict[int, str]) -> int:
+        """The number of an entry's word, or 0 if the entry is left out."""
+        if not self.has(key):
+            return 0
+        node = self.take(key)
+        for number, word in words.items():
+            if one_line(node).upper() == word:
+                return number
+        raise Fault(node, f"{key} must be {' or '.join(filter(None, words.values()))}", _REMEDY)
 
     def scale(self, key: str) -> float:
         node = self.take(key)
@@ -122,6 +147,19 @@ def _weights(network: Network, entries: _Entries) -> Weights:
 
     for key, value in _form(network).items():
         expect(key, value)
+    sign, direction = entries.mark("SIGN", _SIGNS), entries.mark("MONOTONE", _DIRECTIONS)
+    is_averaged, durations = bool(entries.mark("INFUSION", {1: "AVERAGED"})), []
+    while entries.has("DURATION"):
+        durations.append(read_number(entries.take("DURATION")))
+    changes = {
+        "positive": network.positive and sign != 1,
+        "signed": network.signed and sign != 0,
+        "increasing or decreasing": network.direction != direction,
+        "infusion": network.whole_infusions and is_averaged,
+    }
+    for option in filter(changes.get, changes):
+        message = f"the option {option} of {network.name} has changed since it was trained"
+        raise Fault(entries.items[0], message, _REMEDY)
     trained, now = sum(_key(item) == "INPUT" for item in entries.items), len(network.inputs)
     if trained != now:
         message = f"the number of inputs of {network.name} was {trained} in training, and is {now}"
@@ -136,7 +174,8 @@ def _weights(network: Network, entries: _Entries) -> Weights:
     output_scale = read_number(entries.take("OUTPUT_SCALE"))
     bias = [read_number(entries.take("OUTPUT_BIAS"))] if network.bias else []
     units = [entries.numbers("UNIT", now + 2) for _ in range(network.hidden)]
-    if surplus := next(entries.rest, None):
-        raise misplaced(surplus, "WEIGHTS")
+    if entries.rest:
+        raise misplaced(entries.rest[0], "WEIGHTS")
     values = (*(value for row in zip(*units, strict=True) for value in row), *bias)
-    return Weights(tuple(anchors), tuple(scales), output_scale, tuple(ranges), values)
+    marks = sign, is_averaged, tuple(durations) or None
+    return Weights(tuple(anchors), tuple(scales), output_scale, tuple(ranges), values, *marks)

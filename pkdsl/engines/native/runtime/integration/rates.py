@@ -1,7 +1,7 @@
 """The right-hand side of a segment: the model's rates, and what the plan says is acting."""
 
 from pkdsl.compiled import inlined, routine
-from pkdsl.engines.events.plan import INFUSION, OFF, TERM, Acting
+from pkdsl.engines.events.plan import INFUSION, OFF, PACES, PIECES, TERM, Acting
 from pkdsl.engines.native.runtime.memory.entries import entries_at
 from pkdsl.engines.native.runtime.memory.jets import (
     add_scaled,
@@ -78,6 +78,16 @@ def _set_dose(w: Work, entry: Acting) -> None:
     _set_age(w, w.clocks + 2 * w.size, entry["since"])
     copy(w.clocks + 3 * w.size, w.registers + entry["value"] * w.size, w.size)
     set_timers(w, w.flags | entry["flags"])
+    if entry["node"] >= 0:
+        _take_piece(w, w.clocks + 2 * w.size, w.clocks + 3 * w.size, entry["node"])
+
+
+@routine
+def _take_piece(w: Work, age: Address, amount: Address, node: int) -> None:
+    """From the time since an infusion began and its rate, to a piece's age and amount."""
+    multiply(w, amount, amount, age)
+    add_scaled(amount, amount, PIECES[node] - 1, amount, w.size)
+    add_scaled(age, age, PACES[node] - 1, age, w.size)
 
 
 @routine

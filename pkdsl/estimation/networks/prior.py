@@ -1,0 +1,138 @@
+"""The prior on a network's weights: its start, plus independent departures from it.
+
+Each kind of departure is a variance component, `sqrt(variance) * root @ z` with standard normal
+`z`. Most are smooth random functions on some scale of the input, carried to the weights by least
+squares. The data then choose among the scales through the variances (see `evidence`).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pkdsl.engines.contract import Floats
+from pkdsl.estimation.networks.basis import SMALLEST, Basis, knee_edges, knee_width, units_of
+from pkdsl.estimation.networks.parametric_start import Form
+from pkdsl.likelihood.transform import trained_weights
+
+SMOOTHNESS = 2.0
+"""The j-th cosine of a random function has the SD `j**-SMOOTHNESS`: 2 is a cubic spline's prior."""
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    root: Floats
+    """By weight and standard normal variable."""
+    is_estimated: bool = True
+    """Whether the data set its variance, which otherwise is 1."""
+    has_size: bool = False
+    """If not, it is scaled until a draw changes the predictions by about their own size."""
+    moves_knees: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkPrior:
+    mean: Floats
+    components: list[Component]
+
+
+def prior_of(basis: Basis, form: Form) -> NetworkPrior:
+    """Over all of a network's weights. The first component is a departure of about size 1."""
+    network, inputs = basis.network, basis.inputs
+    roots = list(_of_one_input(basis, form) if inputs.shape[1] == 1 else _of_several(basis))
+    directions = basis.output_weights(form.slopes(inputs))
+    if basis.role.source and inputs.shape[1] == 1:
+        # Only the form's last theta, the absorbed fraction, may change the area under the curve.
+        areas = np.trapezoid(basis.features, inputs[:, 0], axis=0)
+        fraction = directions[:, -1:]
+        kept = np.eye(len(areas)) - fraction * areas / (areas @ fraction)
+        roots, directions[:, :-1] = [kept @ root for root in roots], kept @ directions[:, :-1]
+
+    def padded(root: Floats) -> Floats:
+        return np.vstack([np.zeros((basis.knee_count, root.shape[1])), root])
+
+    components = [Component(padded(root)) for root in roots]
+    for direction, theta, sd in zip(directions.T, form.thetas, form.relative_sds, strict=True):
+        root = direction[:, None] * (sd * theta.value if sd else 1.0)
+        components.append(Component(padded(root), is_estimated=False, has_size=bool(sd)))
+    if network.bias:
+        components.append(Component(np.eye(network.size)[:, -1:], is_estimated=False))
+    if trained_weights(network)[0]:
+        components += [
+            Component(root, has_size=True, moves_knees=True) for root in _of_knees(basis)
+        ]
+    return NetworkPrior(basis.matching(form), components)
+
+
+def _of_one_input(basis: Basis, form: Form) -> Iterator[Floats]:
+    network, u, met = basis.network, basis.points[:, 0], basis.met[:, 0]
+    edges = knee_edges(network, met)
+
+    def smooth(scale: Floats, at_anchor: float | None = None) -> Floats:
+        """A line and cosines, over the range of a scale that rises with the input."""
+        orders = np.arange(1, network.hidden + 1)
+
+        def terms(values: Floats) -> Floats:
+            s = (values[:, None] - scale[0]) / (scale[-1] - scale[0])
+            return np.hstack([2 * s - 1, np.cos(np.pi * orders * s) / orders**SMOOTHNESS])
+
+        return terms(scale) - (0 if at_anchor is None else terms(np.array([at_anchor])))
+
+    def anchored(scale: Floats) -> Floats:
+        at_anchor = None if network.bias else float(np.interp(0, u, scale))
+        return basis.output_weights(smooth(scale, at_anchor))
+
+    by_knees = np.interp(u, edges, np.arange(len(edges)))
+    if network.negative:
+        areas = np.trapezoid(abs(basis.features), u, axis=0)
+        yield np.diag(1 / np.maximum(areas, 1e-9 * areas.max()))
+        if basis.role.source:
+            yield basis.output_weights(form(basis.inputs)[:, None] * smooth(by_knees))
+        return
+    yield anchored(by_knees)
+    lowest, weights = basis.inputs[0, 0], basis.weights
+    if basis.role.on_amounts[0] and u[0] > -SMALLEST:
+        # Receptors and enzymes act on the logarithm of a concentration, and so does a clearance.
+        logarithm = np.log(np.maximum(u, 0) + max(edges[1], SMALLEST))
+        yield anchored(logarithm)
+        yield basis.output_weights(u[:, None] * smooth(logarithm))
+    elif lowest > 0:
+        yield anchored(np.log(basis.inputs[:, 0] + 0.01 * abs(weights.scale[0])))
+
+
+def _of_several(basis: Basis) -> Iterator[Floats]:
+    """Independent output weights, in one group for each input that leads some units."""
+    network, features = basis.network, basis.features
+    sizes = np.sqrt(np.mean(features**2, axis=0)) if network.negative else features.std(axis=0)
+    sizes = np.where(sizes > 1e-9 * sizes.max(), sizes, np.inf)
+    reach = abs(units_of(network)[0]) * basis.met.std(axis=0)[:, None]
+    is_oblique = np.sort(reach, axis=0)[-2] > 0.05 * reach.max(axis=0)
+    groups = np.where(is_oblique, -1, reach.argmax(axis=0))
+    for group in np.unique(groups):
+        members = np.flatnonzero(groups == group)
+        yield np.diag(1 / sizes)[:, members] / np.sqrt(len(members))
+
+
+def _of_knees(basis: Basis) -> Iterator[Floats]:
+    """Each ramp may shift by about its width, and for each input tilt by as much over the points
+    that lie in its knee."""
+    network, points, width = basis.network, basis.points, knee_width(basis.network)
+    (slopes, offsets), hidden = units_of(network), network.hidden
+    nearness = np.exp(-abs(points @ slopes + offsets) / width)
+    is_bent = nearness.max(axis=0) > 1e-6
+    nearness = (nearness + 1e-12) / (nearness + 1e-12).sum(axis=0)
+    units, first_offset = np.arange(hidden), len(slopes) * hidden
+    for k, u in enumerate(points.T):
+        centres = u @ nearness
+        deviations = np.sqrt(((u[:, None] - centres) ** 2 * nearness).sum(axis=0))
+        tilts = is_bent * width / (deviations + 0.1 * u.std() + SMALLEST)
+        changes = tilts
+        if network.negative:  # the stored weight is the square root of minus the slope
+            stored = np.reshape(basis.weights.values[:first_offset], (-1, hidden))[k]
+            changes = np.sqrt(stored**2 + tilts) - abs(stored)
+            tilts = -2 * stored * changes
+        root = np.zeros((network.size, hidden))
+        root[k * hidden + units, units] = changes
+        root[first_offset + units, units] = -centres * tilts
+        yield root
+    yield np.eye(network.size, hidden, -first_offset) * is_bent * width
