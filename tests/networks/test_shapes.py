@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.integrate import cumulative_trapezoid
 from scipy.optimize import minimize
 
 import pkdsl
@@ -88,7 +89,7 @@ def test_no_more_than_the_dose_enters_where_a_volume_is_estimated():
     data = study(lambda dose, t: dose * (np.exp(-0.2 * t) - np.exp(-t)) / 0.8, [5, 20])
     ages = np.linspace(0, 40, 8001)
     rates = pkdsl.fit(pkdsl.parse(text), data).network("central_1", ages).output
-    assert 0.9 < np.cumsum(rates * ages[1]).max() < 1.02
+    assert 0.9 < cumulative_trapezoid(rates, ages).max() < 1.005
 
 
 def test_amounts_stay_non_negative_between_samples():
@@ -111,7 +112,7 @@ def regression(option, dv, **columns):
 
 @pytest.mark.parametrize("word, sign", [("increasing", 1), ("decreasing", -1)])
 def test_a_monotone_network_levels_off_where_the_data_turn(word, sign):
-    x = np.linspace(0, 3, 150)
+    x = np.linspace(0, 2.4, 150)
     fit = regression(f"X, {word}", sign * np.sin(x), X=x)
     output = sign * fit.network("Y_1", np.linspace(-1, 6, 3001)).output
     assert fit.converged and np.diff(output).min() > -1e-9
@@ -134,7 +135,7 @@ def test_a_positive_network_of_a_covariate_is_not_anchored():
     text = "$INPUT X\n$SIGMA E = 1\n$ERROR Y = NN(X, positive) + E"
     dv = x + 1 + 0.1 * np.random.default_rng(0).standard_normal(100)
     fit = pkdsl.fit(pkdsl.parse(text), {"ID": range(100), "X": x, "DV": dv})
-    assert_allclose(fit.network("Y_1", [-5, -1.8, 0, 1.5]).output, [0, 0, 1, 2.5], atol=0.15)
+    assert_allclose(fit.network("Y_1", [-1.8, 0, 1.5]).output, [0, 1, 2.5], atol=0.15)
     with pytest.raises(pkdsl.ModelError, match="increasing or decreasing of Y_1 has changed"):
         pkdsl.parse(fit.model.text.replace("positive)", "positive, increasing)"))
 

@@ -190,7 +190,11 @@ def _knees(
         return (total - total[0]) / (total[-1] - total[0])
 
     inside = (grid <= met.max()) | (met.max() <= 0)
-    parts = [cumulative(inside * (abs(grid) + SMALLEST) ** (-0.5 if from_zero else 0.0))]
+    # The data cannot resolve ages far below the first sample's.
+    is_resolved = grid >= (met[met > 0].min(initial=high / 2) if network.negative else -np.inf)
+    parts = [
+        cumulative(inside * is_resolved * (abs(grid) + SMALLEST) ** (-0.5 if from_zero else 0.0))
+    ]
     values = np.unique(met[abs(met) > SMALLEST] if from_zero else met)
     if len(values) > 2:
         ends = np.unique([low, *values])
@@ -199,7 +203,7 @@ def _knees(
         curvature = abs(np.gradient(np.gradient(function(grid[:, None]), grid), grid))
         size = np.ptp(function(grid[:, None]))
         if curvature @ np.gradient(grid) > 0.1 * size > 0:
-            parts += [cumulative(curvature**0.4)] * 2
+            parts += [cumulative(is_resolved * curvature**0.4)] * 2
     fractions = np.arange(count + 1) / (count + (0.02 if network.negative else 1))
     edges = np.interp(fractions, np.mean(parts, axis=0) + 1e-9 * grid, grid)
     gaps = np.maximum(np.diff(edges), SMALLEST / 10)

@@ -33,6 +33,9 @@ SETTLED = 0.5
 MOST_UPDATES = 30
 """Of the variances."""
 
+FEASIBLE = 1e-7
+"""A violation of the constraints above this is corrected, though the OFV gains nothing by it."""
+
 LEVEL = 0.1
 """Where no step helps, or several gain next to nothing, a search within this has converged."""
 
@@ -98,6 +101,7 @@ class Stage:
         objective, progress, stepper = self.objective, self.progress, self.stepper
         pairs: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
         gains: deque[float] = deque(maxlen=5)
+        last_corrections = 3
         for _ in range(most_iterations):
             point, is_moving = progress.point, self._update_variances()
             step, decrease = stepper.propose(point, pairs)
@@ -108,6 +112,8 @@ class Stage:
                 continue
             is_level = decrease < tolerance
             is_level |= len(gains) == gains.maxlen and sum(gains) < LEVEL and decrease < LEVEL
+            if is_level and last_corrections and stepper.violation(point) > FEASIBLE:
+                is_level, last_corrections = False, last_corrections - 1
             if is_level and not is_moving:
                 return progress.stop(StopReason.CONVERGED)
             if is_level:
