@@ -122,3 +122,14 @@ def test_the_published_scenarios(name):
     for design in set(case.glob("*.csv")) - {case / "data.csv"}:
         rows = pkdsl.simulate(fit, design, typical=True).query("EVID == 0")
         assert error(rows.PRED, rows.TRUTH) < 0.04
+
+
+def test_quadrature_goes_on_from_the_training():
+    """The model is linear in its eta, so FOCEI is exact."""
+    random, x = np.random.default_rng(0), np.tile([0.0, 1, 2, 3], 15) + np.arange(60) / 60
+    dv = np.sqrt(x) + random.normal(0, 0.3, 15).repeat(4) + random.normal(0, 0.1, 60)
+    text = "$INPUT X\n$THETA B = 1\n$OMEGA H = 0.1\n$SIGMA E = 0.1\n$ERROR Y = B + H + NN(X) + E"
+    data = {"ID": np.arange(15).repeat(4), "X": x, "DV": dv}
+    usual, other = (pkdsl.fit(pkdsl.parse(text), data, method=m) for m in ("FOCEI", "QUADRATURE"))
+    expected, found = (fit.network("Y_1", [0.5, 3.5]) for fit in (usual, other))
+    assert other.converged and (abs(found.output - expected.output) < expected.se).all()

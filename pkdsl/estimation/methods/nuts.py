@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.errors import ModelError
+from pkdsl.errors import ModelError, UsageError
 from pkdsl.estimation.contract import Estimate, PosteriorDraws, Problem, Reporter, StopReason
 from pkdsl.estimation.methods import exact
 from pkdsl.estimation.methods.maximum_likelihood import Search, find_minimum
@@ -62,7 +62,13 @@ def _with_default_priors(problem: Problem) -> Problem:
 def _posterior(problem: Problem, found: Search) -> Posterior:
     """The networks' prior keeps the strength that training found for it."""
     model, study, options = found.objective.engine.job.model, problem.study, problem.options
-    weight_prior = found.training.prior.current() if found.training else None
+    if found.training and found.training.is_constrained:
+        raise UsageError(
+            f"{model.source}: NUTS cannot keep a network monotone, nor at a limit that it rests on,"
+            " such as its sign\nhelp: use the default method, or leave out increasing and"
+            " decreasing and add signed"
+        )
+    weight_prior = found.training.quadratic_prior() if found.training else None
     engine = JointDensity(model, study, options).engine
     point = found.progress.point
     geometry = find_geometry(engine, found.objective, point, problem.model, weight_prior)

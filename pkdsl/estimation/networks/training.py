@@ -321,6 +321,12 @@ class Training:
         if stage.progress.stop_reason is StopReason.EVALUATION_LIMIT:
             stage.progress.stop(StopReason.EVALUATION_LIMIT, self._maxeval)
 
+    @property
+    def is_constrained(self) -> bool:
+        """Whether a network is monotone, or rests on a constraint."""
+        is_monotone = any(network.direction for network in self.given.networks)
+        return is_monotone or bool(len(self._last.stepper.binding[1]))
+
     def quadratic_prior(self) -> Prior:
         """For a further search that knows no constraints. Where those may bind, it holds the
         weights as they are."""
@@ -330,7 +336,7 @@ class Training:
             self._last.progress.point.x.copy(),
             stepper.factor,
         )
-        if len(stepper.binding[1]) or any(network.direction for network in self.given.networks):
+        if self.is_constrained:
             factor = 1e-5 * self._evidence.posterior(self._informed.variances)[1]
         else:
             mean[place] = stepper.mean
@@ -344,7 +350,7 @@ class Training:
         """For weights that were not trained here, the prior under which they would have been."""
         bases, priors = self._design.bases, self._design.priors
         prior = joined_prior(self.objective, point, bases, priors)
-        self._informed = Stage(self.objective, Progress(point), bases, prior)
+        self._last = self._informed = Stage(self.objective, Progress(point), bases, prior)
         self._informed.estimate_variances()
         self._evidence = self._informed.evidence()
 
