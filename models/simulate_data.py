@@ -66,6 +66,18 @@ def measured(model: Path, study: Study) -> pd.DataFrame:
     return rows[[*study.design, "DV"]]
 
 
+def by_exposure(subjects: int) -> pd.DataFrame:
+    doses = np.resize([0, 50, 100, 200], subjects)
+    clearances = np.random.default_rng(SEED).lognormal(np.log(5), 0.3, subjects)
+    return pd.DataFrame({"ID": 1 + np.arange(subjects), "DOSE": doses, "AUC": doses / clearances})
+
+
+def tumour_design(subjects: int) -> pd.DataFrame:
+    """Scans every 8 weeks, and two years of follow-up for survival."""
+    rows = on_daily_doses(design(subjects, (0, 50, 100), (0, 8, 16, 24, 32, 48, 64, 104), 2))
+    return rows[(rows.DVID == 2) == (rows.TIME == 104)]
+
+
 def censored(model: Path, study: Study, limit: float = 0.2) -> pd.DataFrame:
     rows = measured(model, study)
     return rows.assign(CENS=(limit > rows.DV).astype(int), DV=rows.DV.clip(lower=limit))
@@ -163,6 +175,27 @@ STUDIES = {
         "KA=1.4 TVCL=8 TVV=40 ETA_CL=0.09 ETA_V=0.06 ERR=0.0225",
         design(40, (100,), (*ORAL[:-1], 16, 24)),
         censored,
+    ),
+    "logistic_response": study("BASE=-1.5 SLOPE=0.08", by_exposure(400).round(1)),
+    "ordinal_score": study(
+        "CUT1=-4 STEP2=2 STEP3=2 PLACEBO=1.5 SLOPE=0.3 ETA=1.5",
+        design(120, (0, 100, 300), (0, 0.5, 1, 2, 4, 6, 8)),
+    ),
+    "seizure_counts": study(
+        "TVBASE=6 SLOPE=0.008 SIZE=3 ETA=0.5",
+        on_daily_doses(design(120, (0, 50, 100), (0, 4, 8, 12, 16, 20))),
+    ),
+    "markov_score": study(
+        "CUT1=2 STEP=2.5 AFTER1=2 AFTER2=4 SLOPE=0.01",
+        on_daily_doses(design(120, (0, 50, 100), range(1, 13))),
+    ),
+    "repeated_events": study(
+        "TVRATE=0.05 TVC50=2 ETA=0.5", design(150, (0, 100, 300), (168,), ADDL=11, II=14)
+    ),
+    "tumour_survival": study(
+        "TVSIZE=60 TVGROWTH=0.015 KILL=0.0002 SCALE=120 SHAPE=1.4 POWER=1"
+        " ETA_SIZE=0.16 ETA_GROWTH=0.16 ERR=0.01",
+        tumour_design(150),
     ),
 }
 

@@ -23,14 +23,20 @@ def run_fit(
     options: Options,
     *,
     prior: FitLike | None,
+    fix_from: FitLike | None,
     starts: int,
     scheduler: Any,
     out: PathLike | None,
     force: bool,
 ) -> Fit:
-    inputs = [*input_files(model), *input_files(prior), data]
+    inputs = [*input_files(model), *input_files(prior), *input_files(fix_from), data]
     model, study, notes = read_pair(model, data, options.method)
     is_sampled = _is_sampled(model, options, starts, scheduler)
+    if fix_from is not None:
+        from pkdsl.tools.sequential import with_values_from
+
+        model, fixing_notes = with_values_from(fix_from, model)
+        notes = [*notes, *fixing_notes]
     if prior is not None:
         from pkdsl.tools.earlier_fit import with_prior_from
 

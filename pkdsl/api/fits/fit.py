@@ -51,6 +51,9 @@ def fit(
     ] = None,
     chains: Annotated[int | None, Option("For NUTS. By default, 4.", "N")] = None,
     draws: Annotated[int | None, Option("Of each chain. By default, 1000.", "N")] = None,
+    fix_from: Annotated[
+        "FitLike | None", Option("Fix the parameters of the same names at this fit's.", "DIR")
+    ] = None,
     starts: Annotated[int, Option("Keep the best of N initial values.", "N")] = 1,
     scheduler: Scheduler = None,
     threads: Threads = None,
@@ -64,6 +67,7 @@ def fit(
     values is kept; `scheduler` sends those fits, or the `chains` of NUTS, to a Dask cluster.
     `prior` is an earlier fit or its folder, whose estimates and covariance become the priors of the
     parameters of the same names.
+    `fix_from` is one at whose estimates they are fixed, as in sequential PK/PD.
     """
     from pkdsl.tools.fitting import run_fit
 
@@ -81,7 +85,15 @@ def fit(
         draws=draws,
     )
     return run_fit(
-        model, data, options, prior=prior, starts=starts, scheduler=scheduler, out=out, force=force
+        model,
+        data,
+        options,
+        prior=prior,
+        fix_from=fix_from,
+        starts=starts,
+        scheduler=scheduler,
+        out=out,
+        force=force,
     )
 
 
