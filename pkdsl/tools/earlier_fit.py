@@ -77,6 +77,8 @@ class _Earlier:
         self.places = {name.upper(): k for k, name in enumerate(sheet[""])}
         self.covariance = np.array([sheet[name] for name in sheet[""]])
         self.thetas = {theta.name.upper(): theta.value for theta in fit.model.thetas}
+        self.is_sampled = "draws" in fit.sheets
+        """Its estimates are then means, which lie above the centres of these skewed priors."""
 
     def of_thetas(self, model: Model, label: str) -> Iterator[Prior]:
         known = self.thetas.keys() & self.places.keys()
@@ -88,7 +90,8 @@ class _Earlier:
         units = np.where(is_logged, values, 1.0)
         places = [self.places[theta.name.upper()] for theta in thetas]
         covariance = self.covariance[np.ix_(places, places)] / np.outer(units, units)
-        means, triangle = np.where(is_logged, np.log(units), values), _triangle(covariance)
+        logs = np.log(units) - self.is_sampled * np.log1p(covariance.diagonal()) / 2
+        means, triangle = np.where(is_logged, logs, values), _triangle(covariance)
         if not is_definite(triangle):
             raise UsageError(f"the covariance of {label} is singular, and so can be no prior")
         quantities = tuple(
@@ -112,15 +115,21 @@ class _Earlier:
             matrix = matrix[np.ix_(rows, rows)]
             degrees = 2 * matrix.diagonal() ** 2 / self.covariance.diagonal()[errors]
             quantities = tuple(Quantity(block.names[keys.index(key)]) for key in shared)
-            is_whole = shared == keys and not block.zeros and _short(degrees.min()) > len(keys) - 1
-            if is_whole and is_definite(_triangle(matrix)):
-                yield Prior("INVWISHART", quantities, (_short(degrees.min()), *_triangle(matrix)))
+            is_whole = shared == keys and not block.zeros and is_definite(_triangle(matrix))
+            if is_whole and (self.is_sampled or _short(degrees.min()) > len(keys) - 1):
+                yield self._inverse_wishart(quantities, degrees.min(), matrix)
                 continue
-            for quantity, count, variance in zip(
-                quantities, degrees, matrix.diagonal(), strict=True
-            ):
-                if variance > 0:
-                    yield Prior("INVWISHART", (quantity,), (_short(count), _short(variance)))
+            for k in np.flatnonzero(matrix.diagonal()):
+                yield self._inverse_wishart((quantities[k],), degrees[k], matrix[np.ix_([k], [k])])
+
+    def _inverse_wishart(
+        self, quantities: tuple[Quantity, ...], degrees: float, matrix: np.ndarray
+    ) -> Prior:
+        """For a sampled fit, the one whose mean and variance are the posterior's."""
+        if self.is_sampled:
+            degrees, matrix = degrees + len(matrix) + 3, matrix * (degrees + 2)
+            matrix /= degrees
+        return Prior("INVWISHART", quantities, (_short(degrees), *_triangle(matrix)))
 
 
 def _triangle(matrix: np.ndarray) -> list[float]:

@@ -150,6 +150,62 @@ def test_a_simulation_takes_its_estimates_from_the_draws(folder):
     assert abs(rows["IPRED"].to_numpy()[:, None] - possible).min(axis=1).max() < 1e-9
 
 
+def test_a_sampled_fit_as_prior_keeps_its_means_and_sds(folder):
+    earlier = pkdsl.load_fit(folder)
+    once = pkdsl.fit(folder, prior=folder, method="FOCEI", maxeval=0)
+    twice = pkdsl.fit(once.model, folder / "data.csv", prior=folder, maxeval=0)
+    assert twice.model.text.count("from an earlier fit") == 1
+    df, centre = next(p.arguments for p in twice.model.priors if p.names == ("ETA_CL",))
+    table = earlier.parameters
+    prior = stats.invgamma(df / 2, scale=df * centre / 2)
+    np.testing.assert_allclose(
+        [prior.mean(), prior.std()], list(table.loc["ETA_CL", ["estimate", "se"]]), rtol=1e-6
+    )
+
+
+def test_the_bootstrap_samples_each_of_its_studies():
+    fitted = fit(HIERARCHY, by_subject(VALUES), **NUTS)
+    refits = pkdsl.bootstrap(fitted, samples=3, seed=1).samples
+    assert refits["converged"].all() and refits["MU"].nunique() == 3
+    assert abs(refits["MU"] - VALUES.mean()).max() < 1
+
+
+def test_steady_state_and_occasions_agree_with_the_optimum_of_rich_data():
+    text = """
+    $COMPARTMENTS central
+    $THETA TVCL = (0, 2), V = (0, 20)
+    $OMEGA ETA = 0.1
+    $OMEGA PER OCC KAPPA = 0.05
+    $SIGMA EPS = 0.02
+    $DES DADT(central) = -TVCL*EXP(ETA + KAPPA)/V*central
+    $ERROR LOG(Y) = LOG(central/V) + EPS
+    """
+    random, ages = np.random.default_rng(1), np.array([0, 1, 5, 11])
+    rates = 0.1 * np.exp(random.normal(0, 0.3, (20, 1, 1)) + random.normal(0, 0.2, (20, 2, 1)))
+    values = 4 * np.exp(-rates * ages + random.normal(0, 0.1, (20, 2, 4))) / -np.expm1(-12 * rates)
+    dosed_at = np.tile(ages == 0, 2)
+    doses = {"AMT": 100 * dosed_at, "SS": 1 * dosed_at, "II": 12 * dosed_at}
+    data = by_subject(
+        values.reshape(20, 8), [*ages, *ages + 100], OCC=np.repeat([1, 2], 4), **doses
+    )
+    text += "$INPUT OCC LOCF"
+    optimum, sampled = fit(text, data).parameters, fit(text, data, **NUTS).parameters
+    assert (abs(sampled["estimate"] - optimum["estimate"]) < 0.7 * sampled["se"]).all()
+    assert (sampled["lower"] < [2.5, 25, 0.09, 0.04, 0.01]).all()
+    assert (sampled["upper"] > [2.5, 25, 0.09, 0.04, 0.01]).all()
+
+
+def test_a_network_is_sampled_with_its_weights():
+    random, times = np.random.default_rng(2), np.linspace(0.5, 6, 12)
+    values = np.sin(times / 2) + random.normal(0, 0.2, (6, 1)) + random.normal(0, 0.1, (6, 12))
+    text = "$OMEGA ETA = 0.1\n$SIGMA EPS = 0.1\n$ERROR\nF = NN(TIME)\nY = F + ETA + EPS"
+    fitted = fit(text, by_subject(values, times), **NUTS)
+    curve = fitted.network("F", times)
+    assert fitted.converged and fitted.draws.shape[1] > 20
+    assert (abs(curve["output"] - np.sin(times / 2)) < 3 * curve["se"]).all()
+    assert 0.03 < curve["se"].median() < 0.3
+
+
 def test_the_draws_depend_on_the_seed_alone(monkeypatch):
     from distributed import Client
 

@@ -4,6 +4,7 @@ An approximate fit under the priors says where the posterior lies and what shape
 estimates are the posterior means, and the OFV and the etas are those of importance sampling there.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -45,12 +46,15 @@ def run(problem: Problem, report: Reporter | None) -> Estimate:
     if found.progress.stop_reason is not StopReason.INTERRUPTED:
         runner = problem.run_chains or partial(run_here, is_shown=report is not None)
         counts = options.chains or CHAINS, options.draws or DRAWS
-        sample = draw(_posterior(problem, found), *counts, problem.seed or 0, runner)
+        with suppress(KeyboardInterrupt):
+            sample = draw(_posterior(problem, found), *counts, problem.seed or 0, runner)
     if not sample.size:
         found.progress.stop(StopReason.INTERRUPTED)
         found.progress.notes.append("there are no draws yet: the estimates are the search's")
         return outcome(problem, found.objective, found.progress, found.training, clock)
     clock.lap("sampling")
+    with suppress(KeyboardInterrupt):  # so near the end, one Ctrl-C must not lose all the draws
+        return _summary(problem, found, sample, clock)
     return _summary(problem, found, sample, clock)
 
 
@@ -94,7 +98,7 @@ def _summary(problem: Problem, found: Search, sample: Sample, clock: Stopwatch) 
         outcome(problem, objective, progress, found.training, clock),
         stop_reason=reason,
         message=reason.value.format(detail),
-        covariance=_covariance(vectors),
+        covariance=_covariance(vectors, len(objective.transform.named)),
         other_optima=found.others,
         draws=PosteriorDraws(draws, sample.checks, sample.divergences),
     )
@@ -118,8 +122,8 @@ def _doubts(found: Search, objective: ImportanceSampling, means: Point) -> list[
     return doubts
 
 
-def _covariance(vectors: Floats) -> Floats:
+def _covariance(vectors: Floats, named: int) -> Floats:
     covariance = np.atleast_2d(np.cov(vectors - vectors[0], rowvar=False))
-    constant = np.flatnonzero(covariance.diagonal() == 0)
+    constant = np.flatnonzero(covariance.diagonal()[:named] == 0)
     covariance[constant, constant] = np.nan
     return covariance

@@ -88,7 +88,8 @@ def draw(posterior: Posterior, chains: int, draws: int, seed: int, run: ChainRun
         found = list(map(_joined, earlier, found)) or found
         kept = [chain for chain in found if chain and len(chain.parameters) >= FEWEST_DRAWS]
         if sum(len(chain.parameters) for chain in kept) >= max(sample.size, 1):
-            sample.chains, sample.checks = kept, _checks(posterior, kept)
+            sample.chains = kept
+            sample.checks = _checks(posterior, kept)
 
     try:
         for acceptance, allowed in ACCEPTANCES:
@@ -103,6 +104,7 @@ def draw(posterior: Posterior, chains: int, draws: int, seed: int, run: ChainRun
             advance(acceptance, sample.chains, "Sampling on")
     except KeyboardInterrupt:
         sample.is_interrupted = True
+        sample.checks = _checks(posterior, sample.chains) if sample.chains else {}
     return sample
 
 
