@@ -65,11 +65,13 @@ class NativeEngine(Engine):
         self._room = 64 + 4 * int(np.diff(job.study.starts).max())
         is_budgeted = job.step_budget and job.tolerance >= FINEST_BUDGETED
         self._budgets = np.full(len(firsts), FIRST_BUDGET if is_budgeted else NO_BUDGET)
-        self._local = threading.local()
+        self._setups: dict[int, dict[str, _Setup]] = {}
+        """By thread. One that calls from outside Python, as a sampler's does, would lose a
+        `threading.local` after each call."""
 
     def coarse(self) -> Engine:
         twin = copy.copy(self)
-        twin.tolerance, twin._local = max(self.tolerance, COARSE), threading.local()
+        twin.tolerance, twin._setups = max(self.tolerance, COARSE), {}
         return self if self._kernel.facts["numbers"]["decomposition_size"] else twin
 
     def solve(
@@ -92,7 +94,7 @@ class NativeEngine(Engine):
         )
         if etas.shape != (len(subjects), self.job.etas.size):
             raise ValueError("each task needs one eta vector")
-        setups = vars(self._local)
+        setups = self._setups.setdefault(threading.get_ident(), {})
         while True:
             room = self._room
             key = f"{room} {order} {directions.tobytes().hex()}"
@@ -108,8 +110,7 @@ class NativeEngine(Engine):
     def bound(
         self, subjects: Integers, parameters: Floats, etas: Floats, order: int, directions: Integers
     ) -> Callable[[], Solution]:
-        """It has a workspace of its own: a thread that calls from outside Python, as a sampler's
-        does, loses its thread-local ones after each call."""
+        """With a workspace and a solution of its own, which spares a small study half its time."""
         solution = self.solve(subjects, parameters, etas, order, directions)
         room, setup = self._room, self._setup(order, directions, self._room)
         tasks: tuple[Any, ...] = (subjects, parameters, etas, _NO_ERRORS, *solution)
