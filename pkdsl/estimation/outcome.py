@@ -58,7 +58,7 @@ def outcome(
         warnings += units_warning(objective)
     warnings += [*objective.warnings(point), *bounds.descriptions(objective, point, on_bounds)]
     model = _users_model(problem, objective, point, training, is_estimated)
-    effective = training.effective_parameters() if training else {}
+    effective = training.assessment.effective_parameters() if training else {}
     clock.lap("estimate")
 
     covariance = None
@@ -88,7 +88,7 @@ def outcome(
         effective,
         ofv_with_prior=point.ofv if objective.penalty else None,
         figures=objective.figures(point),
-        on_start=training.on_start() if training and is_searched else [],
+        on_start=training.assessment.on_start() if training and is_searched else [],
         uninformed=uninformed(objective, point) if is_refit else [],
     )
 
@@ -128,7 +128,7 @@ def _covariance(
         kind = "R"
     held = bounds.held_by(objective, on_bounds)
     if training:
-        found = training.covariance(objective, point, kind, held)
+        found = training.assessment.covariance(objective, point, kind, held)
     else:
         found = covariance_step(objective, point, kind, held)
     warnings += found.warnings

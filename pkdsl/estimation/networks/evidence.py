@@ -52,7 +52,7 @@ class WeightPrior:
     def factor(self, variances: Floats) -> Floats:
         """The lower Cholesky factor of the covariance."""
         scaled = (np.sqrt(v) * root for v, root in zip(variances, self.roots, strict=True))
-        return np.linalg.qr(np.hstack([self.fixed, *scaled]).T, mode="r").T
+        return _triangular(np.hstack([self.fixed, *scaled]))
 
 
 def weight_prior(
@@ -119,7 +119,7 @@ class Evidence:
         scatter = (((scores - total / len(scores)) @ axes) ** 2).sum(axis=0)
         trust = len(scores) / (len(scores) + FEW_SUBJECTS)
         rescale = axes.T / np.sqrt(np.maximum(1 + trust * (scatter - 1), 1))[:, None]
-        self.design = rescale @ design
+        self.design, self._nominal = rescale @ design, design
         self.data = rescale @ (total + design @ (point.x[place] - prior.mean))
         if binding is not None and len(binding[1]):
             # A constraint that binds pulls at the weights as a precise observation would.
@@ -170,16 +170,13 @@ class Evidence:
 
     def posterior(self, variances: Floats) -> tuple[Floats, Floats]:
         """The weights' mean less the prior's, and a root of their covariance."""
-        factor = self.prior.factor(variances)
-        stacked = np.vstack([self.design @ factor, np.eye(len(factor))])
-        upper = np.linalg.qr(stacked, mode="r")
-        root = solve_triangular(upper, factor.T, trans="T", check_finite=False).T
+        root = _posterior_root(self.design, self.prior.factor(variances))
         return root @ ((self.design @ root).T @ self.data), root
 
     def leverages(self, variances: Floats) -> Floats:
         """By weight. A network's sum is its effective number of parameters."""
-        root = self.posterior(variances)[1]
-        return (root * (self.design.T @ (self.design @ root))).sum(axis=1)
+        root = _posterior_root(self._nominal, self.prior.factor(variances))
+        return (root * (self._nominal.T @ (self._nominal @ root))).sum(axis=1)
 
     def log_determinant(self, variances: Floats) -> float:
         """What the evidence adds to the penalised OFV: the price of the prior's freedom."""
@@ -202,7 +199,18 @@ class Evidence:
                 drawn[k] = grid[np.searchsorted(chances, quantile * chances[-1])]
             mean, root = self.posterior(drawn)
             roots.append(np.column_stack([root, mean - estimate]))
-        return np.linalg.qr(np.hstack(roots).T, mode="r").T / np.sqrt(SWEEPS)
+        return _triangular(np.hstack(roots)) / np.sqrt(SWEEPS)
+
+
+def _posterior_root(design: Floats, factor: Floats) -> Floats:
+    """Of the covariance, for a prior covariance with this factor."""
+    lower = _triangular(np.hstack([(design @ factor).T, np.eye(len(factor))]))
+    return solve_triangular(lower, factor.T, lower=True, check_finite=False).T
+
+
+def _triangular(root: Floats) -> Floats:
+    """The lower triangular root of `root @ root.T`, without the rounding of that product."""
+    return np.asarray(np.linalg.qr(root.T, mode="r")).T
 
 
 def _inverse(information: Floats) -> Floats:

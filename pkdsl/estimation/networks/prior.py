@@ -45,7 +45,7 @@ def prior_of(basis: Basis, form: Form) -> NetworkPrior:
         # Only the form's last theta, the absorbed fraction, may change the area under the curve.
         areas = np.trapezoid(basis.features, inputs[:, 0], axis=0)
         fraction = directions[:, -1:]
-        kept = np.eye(len(areas)) - fraction * areas / (areas @ fraction)
+        kept = np.eye(len(fraction)) - fraction * areas / (areas @ fraction)
         roots, directions[:, :-1] = [kept @ root for root in roots], kept @ directions[:, :-1]
 
     def padded(root: Floats) -> Floats:

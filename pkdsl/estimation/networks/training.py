@@ -1,8 +1,6 @@
 """Training: contending starts, better knees for the winner, and a last search to the end."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,33 +10,29 @@ from pkdsl.engines.durations import distinct_durations
 from pkdsl.engines.learned import Learned
 from pkdsl.errors import PkdslError, UsageError
 from pkdsl.estimation.contract import Reporter, StopReason
-from pkdsl.estimation.covariance.matrix import Covariance, covariance_step
+from pkdsl.estimation.networks.assessment import Assessment
 from pkdsl.estimation.networks.basis import (
     Basis,
-    Function,
-    basis_of,
-    new_basis,
     trained_ranges,
 )
 from pkdsl.estimation.networks.constraints import (
     OVERSHOOT,
     NonNegativeAmounts,
 )
-from pkdsl.estimation.networks.evidence import Evidence, WeightPrior, sensitivities
-from pkdsl.estimation.networks.parametric_start import Form, ParametricStart, parametric_starts
-from pkdsl.estimation.networks.prior import NetworkPrior, prior_of
+from pkdsl.estimation.networks.designs import Design, Designer, with_values
+from pkdsl.estimation.networks.evidence import WeightPrior
+from pkdsl.estimation.networks.prior import prior_of
+from pkdsl.estimation.networks.residuals import lacks_fit, with_combined_error
 from pkdsl.estimation.networks.roles import exposed_compartments, find_roles
 from pkdsl.estimation.networks.stage import Stage, joined_prior
-from pkdsl.estimation.networks.trajectories import anchor_of, input_samples
+from pkdsl.estimation.networks.trajectories import input_samples
 from pkdsl.estimation.optimiser.iterations import Progress
 from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.objective import ROUGH, Objective, Point
 from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.priors import Prior
-from pkdsl.likelihood.problem import LOSS_ERROR, LOSS_FLOOR, SMALLEST_RESIDUAL, open_objective
-from pkdsl.likelihood.transform import trained_weights
-from pkdsl.model.functions import symbol
-from pkdsl.model.ir import Block, Kind, Model, Network
+from pkdsl.likelihood.problem import open_objective
+from pkdsl.model.ir import Kind, Model, Network
 from pkdsl.model.parameters import parameter_vector, with_parameters
 
 ROUGHLY, TRAINED = 0.1, 1e-3
@@ -64,17 +58,6 @@ WEAK = 0.1
 FEW = 3.0
 """Effective parameters beyond those of a start, up to which a network is still near it."""
 
-ON_START = 0.5
-"""A network with fewer effective parameters beyond those of its start has stayed on it."""
-
-
-class Design(NamedTuple):
-    """By network."""
-
-    forms: Sequence[Form]
-    bases: Sequence[Basis]
-    priors: Sequence[NetworkPrior]
-
 
 class Training:
     """For a model and study as estimated. Weights that a model has are trained further."""
@@ -82,67 +65,17 @@ class Training:
     def __init__(self, model: Model, study: Study, options: Options) -> None:
         self.given, self.study, self.options = model, study, options
         self._native = replace(options, engine="native", device=None, gradient="exact")
-        seed = model.settings.seed if options.seed is None else options.seed
-        self._seed, self.roles = seed or 0, find_roles(model, study)
-        pairs = zip(model.networks, self.roles, strict=True)
-        self._anchors = [anchor_of(model, study, *pair) for pair in pairs]
-        self._starts = parametric_starts(model, study, self._native, self.roles, self._anchors)
+        self.roles = find_roles(model, study)
+        self._designer = Designer(model, study, self._native, self.roles)
         self._stages: list[Stage] = []
-        self._maxeval, self._report = np.inf, None
-        self._output_scales = [1.0] * len(model.networks)
-        self._output_scales = self._natural_scales(*self._started(self._starts[0]))
-        self.model, self._design = self._started(self._starts[0])
-        self.adopt(self.model)
+        self._maxeval = np.inf
+        self._report: Reporter | None = None
+        started, self._design = self._designer.started(0)
+        self.adopt(started)
 
     def adopt(self, model: Model) -> None:
         """Go on from this model's values."""
         self.model, self.objective = model, open_objective(model, self.study, self.options)
-
-    # Starts
-
-    def _started(self, start: ParametricStart) -> tuple[Model, Design]:
-        """The model with networks that match the start's forms, unless they have weights."""
-        given, values, etas = self.given, start.model, start.etas
-        samples = input_samples(values, self.study, self._native, self.roles, etas)
-        if start is not self._starts[0]:  # an input stands still while its network is 0
-            pairs = zip(samples, self._first_samples, strict=True)
-            samples = [own if np.ptp(own, axis=0).all() else first for own, first in pairs]
-        self._first_samples: list[Floats] = samples
-        if all(network.weights for network in given.networks):
-            samples = input_samples(given, self.study, self._native, self.roles, etas)
-        bases = [
-            basis_of(given, network, self.roles[k], samples[k])
-            if network.weights
-            else self._new_basis(k, samples[k], start.forms[k])
-            for k, network in enumerate(given.networks)
-        ]
-        priors = [prior_of(*pair) for pair in zip(bases, start.forms, strict=True)]
-        networks = tuple(
-            network if network.weights else _with_values(basis.network, prior.mean)
-            for network, basis, prior in zip(given.networks, bases, priors, strict=True)
-        )
-        model = replace(given, networks=networks)
-        if not any(network.weights for network in given.networks):
-            model = replace(model, thetas=values.thetas[: len(given.thetas)], omegas=values.omegas)
-        if given.settings.loss or not any(network.weights for network in given.networks):
-            model = replace(model, sigmas=values.sigmas)
-        return model, Design(start.forms, bases, priors)
-
-    def _new_basis(self, k: int, samples: Floats, function: Function) -> Basis:
-        network, random = self.given.networks[k], np.random.default_rng([self._seed, k])
-        scaling = self._anchors[k], function, self._output_scales[k]
-        return new_basis(self.given, network, self.roles[k], samples, *scaling, random)
-
-    def _natural_scales(self, model: Model, design: Design) -> list[float]:
-        """For each network, the output that changes the predictions by about their own size."""
-        objective = open_objective(model, self.study, self._native)
-        slopes, size = sensitivities(objective, first_point(objective, None, ROUGH))
-        scales, first = [], 0
-        for network, prior in zip(model.networks, design.priors, strict=True):
-            root = prior.components[0].root[trained_weights(network)]
-            effect = np.sum((slopes[:, first : (first := first + len(root))] @ root) ** 2)
-            scales.append(float(np.sqrt(size / effect)) if effect > 0 else 1.0)
-        return scales
 
     def _stage(self, model: Model, design: Design, frame: Model | None = None) -> Stage:
         """A search from the model's values, in the coordinates of `frame` or the user's."""
@@ -152,8 +85,6 @@ class Training:
         prior = joined_prior(objective, point, design.bases, design.priors)
         self._stages.append(Stage(objective, Progress(point), design.bases, prior))
         return self._stages[-1]
-
-    # The searches
 
     def train(self, report: Reporter | None, maxeval: float) -> Progress:
         """All but the last search, which is `descend`. Ctrl-C keeps the best so far."""
@@ -169,8 +100,7 @@ class Training:
             self._train()
         except KeyboardInterrupt:
             is_interrupted = True
-        self._informed = self._best
-        self._evidence = self._best.evidence()
+        self.assessment = Assessment(self._best)
         self._last = self._last_stage()
         self.objective = self._last.objective
         self._last.progress.stop(StopReason.INTERRUPTED if is_interrupted else StopReason.CONVERGED)
@@ -216,14 +146,14 @@ class Training:
     def _is_start_enough(self) -> bool:
         """Whether the networks are near their start, and the residuals show no lack of fit."""
         best = self._best
-        is_near = sum(self._departures(best, best.evidence())) < FEW
-        return is_near and not _lacks_fit(best.objective, best.progress.point)
+        is_near = sum(Assessment(best).departures()) < FEW
+        return is_near and not lacks_fit(best.objective, best.progress.point)
 
     def _contend(self) -> None:
         """The fit of a form that is far from the truth may ruin the other parameters. So a second
         search starts from the user's values, and with a weak penalty."""
         try:
-            model, design = self._started(self._starts[1])
+            model, design = self._designer.started(1)
             stage = self._stage(model, design)
         except PkdslError:
             return
@@ -237,7 +167,7 @@ class Training:
     def _weigh_rows(self) -> None:
         """A loss says nothing of how noisy each row is, and by it the penalty would overrule the
         small values. So the networks are shaped under an estimated combined error."""
-        model = _with_combined_error(self._best.model, self.study)
+        model = with_combined_error(self._best.model, self.study)
         self._trace = self._best.progress.trace
         stage = self._stage(model, self._design, model)
         stage.free_knees()
@@ -248,17 +178,18 @@ class Training:
 
     def _move_knees(self) -> bool:
         """Place them for the inputs that the networks now meet, and where they now are curved."""
-        best, (forms, bases, priors) = self._best, map(list, self._design)
+        best, forms = self._best, self._design.forms
+        bases, priors = list(self._design.bases), list(self._design.priors)
         model, etas = best.model, best.progress.point.modes.eta
         samples = input_samples(model, self.study, self._native, self.roles, etas)
-        networks, departures = list(model.networks), self._departures(best, best.evidence())
+        networks, departures = list(model.networks), Assessment(best).departures()
         outgrown = [_is_outgrown(*pair) for pair in zip(bases, samples, strict=True)]
         for k, network in enumerate(model.networks):
             if outgrown[k] or (len(network.inputs) == 1 and departures[k] > FEW):
                 function = Learned.of(model, network)
-                bases[k] = self._new_basis(k, samples[k], function)
+                bases[k] = self._designer.new_basis(k, samples[k], function)
                 priors[k] = prior_of(bases[k], forms[k])
-                networks[k] = _with_values(bases[k].network, bases[k].matching(function))
+                networks[k] = with_values(bases[k].network, bases[k].matching(function))
         if tuple(networks) == model.networks:
             return False
         design, frame = Design(forms, bases, priors), best.objective.engine.job.model
@@ -292,7 +223,7 @@ class Training:
             weights = best.progress.point.x[best.objective.transform.of_weights]
             prior = WeightPrior(
                 weights,
-                self._evidence.posterior(best.variances)[1],
+                self.assessment.root(),
                 [],
                 np.zeros(0),
                 np.zeros(0, bool),
@@ -337,57 +268,20 @@ class Training:
             stepper.factor,
         )
         if self.is_constrained:
-            factor = 1e-5 * self._evidence.posterior(self._informed.variances)[1]
+            factor = 1e-5 * self.assessment.root()
         else:
             mean[place] = stepper.mean
         precision, inverse = np.zeros((transform.size, transform.size)), np.linalg.inv(factor)
         precision[place, place] = inverse.T @ inverse
         return Prior(mean, precision)
 
-    # What follows from the estimates
-
     def assess(self, point: Point) -> None:
         """For weights that were not trained here, the prior under which they would have been."""
         bases, priors = self._design.bases, self._design.priors
         prior = joined_prior(self.objective, point, bases, priors)
-        self._last = self._informed = Stage(self.objective, Progress(point), bases, prior)
-        self._informed.estimate_variances()
-        self._evidence = self._informed.evidence()
-
-    def effective_parameters(self) -> dict[str, float]:
-        counts = self._by_network(self._evidence.leverages(self._informed.variances))
-        return {n.name: count for n, count in zip(self.given.networks, counts, strict=True)}
-
-    def _by_network(self, leverages: Floats) -> list[float]:
-        ends = np.cumsum([sum(trained_weights(network)) for network in self.given.networks])
-        return [float(part.sum()) for part in np.split(leverages, ends[:-1])]
-
-    def _departures(self, stage: Stage, evidence: Evidence) -> list[float]:
-        """By network, the effective parameters beyond those of its start."""
-        whole, start = (evidence.leverages(v) for v in (stage.variances, stage.prior.least))
-        return self._by_network(whole - start)
-
-    def on_start(self) -> list[str]:
-        """The networks that the data gave no reason to leave their start."""
-        pairs = zip(
-            self.given.networks, self._departures(self._informed, self._evidence), strict=True
-        )
-        return [network.name for network, departure in pairs if departure < ON_START]
-
-    def covariance(
-        self, objective: Objective, point: Point, kind: str, held: list[int]
-    ) -> Covariance:
-        """That of the other parameters given the weights, plus what they follow of the weights'."""
-        place = objective.transform.of_weights
-        weights, size = list(range(place.start, place.stop)), objective.transform.size
-        found = covariance_step(objective, point, kind, held + weights, np.zeros((size, size)))
-        found.unknown.difference_update(weights)
-        if kind != "NONE":
-            given = np.zeros((size, size)) if found.matrix is None else found.matrix
-            following = np.eye(size)[:, place] - given @ objective.information(point)[:, place] / 2
-            root = following @ self._evidence.averaged_root(self._informed.variances)
-            found.matrix = given + root @ root.T
-        return found
+        self._last = Stage(self.objective, Progress(point), bases, prior)
+        self._last.estimate_variances()
+        self.assessment = Assessment(self._last)
 
     def finished(self, model: Model, point: Point) -> Model:
         """The trained model, with the inputs that its networks meet at the estimates."""
@@ -407,11 +301,6 @@ class Training:
         return replace(model, networks=tuple(networks))
 
 
-def _with_values(network: Network, values: Floats) -> Network:
-    assert network.weights
-    return replace(network, weights=replace(network.weights, values=tuple(values.tolist())))
-
-
 def _unclipped(model: Model) -> tuple[Network, ...]:
     """In training, constraints keep the signs. An output clipped at zero would have no gradient."""
     return tuple(
@@ -428,15 +317,6 @@ def _coordinates(objective: Objective, model: Model) -> Floats:
     return x
 
 
-def _lacks_fit(objective: Objective, point: Point) -> bool:
-    """By a runs test of the residuals' signs, in the order of time and then of the prediction."""
-    job, parameters = objective.engine.job, point.position.parameters
-    means = objective.engine.solve(objective.subjects, parameters, point.modes.eta).jets[:, 0, 0, 0]
-    order = np.lexsort((means, job.study.records["time"][job.wanted]))
-    signs = np.sign(objective.rows["y"] - means)[order]
-    return bool(signs[1:] @ signs[:-1] > 2 * np.sqrt(len(signs)))
-
-
 def _is_outgrown(basis: Basis, samples: Floats) -> bool:
     spans = np.ptp(trained_ranges(samples, np.array(basis.weights.anchor)), axis=1)
     ratios = spans[spans > 0] / np.array(basis.weights.scale)[spans > 0]
@@ -445,17 +325,3 @@ def _is_outgrown(basis: Basis, samples: Floats) -> bool:
 
 def _holds_amounts(stage: Stage) -> bool:
     return any(isinstance(c, NonNegativeAmounts) for c in stage.stepper.constraints)
-
-
-def _with_combined_error(model: Model, study: Study) -> Model:
-    """For a model that is fitted by a loss."""
-    mean = model.observation.xreplace({symbol(LOSS_ERROR): 0, symbol(LOSS_FLOOR): 0})
-    size, relative = float(np.mean(study.dv[study.observed] ** 2)) or 1.0, "loss#3"
-    sigmas = (
-        *model.sigmas[:-2],
-        Block((LOSS_ERROR,), ((1e-4 * size,),)),
-        Block((LOSS_FLOOR,), (((SMALLEST_RESIDUAL / 10) ** 2 * size,),), fixed=True),
-        Block((relative,), ((0.01,),)),
-    )
-    observation = mean * (1 + symbol(relative)) + symbol(LOSS_ERROR) + symbol(LOSS_FLOOR)
-    return replace(model, sigmas=sigmas, observation=observation)

@@ -1,0 +1,54 @@
+"""What follows for trained networks: their effective parameters, and the covariance."""
+
+import numpy as np
+
+from pkdsl.engines.contract import Floats
+from pkdsl.estimation.covariance.matrix import Covariance, covariance_step
+from pkdsl.estimation.networks.stage import Stage
+from pkdsl.likelihood.marginal.objective import Objective, Point
+from pkdsl.likelihood.transform import trained_weights
+
+ON_START = 0.5
+"""A network with fewer effective parameters beyond those of its start has stayed on it."""
+
+
+class Assessment:
+    def __init__(self, stage: Stage) -> None:
+        """At the stage's present estimates."""
+        self.evidence, self.variances = stage.evidence(), stage.variances
+        self.networks = [basis.network for basis in stage.bases]
+
+    def _counts(self, variances: Floats) -> Floats:
+        firsts = np.cumsum([0, *(sum(trained_weights(network)) for network in self.networks)])
+        return np.add.reduceat(self.evidence.leverages(variances), firsts[:-1])
+
+    def effective_parameters(self) -> dict[str, float]:
+        pairs = zip(self.networks, self._counts(self.variances).tolist(), strict=True)
+        return {network.name: count for network, count in pairs}
+
+    def departures(self) -> Floats:
+        """By network, the effective parameters beyond those of its start."""
+        return self._counts(self.variances) - self._counts(self.evidence.prior.least)
+
+    def on_start(self) -> list[str]:
+        """The networks that the data gave no reason to leave their start."""
+        return [self.networks[k].name for k in np.flatnonzero(self.departures() < ON_START)]
+
+    def root(self) -> Floats:
+        """Of the weights' covariance, if the variances were known."""
+        return self.evidence.posterior(self.variances)[1]
+
+    def covariance(
+        self, objective: Objective, point: Point, kind: str, held: list[int]
+    ) -> Covariance:
+        """That of the other parameters given the weights, plus what they follow of the weights'."""
+        place, size = objective.transform.of_weights, objective.transform.size
+        weights = list(range(place.start, place.stop))
+        found = covariance_step(objective, point, kind, held + weights, np.zeros((size, size)))
+        found.unknown.difference_update(weights)
+        if kind != "NONE":
+            given = np.zeros((size, size)) if found.matrix is None else found.matrix
+            following = np.eye(size)[:, place] - given @ objective.information(point)[:, place] / 2
+            root = following @ self.evidence.averaged_root(self.variances)
+            found.matrix = given + root @ root.T
+        return found
