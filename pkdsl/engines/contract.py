@@ -144,6 +144,13 @@ class _WithHistory(Engine):
 
 
 def open_engine(name: str, job: Job) -> Engine:
+    """For a mixture it is a `classes.ClassEngine`, which must be told each subject's class."""
+    if not job.model.mixture:
+        return _opened(name, job)
+    return import_module("pkdsl.engines.classes").ClassEngine(_opened(name, job))
+
+
+def _opened(name: str, job: Job) -> Engine:
     if name not in ENGINES:
         raise UsageError(f"there is no engine {name!r}; choose from {', '.join(ENGINES)}")
     if job.device is not None and name != "torch":

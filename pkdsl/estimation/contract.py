@@ -6,7 +6,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Protocol
 
 from pkdsl.data.study import Study
-from pkdsl.engines.contract import Floats
+from pkdsl.engines.contract import Floats, Integers
 from pkdsl.likelihood.options import Options
 from pkdsl.model.ir import Model
 from pkdsl.model.methods import Method
@@ -125,6 +125,13 @@ class Estimate:
     ofv_with_prior: float | None = None
     """What was minimised, if `$PRIOR` adds a penalty to the OFV."""
     draws: PosteriorDraws | None = None
+    class_probabilities: Floats | None = None
+    """For a mixture, by subject and class. The etas are those of the likeliest class."""
+
+    @property
+    def classes(self) -> Integers | None:
+        """Each subject's likeliest class."""
+        return None if self.class_probabilities is None else self.class_probabilities.argmax(axis=1)
 
     @property
     def converged(self) -> bool:

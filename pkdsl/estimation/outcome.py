@@ -87,6 +87,7 @@ def outcome(
         covariance,
         effective,
         ofv_with_prior=point.ofv if objective.penalty else None,
+        class_probabilities=objective.class_probabilities(point),
         figures=objective.figures(point),
         on_start=training.assessment.on_start() if training and is_searched else [],
         uninformed=uninformed(objective, point) if is_refit else [],

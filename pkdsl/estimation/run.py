@@ -9,6 +9,7 @@ import numpy as np
 
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
+from pkdsl.errors import UsageError
 from pkdsl.estimation.contract import Estimate, Estimator, Problem, Reporter
 from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.problem import as_estimated, chosen_method, with_default_method
@@ -44,5 +45,7 @@ def estimate(
     name = (chosen_method(model, options) or FOCEI).estimator
     if model.settings.optimizer and problem.maxeval != 0:
         name = model.settings.optimizer.lower()
+    if model.mixture and name in ("adam", "nuts"):
+        raise UsageError(f"{model.source}: a $MIXTURE cannot be fitted by {name.upper()}")
     estimator = cast(Estimator, import_module(f"pkdsl.estimation.methods.{name}"))
     return estimator.run(problem, report)

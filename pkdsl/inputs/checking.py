@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pkdsl.data import Study
+from pkdsl.data.shares import Shares
 from pkdsl.estimation.networks.roles import inferences
 from pkdsl.inputs.arguments import ModelLike, has_own_data, read_model, read_pair
 from pkdsl.language import warnings
@@ -39,6 +40,8 @@ def check_inputs(model: ModelLike, data: Any, method: str | None) -> Checked:
     if data is not None or has_own_data(model):
         model, study, notes = read_pair(model, data, method)
         counts = _counts(study)
+        if model.mixture:
+            Shares(model, study).check_for_fit()
     model = read_model(model)
     lower(model, [MEAN, VARIANCE])  # what no engine could solve is refused here
     found = (*warnings(model), *notes)

@@ -26,6 +26,8 @@ def warnings(model: Model) -> list[str]:
         for network in model.networks
         if network.output not in needed
     ]
+    if model.mixture and model.mixture.symbol not in needed:
+        found.append(f"{model.source}: the mixture {model.mixture.name} has no effect on the model")
     seen = {variable_name(s) for s in needed | {n.output for n in model.networks}}
     for assignment in model.code:
         name = variable_name(assignment.target)
@@ -39,7 +41,7 @@ def warnings(model: Model) -> list[str]:
 def _needed(model: Model) -> set[Symbol]:
     """Every symbol that the equations, the doses, the observation or the table rest on."""
     results: list[Expr | None] = [*model.initial, *model.rates, model.observation, model.kind]
-    results += [value for _, value in model.table]
+    results += [*(value for _, value in model.table), *model.shares]
     for route in model.routes:
         results += [route.fraction, route.lag, route.rate, route.duration]
     needed = {s for result in results if result is not None for s in result.free_symbols}

@@ -4,6 +4,7 @@ import numpy as np
 
 from pkdsl.data.outcomes import row_outcomes
 from pkdsl.data.study import Study
+from pkdsl.engines.classes import in_classes
 from pkdsl.engines.contract import Floats, Integers, Job
 from pkdsl.errors import DataError, ModelError, UsageError
 from pkdsl.likelihood.families.normal import GIVEN, MEASURED, has_likelihood
@@ -71,6 +72,7 @@ def _refuse_impossible_arguments(job: Job, parameters: Floats, where: str) -> No
     outcomes = np.where(job.wanted, row_outcomes(model, study), -1)
     for k, outcome in enumerate(model.outcomes):
         engine = open_job(model, study, Options(), list(outcome.arguments), outcomes == k)
+        engine = in_classes(engine, 0)
         if broken := broken_requirement(outcome, list(typical_values(engine, parameters).T)):
             row = np.flatnonzero(outcomes == k)[broken[0]]
             raise ModelError(f"{study.place(row)}: {broken[1]} {where}")

@@ -4,6 +4,7 @@ import numpy as np
 from sympy import Expr
 
 from pkdsl.data.study import Study
+from pkdsl.engines.classes import in_classes
 from pkdsl.engines.contract import TOLERANCE, Engine, Floats, Job, open_engine
 from pkdsl.likelihood.options import Options
 from pkdsl.model.ir import Model
@@ -39,5 +40,5 @@ def typical_values(engine: Engine, parameters: Floats) -> Floats:
 def row_kinds(model: Model, study: Study, options: Options, wanted: np.ndarray) -> Floats:
     if model.kind.is_Number:
         return np.full(np.count_nonzero(wanted), float(model.kind))
-    engine = open_job(model, study, options, [model.kind], wanted)
+    engine = in_classes(open_job(model, study, options, [model.kind], wanted), 0)  # any will do
     return typical_values(engine, parameter_vector(model))[:, 0]

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 from sympy import S
 
 from pkdsl.data.outcomes import row_outcomes
 from pkdsl.data.study import Study
+from pkdsl.engines.contract import Engine
 from pkdsl.engines.tables import EtaLayout
 from pkdsl.errors import DataError, ModelError, UsageError
 from pkdsl.likelihood.families.normal import GIVEN, MEASURED, observation_rows
@@ -99,8 +101,12 @@ def open_objective(model: Model, study: Study, options: Options) -> Objective:
     marginal = _marginal(method)
     if marginal is not Objective and options.gradient != "exact":
         raise UsageError(f"{method.name} needs second derivatives, and so --gradient exact")
+    if model.mixture and (model.settings.loss or options.gradient != "exact"):
+        asked = "LOSS" if model.settings.loss else f"--gradient {options.gradient}"
+        raise UsageError(f"{model.source}: a $MIXTURE cannot be fitted with {asked}")
     seed = (model.settings.seed if options.seed is None else options.seed) or 0
-    return marginal(
+    return _opened(
+        marginal,
         engine,
         rows,
         method,
@@ -115,7 +121,17 @@ def reopened(objective: Objective, method: Method) -> Objective:
     """Another method's objective for the same job, with the same coordinates."""
     interaction = _interaction(objective.engine.job.model, method)
     settings = objective.threads, objective.warm_start, objective.seed
-    return _marginal(method)(objective.engine, objective.rows, method, interaction, *settings)
+    marginal = _marginal(method)
+    return _opened(marginal, objective.engine, objective.rows, method, interaction, *settings)
+
+
+def _opened(marginal: type[Objective], engine: Engine, *settings: Any) -> Objective:
+    mixture = engine.job.model.mixture
+    if mixture is None or mixture.known is not None:
+        return marginal(engine, *settings)
+    from pkdsl.likelihood.marginal.mixture import mixed
+
+    return mixed(marginal, engine, *settings)
 
 
 def with_default_method(model: Model, study: Study, options: Options) -> Options:

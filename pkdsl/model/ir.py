@@ -109,6 +109,31 @@ class Assignment:
     line: int = field(default=0, compare=False)
 
 
+@dataclass(frozen=True, slots=True)
+class Mixture:
+    """`$MIXTURE`: each subject is in one of the classes, and the data do not say which."""
+
+    name: str
+    classes: tuple[str, ...]
+    shares: tuple[Expr, ...]
+    known: int | None = None
+    """The class that everyone is taken to be in, as after `--set`. No model's text says this."""
+
+    @property
+    def symbol(self) -> Symbol:
+        """In the code it reads as k for `classes[k]`. It has an entry in the parameter vector."""
+        return symbol(self.name)
+
+    @property
+    def probability_headers(self) -> list[str]:
+        """In tables. No name of a model can be the same."""
+        return [f"P({name})" for name in self.classes]
+
+    def only(self, known: int) -> "Mixture":
+        shares = tuple(S.One if k == known else S.Zero for k in range(len(self.classes)))
+        return Mixture(self.name, self.classes, shares, known)
+
+
 class Kind(IntEnum):
     """What `Model.observation` holds on a row."""
 
@@ -258,6 +283,7 @@ class Model:
     networks: tuple[Network, ...]
     settings: Settings
     priors: tuple[Prior, ...] = ()
+    mixture: Mixture | None = None
     outcomes: tuple[Outcome, ...] = ()
     outcome: Expr = S.NegativeOne
     """A row's index into `outcomes`, or -1. The data alone decide it."""
@@ -303,6 +329,10 @@ class Model:
     @cached_property
     def reads_previous(self) -> bool:
         return any(PREVIOUS in roots for roots in self._roots.values())
+
+    @property
+    def shares(self) -> tuple[Expr, ...]:
+        return self.mixture.shares if self.mixture else ()
 
     @cached_property
     def _roots(self) -> dict[Symbol, frozenset[Symbol]]:

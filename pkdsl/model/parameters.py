@@ -1,7 +1,7 @@
 """The model's population parameters as one vector, in the order that every engine uses.
 
-The order is thetas, omega entries, sigma entries, every network's scaling, and every network's
-weights. Blocks list their lower triangle by rows.
+The order is thetas, omega entries, sigma entries, every network's scaling, a mixture's class, and
+every network's weights. Blocks list their lower triangle by rows.
 """
 
 from collections.abc import Iterator, Sequence
@@ -65,7 +65,7 @@ def parameter_symbols(model: Model) -> tuple[Symbol, ...]:
     for network in model.networks:
         anchors, scales, output_scale = scaling_symbols(network)
         symbols += [*anchors, *scales, output_scale]
-    return tuple(symbols)
+    return (*symbols, model.mixture.symbol) if model.mixture else tuple(symbols)
 
 
 def parameter_vector(model: Model) -> NDArray[np.float64]:
@@ -75,6 +75,7 @@ def parameter_vector(model: Model) -> NDArray[np.float64]:
     trained = [_weights(network) for network in model.networks]
     for weights in trained:
         values += [*weights.anchor, *weights.scale, weights.output_scale]
+    values += [0.0] if model.mixture else []  # the engine puts in each task's class
     for weights in trained:
         values += weights.values
     return np.array(values, dtype=float)

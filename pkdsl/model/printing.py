@@ -45,6 +45,7 @@ def describe(model: Model) -> str:
         "Residual errors (variances)": table_lines(row for b in model.sigmas for row in _rows(b)),
         "Priors": prior_lines(model.priors),
         "Individual parameters": code.lines("PK"),
+        "Classes and their shares": share_lines(model, code.text),
         "Doses": (route_text(route, model, code.text) for route in model.routes),
         "Differential equations": code.lines("DES"),
         "Observation": code.lines("ERROR"),
@@ -61,7 +62,15 @@ def describe(model: Model) -> str:
 
 def text_levels(model: Model) -> dict[Symbol, tuple[str, ...]]:
     """The strings that code compares each text column with."""
-    return {symbol(c.name): c.levels for c in model.columns if c.levels and c.name != "DV"}
+    levels = {symbol(c.name): c.levels for c in model.columns if c.levels and c.name != "DV"}
+    return levels | ({model.mixture.symbol: model.mixture.classes} if model.mixture else {})
+
+
+def share_lines(model: Model, text: Text) -> list[str]:
+    if not (mixture := model.mixture):
+        return []
+    pairs = zip(mixture.classes, mixture.shares, strict=True)
+    return [f'P({mixture.name} == "{name}") = {text.show(share).text}' for name, share in pairs]
 
 
 class Statement(NamedTuple):

@@ -16,6 +16,7 @@ from pkdsl.language import rewrite
 from pkdsl.likelihood.problem import LOSS_ERROR
 from pkdsl.model.ir import Kind, Model
 from pkdsl.model.parameters import named_parameters
+from pkdsl.results.classes import with_class_columns
 from pkdsl.results.fit import Fit
 from pkdsl.results.folder import FORMAT
 from pkdsl.results.posterior import add_posterior, draws_sheet
@@ -35,6 +36,7 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
         "etas": _etas(estimate),
         "trace": _trace(estimate),
     }
+    sheets |= with_class_columns(sheets, estimate)
     names, covariance = _covariance(estimate)
     errors = np.sqrt(covariance.diagonal())
     correlation = covariance / np.outer(errors, errors)

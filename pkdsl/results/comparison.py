@@ -162,6 +162,9 @@ def _test(pair: dict[str, Fit], nested: bool) -> tuple[dict[str, float], list[st
         "a fit with priors is not at the likelihood's maximum": any(
             "ofv_with_prior" in fit.result for fit in pair.values()
         ),
+        "its theory does not hold between numbers of classes: go by the BIC or `pkdsl cv`": (
+            (len(small.model.shares) or 1) != (len(large.model.shares) or 1)
+        ),
         "a loss is not a likelihood": small.model.settings.loss,
         "they have equally many parameters": not df,
         "by their parameters' names neither is a special case of the other; if one is, say so"

@@ -7,6 +7,7 @@ import numpy as np
 from sympy import Expr, S
 
 from pkdsl.data.outcomes import row_outcomes
+from pkdsl.engines.classes import in_classes
 from pkdsl.engines.contract import Engine, Floats, Integers
 from pkdsl.estimation import Estimate
 from pkdsl.likelihood.families.normal import MEASURED, observation_rows
@@ -44,7 +45,7 @@ def diagnose(estimate: Estimate) -> Diagnostics:
         model = replace(model, networks=estimate.model.networks)
     parameters, etas = estimate.parameters, estimate.etas
     everywhere = np.ones(len(study.records), bool)
-    engine = open_job(model, study, options, [MEAN, VARIANCE], everywhere, derivatives=True)
+    engine = _engine(estimate, model, [MEAN, VARIANCE], everywhere, derivatives=True)
     typical, own = (_values(engine, parameters, e) for e in (np.zeros_like(etas), etas))
 
     kinds = row_kinds(model, study, options, everywhere)
@@ -65,7 +66,7 @@ def diagnose(estimate: Estimate) -> Diagnostics:
         residuals["RQR"] = _quantile_residuals(estimate, model)
     variables = {}
     if model.table:
-        engine = open_job(model, study, options, [value for _, value in model.table], everywhere)
+        engine = _engine(estimate, model, [value for _, value in model.table], everywhere)
         values = _values(engine, parameters, etas).T
         variables = {
             name: _where_known(estimate, value, column)
@@ -78,9 +79,9 @@ def _with_expected_values(
     estimate: Estimate, model: Model, columns: dict[str, Floats]
 ) -> dict[str, Floats]:
     """On the rows of a `Y ~`, PRED and IPRED are the family's prediction, and no likelihood."""
-    study, options = estimate.problem.study, estimate.problem.options
+    study = estimate.problem.study
     wanted = row_outcomes(model, study) >= 0
-    engine = open_job(model, study, options, [with_predictions(model, S.NaN)], wanted)
+    engine = _engine(estimate, model, [with_predictions(model, S.NaN)], wanted)
     changed = {name: column.copy() for name, column in columns.items()}
     for name, etas in (("PRED", np.zeros_like(estimate.etas)), ("IPRED", estimate.etas)):
         values = _values(engine, estimate.parameters, etas)[:, 0]
@@ -96,17 +97,26 @@ def _quantile_residuals(estimate: Estimate, model: Model) -> Floats:
     """
     from scipy.special import ndtri
 
-    study, options = estimate.problem.study, estimate.problem.options
+    study = estimate.problem.study
     outcomes = np.where(study.observed, row_outcomes(model, study), -1)
     ranks = np.full(len(outcomes), np.nan)
     uniform = np.random.default_rng(RESIDUAL_SEED).random(len(outcomes))
     for k, outcome in enumerate(model.outcomes):
         own = outcomes == k
-        engine = open_job(model, study, options, list(outcome.arguments), own)
+        engine = _engine(estimate, model, list(outcome.arguments), own)
         arguments = list(_values(engine, estimate.parameters, estimate.etas).T)
         below, up_to = probability_range(outcome, study.dv[own], arguments)
         ranks[own] = below + uniform[own] * (up_to - below)
     return ndtri(np.clip(ranks, RANK_LIMIT, 1 - RANK_LIMIT))
+
+
+def _engine(
+    estimate: Estimate, model: Model, outputs: list[Expr], wanted: np.ndarray, **options: bool
+) -> Engine:
+    """For a mixture, with each subject in its likeliest class."""
+    problem = estimate.problem
+    engine = open_job(model, problem.study, problem.options, outputs, wanted, **options)
+    return in_classes(engine, estimate.classes)
 
 
 def _values(engine: Engine, parameters: Floats, etas: Floats) -> Floats:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from sympy import prime
 
-from pkdsl.engines.contract import Floats
+from pkdsl.engines.contract import Floats, Integers
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import cholesky, covariance_matrix
 
@@ -17,6 +17,7 @@ class Streams(NamedTuple):
     etas: np.random.Generator
     errors: np.random.Generator
     outcomes: np.random.Generator
+    classes: np.random.Generator
 
 
 def streams(seed: int | None) -> Streams:
@@ -48,6 +49,14 @@ def correlated(normals: Floats, factor: Floats) -> Floats:
 def draw_normal(stream: np.random.Generator, count: int, factor: Floats) -> Floats:
     """`count` independent rows with the covariance `factor @ factor.T`."""
     return correlated(stream.standard_normal((count, len(factor))), factor)
+
+
+def draw_classes(stream: np.random.Generator | None, shares: Floats) -> Integers:
+    """A class for each row of shares. Without a stream, the one with the largest."""
+    if stream is None:
+        return shares.argmax(axis=1)
+    bounds = np.cumsum(shares, axis=1)
+    return np.sum(stream.random((len(shares), 1)) * bounds[:, -1:] >= bounds, axis=1)
 
 
 def quasi_random_normals(count: int, shifts: Floats) -> Floats:

@@ -11,6 +11,7 @@ import pandas as pd
 from pkdsl.data import Study
 from pkdsl.data.reading.table import header_key
 from pkdsl.data.study import Columns
+from pkdsl.engines.classes import with_classes
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import ModelError
 from pkdsl.model.ir import Model
@@ -38,7 +39,7 @@ class Part(NamedTuple):
 
 
 class Population(NamedTuple):
-    """The population prediction for each row of the study."""
+    """The population prediction by a mixture's class, if any, and the study's row."""
 
     pred: Floats
     is_zero: np.ndarray
@@ -65,7 +66,9 @@ class Run:
         self.design, self.replicates, self.typical = design, replicates, typical
         study = design.study
         marked = [MARK] if extrapolate and model.networks else []
-        self.layout = Layout(model, study, ("REP", "PRED", "IPRED", *marked))
+        self.mixture = model.mixture
+        shown = [self.mixture.name] if self.mixture else []
+        self.layout = Layout(model, study, ("REP", *shown, "PRED", "IPRED", *marked))
         self.simulator = Simulator(
             model,
             study,
@@ -89,17 +92,24 @@ class Run:
         small = 1e-6 * np.sqrt(2 + np.arange(len(model.errors)))
         errors = np.tile(small, (self._distinct_rows.max() + 1, 1))
         etas = np.zeros((len(self._distinct), self.simulator.job.etas.size))
-        batch = self.simulator.solve(self._distinct, parameter_vector(model), etas, errors)
-        is_zero = (batch.ipred == 0) & (batch.dv == 0)
-        rows = self._distinct_rows
-        pred = batch.ipred[rows]
+        by_class = [with_classes(etas, np.full(len(etas), k)) for k in range(len(model.shares))]
+        parameters, rows = parameter_vector(model), self._distinct_rows
+        batches = [
+            self.simulator.solve(self._distinct, parameters, own, errors)
+            for own in by_class or [etas]
+        ]
+        pred, dv, marks = (
+            np.array([getattr(batch, name)[rows] for batch in batches])
+            for name in ("ipred", "dv", "marks")
+        )
+        is_zero = (pred == 0) & (dv == 0)
         if model.reads_previous and not self.typical:  # It would rest on values not yet drawn.
-            pred[reads_history(model, self.design.study)] = np.nan
-        return Population(pred, is_zero[rows], batch.marks[rows])
+            pred[:, reads_history(model, self.design.study)] = np.nan
+        return Population(pred, is_zero, marks)
 
     def _check_drawn(self, model: Model) -> None:
         study = self.design.study
-        has_no_y = study.observed & np.isnan(self.population.pred)
+        has_no_y = study.observed & np.isnan(self.population.pred).any(axis=0)
         if self.simulator.draws and not self.typical:
             has_no_y &= ~self.simulator.drawn_rows(model) & ~reads_history(model, study)
         if has_no_y.any():
@@ -126,7 +136,7 @@ class Run:
         study, given = self.design.study, self.layout.given
         if "CENS" in study.headers:
             given[study.headers["CENS"]] = np.zeros(len(study.records))
-        is_zero = study.observed & self.population.is_zero
+        is_zero = study.observed & self.population.is_zero.all(axis=0)
         if model.errors and not self.typical and is_zero.any():
             header = study.headers.get("MDV", header_of(model, "MDV"))
             given[header] = (is_zero | ~study.observed) * 1.0
@@ -150,8 +160,9 @@ class Run:
             source = None if self.typical else random
             for batch in self.simulator.run(model, subjects, tasks, source, threads):
                 show_progress("Simulated subjects", int(batch.tasks[-1]) + 1, total)
-                extrapolated = batch.marks | population.extrapolated[batch.rows]
-                yield Part(batch, population.pred[batch.rows], extrapolated)
+                places = _classes(batch) if self.mixture else 0, batch.rows
+                extrapolated = batch.marks | population.extrapolated[places]
+                yield Part(batch, population.pred[places], extrapolated)
 
     def frame(self, parts: Sequence[Part]) -> pd.DataFrame:
         design, study = self.design, self.design.study
@@ -177,9 +188,17 @@ class Run:
             overrides[self._id] = (subject + 1).repeat(sizes)
         pred = np.concatenate([part.pred for part in parts])
         added = {"REP": (replicate + 1).repeat(sizes), "PRED": pred, "IPRED": ipred}
+        if self.mixture:
+            classes = np.concatenate([_classes(batch) for batch in batches])
+            added[self.mixture.name] = np.array(self.mixture.classes, object)[classes]
         if MARK in self.layout.added:
             added[MARK] = np.concatenate([part.extrapolated for part in parts]).astype(int)
         return self.layout.frame(rows, added, extras, overrides)
+
+
+def _classes(batch: Batch) -> Integers:
+    """For a mixture, by row."""
+    return batch.etas[:, -1].astype(np.int64).repeat(np.diff(batch.starts))
 
 
 def _with_events(follow_up: FollowUp, part: Part) -> Part:

@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sympy import Expr
 
+from pkdsl.data.shares import Shares, commonest_classes
 from pkdsl.data.study import Study, row_positions
+from pkdsl.engines.classes import with_classes
 from pkdsl.engines.contract import TOLERANCE, Floats, Integers, Job, open_engine
 from pkdsl.errors import ModelError, UsageError
 from pkdsl.likelihood.options import thread_count
@@ -22,7 +24,13 @@ from pkdsl.model.parameters import parameter_vector
 from pkdsl.model.stages.program import MEAN
 from pkdsl.simulation.outcomes.draws import RowDraws, needs_row_draws
 from pkdsl.simulation.outcomes.events import Events, EventTimer
-from pkdsl.simulation.random_effects import Streams, draw_normal, error_factor, streams
+from pkdsl.simulation.random_effects import (
+    Streams,
+    draw_classes,
+    draw_normal,
+    error_factor,
+    streams,
+)
 
 BATCH_ROWS = 65_536
 """About how many rows are solved at a time: few enough to stay in the processor's cache."""
@@ -59,7 +67,7 @@ class Batch(NamedTuple):
     subjects: Integers
     parameters: Floats
     etas: Floats
-    """These three are what the engine was given."""
+    """These three are what the engine was given. A mixture's class is the etas' last column."""
     events: Events | None = None
 
 
@@ -108,6 +116,7 @@ class Simulator:
             )
         parameters = parameter_vector(model)
         eta_factor, residual_factor = self.job.etas.factor(model), error_factor(model)
+        shares = Shares(model, self.study).checked(parameters) if model.mixture else None
         size = max(1, BATCH_ROWS // max(1, self._sizes.max()))
 
         if random is not None:
@@ -122,6 +131,9 @@ class Simulator:
                     etas = draw_normal(random.etas, len(chosen), eta_factor)
                     errors = draw_normal(random.errors, self._sizes[chosen].sum(), residual_factor)
                 own = random.outcomes.spawn(1)[0] if random and self.draws else None
+                if shares is not None:
+                    stream = random.classes if random else None
+                    etas = with_classes(etas, draw_classes(stream, shares[chosen]))
                 yield chosen, parameters, etas, errors, numbers, own
 
         return _in_order(self.solve, work(), 1 if len(tasks) <= size else threads)
@@ -133,6 +145,7 @@ class Simulator:
         if self.draws.is_undecided:
             everyone = np.arange(len(self.study.ids))
             etas = np.zeros((len(everyone), self.job.etas.size))
+            etas = with_classes(etas, commonest_classes(model, self.study))
             solution = self.engine.solve(everyone, parameter_vector(model), etas)
             values = self.engine.require(solution, everyone).jets[:, :, 0, 0]
             self.draws.find_whole_numbers(self._rows, self._by_output(values))

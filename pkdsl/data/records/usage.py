@@ -43,6 +43,7 @@ def usage_of(model: Model) -> Usage:
         *observation,
         *(e for _, e in model.table),
     ]
+    code += model.shares
     roots = model.reads(code)
     return Usage(
         by_ignore=columns(model.ignore),

@@ -14,7 +14,7 @@ from pkdsl.engines.export.source import Function, Listing, architecture, render
 from pkdsl.engines.negative_amounts import overshoot_factors
 from pkdsl.engines.network_inputs import network_inputs
 from pkdsl.engines.portable.interface.columns import Column
-from pkdsl.errors import ModelError
+from pkdsl.errors import ModelError, UsageError
 from pkdsl.model.feeding import fed_by
 from pkdsl.model.functions import Equal, Select, symbol
 from pkdsl.model.ir import Kind, Model
@@ -36,6 +36,8 @@ def module_source(model: Model, target: str) -> str:
             f"{model.source}: a model with {'Y ~ EVENT' if model.events else 'PREVIOUS'} cannot be"
             " exported\nhelp: export a copy in which Y is the hazard or the probability"
         )
+    if model.mixture:
+        raise UsageError(f"{model.source}: a model with $MIXTURE cannot be exported")
     outputs = _outputs(model)
     check = self_check(model, outputs["the prediction"], target)
     inputs = network_inputs(model)

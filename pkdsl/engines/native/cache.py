@@ -77,6 +77,7 @@ def _structure(model: Model) -> tuple[Any, ...]:
     return (
         tuple((c.name, c.carry) for c in model.columns),
         model.compartments,
+        model.mixture and model.mixture.name,
         tuple(
             (r.source, r.target, r.bolus, r.fraction, r.lag, r.rate, r.duration)
             for r in model.routes

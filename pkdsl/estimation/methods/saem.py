@@ -10,8 +10,7 @@ from pkdsl.engines.contract import Floats
 from pkdsl.estimation.contract import Estimate, Problem, Reporter, StopReason
 from pkdsl.estimation.methods.exact import COARSE, from_approximation
 from pkdsl.estimation.optimiser.iterations import Progress
-from pkdsl.likelihood.integration.chains import Chains
-from pkdsl.likelihood.marginal.exact import ImportanceSampling, IntegratedPoint
+from pkdsl.likelihood.marginal.exact import ImportanceSampling
 from pkdsl.likelihood.marginal.objective import Point
 from pkdsl.likelihood.priors import Prior
 from pkdsl.likelihood.transform import Position
@@ -42,10 +41,10 @@ def _iterate(
     mean over the later half of the iterations (Polyak and Juditsky, 1992)."""
     random, transform = np.random.default_rng([objective.seed, 1]), objective.transform
     anchor = progress.point
-    if not isinstance(anchor, IntegratedPoint):  # without etas the approximation was exact
+    if not objective.is_integrated(anchor):  # without etas the approximation was exact
         progress.stop(StopReason.CONVERGED)
         return
-    chains, x, scores = Chains(objective, anchor.nodes, random), anchor.x, anchor.scores
+    chains, x, scores = objective.chains(anchor, random), anchor.x, anchor.scores
     places, gradients, reversals, step = [], [], 0, np.zeros_like(x)
     limit = int(min(maxeval, MOST_ITERATIONS))
     progress.stop(StopReason.ITERATION_LIMIT, limit)
@@ -72,9 +71,9 @@ def _iterate(
         progress.record(float(ofv), transform.at(x).parameters)
         if moved @ hessian @ moved / 2 > STALE:
             adapted = objective.adapted(x, anchor, COARSE)
-            if isinstance(adapted, IntegratedPoint):
+            if objective.is_integrated(adapted):
                 progress.point = anchor = adapted
-                chains = Chains(objective, anchor.nodes, random)
+                chains = objective.chains(anchor, random)
     x = np.mean(places[len(places) // 2 :], axis=0)
     if progress.converged:
         x -= _solve(hessian, later.mean(axis=0))

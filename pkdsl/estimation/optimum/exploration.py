@@ -79,6 +79,10 @@ class Exploration:
             examined.append(best)
             neighbours.try_all(searches, best)
             best = searches.best()
+        if self.objective.engine.job.model.mixture:
+            from pkdsl.estimation.optimum.classes import with_best_classes
+
+            best = with_best_classes(searches, best)
         return neighbours.at_nearest_phases(searches, best, self.waves)
 
     def _find_the_scale(self) -> None:

@@ -133,6 +133,7 @@ class RateMatrix:
 
 def _typical_record(model: Model, study: Study) -> Known:
     zeros = [*map(symbol, model.etas + model.errors), *map(dose_symbol, model.compartments)]
+    zeros += [model.mixture.symbol] if model.mixture else []
     rows = np.sort(study.values[study.observed], axis=0)
     medians = zip(model.columns, rows[(len(rows) - 1) // 2], strict=True)
     return {

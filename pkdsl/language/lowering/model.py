@@ -4,6 +4,7 @@ from sympy import Expr
 
 from pkdsl.language.diagnostics import Report, Span
 from pkdsl.language.lowering.code.expressions import Translator
+from pkdsl.language.lowering.code.mixture import check_mixture, declare_classes, read_shares
 from pkdsl.language.lowering.code.observation import KINDS
 from pkdsl.language.lowering.code.routes import check_entry, read_routes
 from pkdsl.language.lowering.code.statements import Statements, declare_variables
@@ -40,6 +41,7 @@ def lower(file: File, report: Report) -> Model:
     thetas = estimates.thetas(file.named("THETA"))
     omegas = estimates.blocks(file.named("OMEGA"), Role.ETA)
     sigmas = estimates.blocks(file.named("SIGMA"), Role.ERROR)
+    classes = declare_classes(file.named("MIXTURE"), scope)
     declare_variables([block for name in CODE_BLOCKS for block in file.named(name)], scope)
     on_columns = Translator(scope)
     ignore = tuple(on_columns.condition(line) for line in items_of(*file.named("IGNORE")))
@@ -48,6 +50,7 @@ def lower(file: File, report: Report) -> Model:
     code = CodeTranslator(scope, compartments)
     statements = Statements(code)
     statements.run("PK", file)
+    mixture = read_shares(classes, code)
     routes = read_routes(rows_of(file.named("DOSE")), code)
     statements.run("DES", file)
     statements.run("ERROR", file)
@@ -59,6 +62,8 @@ def lower(file: File, report: Report) -> Model:
         place = next(iter(file.named("ERROR")), None) or _last_line(report.text)
         report.add(place, "the model has no observation", "assign Y = ... in $ERROR")
 
+    if mixture:
+        check_mixture(mixture, file.named("MIXTURE")[0], kind, code)
     networks = code.networks.found
     if not report.faults:  # A statement that was not understood would upset both of these.
         check_entry(routes, rates, code)
@@ -83,6 +88,7 @@ def lower(file: File, report: Report) -> Model:
         settings=read_settings(file.named("ESTIMATION"), report),
         outcomes=tuple(statements.distributions.outcomes),
         outcome=outcome,
+        mixture=mixture,
         text=report.text,
         source=report.source,
         layout=Layout(tuple(estimates.places), _extent(file.named("WEIGHTS"))),
@@ -98,6 +104,8 @@ def _read_table(blocks: list[Block], code: CodeTranslator) -> tuple[tuple[str, E
             if not isinstance(item, Name):
                 raise misplaced(item, "TABLE")
             name, column = scope.names.get(item.word), scope.columns.get(item.word)
+            if scope.role(item) is Role.MIXTURE:
+                continue
             if code.is_column(item):
                 is_renamed = column and column.header.upper() != item.word
                 if name and is_renamed and item.word not in (*STANDARD_COLUMNS, *scope.levels):

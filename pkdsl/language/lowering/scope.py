@@ -39,6 +39,7 @@ class Role(StrEnum):
     ETA = "an eta"
     ERROR = "a residual error"
     VARIABLE = "a variable"
+    MIXTURE = "the mixture"
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +62,7 @@ class Scope:
         self.columns: dict[str, Column] = {}
         self.levels: dict[str, dict[str, int]] = {}
         self.compartments: dict[str, int] = {}
+        self.classes: list[str] = []
         self._first_uses: dict[str, tuple[bool, Expression]] = {}
 
     def declare(self, node: Expression, role: Role) -> str:
@@ -143,6 +145,13 @@ class Scope:
             raise Fault(node, "compartments go by name, not by number", f"write {meant}")
         remedy = suggestion(written, names) if names else "declare it in $COMPARTMENTS"
         raise Fault(node, f"{written} is not a compartment", remedy)
+
+    def class_of(self, string: Expression) -> int:
+        """The index of the mixture's class that a quoted name stands for."""
+        written, keys = one_line(string)[1:-1], [name.upper() for name in self.classes]
+        if written.upper() not in keys:
+            raise Fault(string, f"{written} is not a class", suggestion(written, self.classes))
+        return keys.index(written.upper())
 
     def report_undefined(self, node: Expression) -> None:
         """Reports a name once, unless a line that was not understood may have defined it."""

@@ -8,7 +8,10 @@ from pkdsl.language import hints
 from pkdsl.language.diagnostics import Report, Span, suggestion
 
 REPEATABLE = ("INPUT", "IGNORE", "DOSE", "THETA", "OMEGA", "SIGMA", "PRIOR")
-SINGLE = ("PROBLEM", "COMPARTMENTS", "PK", "DES", "ERROR", "TABLE", "ESTIMATION", "WEIGHTS")
+SINGLE = (
+    *("PROBLEM", "COMPARTMENTS", "MIXTURE", "PK", "DES", "ERROR"),
+    *("TABLE", "ESTIMATION", "WEIGHTS"),
+)
 
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u201c\u201d\u2018\u2019", "--\"\"''")
 _STRING = r""""[^"\n]*"|'[^'\n]*'"""

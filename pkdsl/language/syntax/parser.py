@@ -30,7 +30,7 @@ from pkdsl.language.syntax.tree import (
 )
 
 _START_RULES = {**dict.fromkeys(CODE_BLOCKS, "statement"), "IGNORE": "expression", "DOSE": "route"}
-_START_RULES |= {"PRIOR": "prior"}
+_START_RULES |= {"PRIOR": "prior", "MIXTURE": "route"}
 _APPARENT_RULES = {
     "else_if": r"else\s*if\b",
     "otherwise": r"else\b",

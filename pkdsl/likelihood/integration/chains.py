@@ -25,6 +25,8 @@ class Chains:
         self._shape = count, max(FEWEST_CHAINS, CHAINS // count), size
         self._states = self._draws()
         self._log_masses = np.full(count, -np.inf)
+        self.ofvs = np.zeros(0)
+        """By subject, from the latest proposals, and but for a constant that the steps set."""
 
     def _draws(self) -> Floats:
         return self.random.logistic(0, LOGISTIC_SCALE, self._shape)
@@ -52,4 +54,6 @@ class Chains:
         sums = Sums.joined(integrand.map(work, len(points), 2 * chains))
         # The proposals so far say how a subject's posterior is divided among its modes.
         self._log_masses = np.logaddexp(self._log_masses + np.log(0.8), sums.logs)
-        return by_subject(integrand, self.nodes, sums._replace(logs=self._log_masses)).scores
+        integrals = by_subject(integrand, self.nodes, sums._replace(logs=self._log_masses))
+        self.ofvs = integrals.ofvs + 2 * np.log(chains)
+        return integrals.scores

@@ -1,16 +1,19 @@
 """The marginal likelihood itself, by importance sampling or adaptive Gauss-Hermite quadrature."""
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
 from pkdsl.engines.contract import Floats, Integers
+from pkdsl.likelihood.integration.chains import Chains
 from pkdsl.likelihood.integration.integrand import Centring, Integrand
 from pkdsl.likelihood.integration.nodes import Integrals, Nodes, adapt, integrate
 from pkdsl.likelihood.integration.proposals import find_proposals
 from pkdsl.likelihood.integration.refinement import Plan, plan_grids, plan_lattices
 from pkdsl.likelihood.integration.ridges import along_ridges
 from pkdsl.likelihood.marginal.objective import TIGHT, Objective, Point
+from pkdsl.likelihood.transform import Position
 
 GRID_ERROR = 0.03
 """The most that the last refinement of all grids may move the OFV. Their error is far smaller."""
@@ -30,6 +33,11 @@ UNSETTLED = 0.1
 class IntegratedPoint(Point):
     nodes: Nodes
     integrals: Integrals
+
+
+class Simulated(Protocol):
+    def step(self, position: Position) -> Floats:
+        """A new random estimate of each subject's score."""
 
 
 def adapted_nodes(
@@ -71,9 +79,9 @@ class ImportanceSampling(Objective):
         point = super().evaluate(x, near, 1e-6)
         if point.ofv == np.inf:
             point = super().with_best_modes(point)
-        if not self.etas or point.ofv == np.inf:
+        if not self.etas or not len(subjects := self.integrable(point)):
             return point
-        adapted = adapted_nodes(self, point, self.subjects, coarseness, self.by_grids)
+        adapted = adapted_nodes(self, point, subjects, coarseness, self.by_grids)
         return self._integrated(point, *adapted)
 
     def with_best_modes(self, point: Point) -> Point:
@@ -88,15 +96,28 @@ class ImportanceSampling(Objective):
             return point
         return self.evaluate(point.x, replace(point, nodes=point.nodes.thinned()))
 
+    def is_integrated(self, point: Point) -> bool:
+        """Not without etas, nor where a subject has no likelihood."""
+        return isinstance(point, IntegratedPoint)
+
+    def chains(self, point: Point, random: np.random.Generator) -> Simulated:
+        assert isinstance(point, IntegratedPoint)
+        return Chains(self, point.nodes, random)
+
+    def errors(self, point: Point) -> tuple[Floats, Floats]:
+        """Of each subject's contribution: the standard error of sampling, and that of a grid."""
+        assert isinstance(point, IntegratedPoint)
+        return np.sqrt(point.integrals.variances), point.integrals.grid_errors
+
     def figures(self, point: Point) -> dict[str, float]:
-        if not isinstance(point, IntegratedPoint):
+        if not self.is_integrated(point):
             return {}
-        return {"ofv_se": float(np.sqrt(point.integrals.variances.sum()))}
+        return {"ofv_se": float(np.linalg.norm(self.errors(point)[0]))}
 
     def warnings(self, point: Point) -> list[str]:
-        if not isinstance(point, IntegratedPoint):
+        if not self.is_integrated(point):
             return []
-        errors = np.sqrt(point.integrals.variances) + point.integrals.grid_errors
+        errors = np.add(*self.errors(point))
         ids = self.ids(errors > UNSETTLED)
         warning = f"the integral for ID {ids} did not settle: its error is up to {errors.max():.2g}"
         return [warning] if ids else []

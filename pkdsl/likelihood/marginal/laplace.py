@@ -44,7 +44,8 @@ class Laplace(Objective):
     def completed(self, point: Point, near: Point | None) -> Point:
         curvatures = point.contributions.curvatures
         flat = np.flatnonzero(curvatures.min(axis=1, initial=1) < TRUSTED)
-        if not len(flat) or point.ofv == np.inf:
+        flat = np.intersect1d(flat, self.integrable(point)) if len(flat) else flat
+        if not len(flat):
             return point
         nodes, integrals = self._integrals(point, flat, near)
         ofvs, scores = point.contributions.ofvs.copy(), point.scores.copy()

@@ -98,6 +98,9 @@ class Objective:
     order = 2
     """Of the derivatives that the engine is asked for."""
 
+    is_one_class = False
+    """Whether it is one class of a mixture, under which some subjects may have no likelihood."""
+
     def __init__(
         self,
         engine: Engine,
@@ -193,6 +196,17 @@ class Objective:
             point = posthoc.with_chosen_modes(posthoc.evaluate(point.x))
         factors = point.contributions.covariance_factors
         return point.modes.eta, factors @ factors.mT
+
+    def class_probabilities(self, point: Point) -> Floats | None:
+        """For a mixture, by subject and class."""
+        return None
+
+    def integrable(self, point: Point) -> Integers:
+        """The subjects whose integrals are worth taking: none, once the OFV has to be infinite."""
+        if point.ofv < np.inf:
+            return self.subjects
+        is_solved = np.isfinite(point.contributions.ofvs + point.scores.sum(axis=1))
+        return self.subjects[is_solved & self.is_one_class]
 
     def ids(self, is_marked: NDArray[np.bool_]) -> str:
         """The first few of the marked subjects, for a message."""

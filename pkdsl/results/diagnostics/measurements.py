@@ -13,8 +13,10 @@ from pkdsl.data.endpoints import endpoint_columns
 from pkdsl.data.logarithms import log_unit
 from pkdsl.data.outcomes import row_outcomes
 from pkdsl.data.reading.cells import number_cell
+from pkdsl.data.shares import commonest_classes
 from pkdsl.data.study import Study
 from pkdsl.data.timeline import time_after_dose
+from pkdsl.engines.classes import with_classes
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 from pkdsl.estimation import Options
@@ -24,6 +26,7 @@ from pkdsl.model.ir import Kind, Model
 from pkdsl.model.methods import METHODS
 from pkdsl.model.outcomes import has_scale
 from pkdsl.model.parameters import parameter_vector
+from pkdsl.results.classes import likeliest_classes
 from pkdsl.results.diagnostics.censoring import with_censoring
 from pkdsl.results.fit import Fit
 from pkdsl.simulation.simulator import Simulator
@@ -86,7 +89,21 @@ class Measurements:
         for k, name in enumerate(simulator.job.etas.names if self.has_etas else ()):
             etas[:, k] = np.nan_to_num(self.fit.sheets["etas"][name][subjects])
         everyone, parameters = np.arange(len(subjects)), parameter_vector(self.fit.model)
-        return np.array([simulator.solve(everyone, parameters, e).ipred for e in (0 * etas, etas)])
+        classes = likeliest_classes(self.fit.model, self.fit.sheets["etas"], subjects)
+        both = (with_classes(e, classes) for e in (0 * etas, etas))
+        return np.array([simulator.solve(everyone, parameters, e).ipred for e in both])
+
+    @cached_property
+    def design_pred(self) -> Floats:
+        """PRED as the design alone gives it. That of a mixture's table also follows the subject's
+        data, through the likeliest class, and so cannot correct simulated values."""
+        model, study = self.fit.model, self.study
+        if (classes := commonest_classes(model, study)) is None:
+            return self.pred
+        simulator = Simulator(model, study, study.observed)
+        etas = with_classes(np.zeros((len(classes), simulator.job.etas.size)), classes)
+        solved = simulator.solve(np.arange(len(classes)), parameter_vector(model), etas)
+        return solved.ipred[self.has_y]
 
     def _label(self, column: str, plain: str) -> str:
         """The data's own header if it says more, as `Time (h)` does."""

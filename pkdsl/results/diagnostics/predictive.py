@@ -154,7 +154,7 @@ def _stratum(
             else:
                 values[0, is_beyond[0]] = -side * np.inf
         if corrected:
-            values = _corrected(values, samples.pred[members], simulated[:, members], shifts)
+            values = _corrected(values, samples.design_pred[members], simulated[:, members], shifts)
         statistics = dict(zip(PERCENTILES, _percentiles(values), strict=True))
         statistics |= {SIDES[side]: is_beyond.mean(axis=1) for side, is_beyond in beyond.items()}
         place = {"endpoint": endpoint.name, "stratum": name, "start": start, "end": end}

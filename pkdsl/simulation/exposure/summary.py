@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from pkdsl.engines.classes import with_classes
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.simulation.exposure.between import Between
@@ -37,6 +38,12 @@ class Exposure:
         count, model = len(simulator.study.ids), simulator.job.model
         subjects = np.unique(np.linspace(0, count - 1, TRIAL_SUBJECTS).astype(np.int64))
         etas = np.zeros((len(subjects), simulator.job.etas.size))
+        if count := len(model.shares):  # each of them in every class
+            classes = np.arange(count).repeat(len(subjects))
+            subjects, etas = (
+                np.tile(subjects, count),
+                with_classes(np.tile(etas, (count, 1)), classes),
+            )
         batch = simulator.solve(subjects, parameter_vector(model), etas)
         if not (self.profiles.numbers[batch.rows] >= 0).any():
             return 1

@@ -13,6 +13,7 @@ from pkdsl.model.parameters import parameter_vector
 from pkdsl.output.messages import show_notes, show_progress
 from pkdsl.simulation.columns import Layout
 from pkdsl.simulation.extrapolation import MARK, range_check
+from pkdsl.simulation.forecasts.classes import ClassPosteriors
 from pkdsl.simulation.forecasts.patients import Posteriors
 from pkdsl.simulation.guards import guards
 from pkdsl.simulation.random_effects import correlated, error_factor, quasi_random_normals, streams
@@ -36,12 +37,13 @@ def forecast(
     everywhere = np.ones(len(study.records), bool)
     simulator = Simulator(model, study, everywhere, engine=engine)
     with np.errstate(all="ignore"):
-        posteriors = Posteriors(simulator, data, engine)
+        posteriors = (ClassPosteriors if model.mixture else Posteriors)(simulator, data, engine)
     etas = posteriors.etas
+    classes = posteriors.columns() if isinstance(posteriors, ClassPosteriors) else {}
 
     names = simulator.job.etas.names
     marked = [MARK] if extrapolate and model.networks else []
-    layout = Layout(model, study, ("PRED", "IPRED", *BOUNDS, *names, *marked))
+    layout = Layout(model, study, ("PRED", "IPRED", *BOUNDS, *names, *classes, *marked))
     guarded = Simulator(
         model,
         study,
@@ -52,18 +54,25 @@ def forecast(
         marker=range_check(model, study, engine, extrapolate),
     )
     subjects, parameters = np.arange(len(study.ids)), parameter_vector(model)
+    zeros = etas.copy()
+    zeros[:, : len(names)] = 0
     individual = guarded.solve(subjects, parameters, etas)
-    typical = guarded.solve(subjects, parameters, np.zeros_like(etas))
+    typical = guarded.solve(subjects, parameters, zeros)
     added: dict[str, np.ndarray] = {"PRED": typical.ipred, "IPRED": individual.ipred}
     bounds = _intervals(simulator, posteriors, level, samples, seed)
     added |= zip(BOUNDS, bounds, strict=True)
-    added |= zip(names, etas.repeat(np.diff(study.starts), axis=0).T, strict=True)
+    added |= zip(names, etas.repeat(np.diff(study.starts), axis=0).T[: len(names)], strict=True)
+    added |= classes
     added |= dict.fromkeys(marked, (typical.marks | individual.marks).astype(int))
     return layout.frame(individual.rows, added, individual.extras)
 
 
 def _intervals(
-    simulator: Simulator, posteriors: Posteriors, level: float, samples: int, seed: int
+    simulator: Simulator,
+    posteriors: Posteriors | ClassPosteriors,
+    level: float,
+    samples: int,
+    seed: int,
 ) -> Floats:
     """`BOUNDS` by rows. All subjects get the same random numbers, so none affects another."""
     model, starts = simulator.job.model, simulator.study.starts

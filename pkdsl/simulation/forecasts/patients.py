@@ -30,19 +30,32 @@ log = logging.getLogger("pkdsl")
 class Posteriors:
     """Each patient's most probable etas, and draws. Without samples, those of the population."""
 
-    def __init__(self, simulator: Simulator, data: Any, engine: str) -> None:
+    def __init__(
+        self,
+        simulator: Simulator,
+        data: Any,
+        engine: str,
+        wanted: np.ndarray | bool = True,
+        judged: np.ndarray | bool = True,
+        is_quiet: bool = False,
+    ) -> None:
+        """For one class of a mixture, only the `wanted` patients may be in it, only the `judged`
+        ones can be its outliers, and another class may have said what there is to say of the data.
+        """
         model, study = simulator.job.model, simulator.study
         self.factor = simulator.job.etas.factor(model)
         self.etas = np.zeros((len(study.ids), len(self.factor)))
         self.modes: dict[int, list[Mode]] = {}
         measured = study.observed & ~np.isnan(study.dv)
         sampled = np.logical_or.reduceat(measured, study.starts[:-1])
-        _report(model, study, sampled)
+        if not is_quiet:
+            _report(model, study, sampled)
         has_errors = model.errors and not model.settings.loss
         if not sampled.any() or not (len(self.factor) or has_errors):
             return
         fitted, options = read_study(data, model), Options(engine=engine)
-        _note_absent_text(model, study)
+        if not is_quiet:
+            _note_absent_text(model, study)
         self.density = JointDensity(model, fitted, options)
         self._has_fitted_etas = False
         if len(self.factor):
@@ -52,8 +65,9 @@ class Posteriors:
                 self.etas = conditional_modes(model, fitted, engine)
                 self._has_fitted_etas = True
         outliers = Outliers(self.density, options)
-        for subject in np.flatnonzero(sampled).tolist():
-            if warning := outliers.warning(subject, self._best_mode(subject)):
+        for subject in np.flatnonzero(sampled & wanted).tolist():
+            mode = self._best_mode(subject)
+            if (sampled & judged)[subject] and (warning := outliers.warning(subject, mode)):
                 log.warning(warning)
 
     def _best_mode(self, subject: int) -> Floats:
@@ -94,7 +108,7 @@ def _note_absent_text(model: Model, study: Study) -> None:
 
 def _report(model: Model, study: Study, sampled: np.ndarray) -> None:
     unsampled = study.ids[~sampled]
-    if not model.etas:
+    if not (model.etas or model.mixture):
         log.warning(f"{model.source} has no etas, so a patient's samples change nothing")
     elif len(unsampled):
         listed = ", ".join(unsampled[:5]) + ", ..." * (len(unsampled) > 5)

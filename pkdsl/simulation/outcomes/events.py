@@ -89,9 +89,8 @@ class EventTimer:
                 continue
             place = [p.name for p in named_parameters(engine.job.model)].index(_TARGET)
             people, vectors = subjects[tasks[entries]], etas[tasks[entries]]
-            solution = engine.solve(
-                people, np.insert(parameters, place, 1.0), np.column_stack([vectors, targets])
-            )
+            vectors = np.insert(vectors, engine.job.etas.size - 1, targets, axis=1)  # the last eta
+            solution = engine.solve(people, np.insert(parameters, place, 1.0), vectors)
             moments = engine.require(solution, people).jets[:, 0, 0, 0]
             # The two solutions differ within their tolerance, which must not move it past a row.
             earliest = np.nextafter(self._since[rows[entries]], np.inf)

@@ -17,7 +17,7 @@ from pkdsl.data.records.notes import note_unmatched_text
 from pkdsl.data.records.usage import usage_of
 from pkdsl.engines.contract import Integers
 from pkdsl.errors import UsageError
-from pkdsl.model.ir import Block, Model, Theta, entry_name
+from pkdsl.model.ir import Block, Mixture, Model, Theta, entry_name
 from pkdsl.model.parameters import covariance_matrix, named_parameters
 from pkdsl.output.messages import show_notes
 
@@ -81,6 +81,8 @@ def apply_settings(model: Model, settings: Mapping[str, Any]) -> tuple[Model, di
         if name.upper() in columns:
             column = columns[name.upper()]
             covariates[column] = value if column in texts else finite_number(value, f"--set {name}")
+        elif model.mixture and name.upper() == model.mixture.name.upper():
+            model = replace(model, mixture=_in_class(model.mixture, value))
         elif name.upper() in parameters:
             values[parameters[name.upper()]] = finite_number(value, f"--set {name}")
         else:
@@ -93,6 +95,14 @@ def apply_settings(model: Model, settings: Mapping[str, Any]) -> tuple[Model, di
             sigmas=tuple(_with_variances(block, values) for block in model.sigmas),
         )
     return model, covariates
+
+
+def _in_class(mixture: Mixture, value: Any) -> Mixture:
+    keys, key = [name.upper() for name in mixture.classes], str(value).strip().upper()
+    if key not in keys:
+        classes = ", ".join(mixture.classes)
+        raise UsageError(f"--set {mixture.name} needs one of {classes}, not {value!r}")
+    return mixture.only(keys.index(key))
 
 
 def finite_number(value: Any, option: str) -> float:

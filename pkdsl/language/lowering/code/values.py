@@ -17,7 +17,7 @@ from pkdsl.language.syntax.tree import (
     Name,
     Number,
 )
-from pkdsl.model.functions import Select, symbol
+from pkdsl.model.functions import Select, number, symbol
 from pkdsl.model.ir import CLOCK, HAS_PREVIOUS, PREVIOUS, SINCE_DOSE, dose_symbol, variance_symbol
 from pkdsl.model.symbols import PART, applied
 
@@ -51,6 +51,9 @@ class CodeTranslator(Translator):
         if role is Role.COLUMN:
             return self.scope.numeric_column(node)
         name = self.scope.names[key]
+        if role is Role.MIXTURE:
+            remedy = f"compare it with a class, in quotes: {', '.join(self.scope.classes)}"
+            raise Fault(node, f"{name.spelling} is a class, and not a number", remedy)
         if role is not Role.VARIABLE:
             return name.symbol
         self.used.add(key)
@@ -62,6 +65,8 @@ class CodeTranslator(Translator):
     def text_match(self, column: Expression, string: Expression) -> tuple[Expr, Expr]:
         if column.word in STANDARD_COLUMNS and column.word not in ("ID", "CMT", "DVID"):
             raise Fault(column, f"{one_line(column)} is a number", "compare it without quotes")
+        if self.scope.role(column) is Role.MIXTURE:
+            return self.scope.names[column.word].symbol, number(self.scope.class_of(string))
         return super().text_match(column, string)
 
     def model_call(self, node: Call) -> Expr:
