@@ -322,6 +322,10 @@ class Model:
         return {k: o for k, o in numbered if hazard_integrals(k)[0] in o.arguments}
 
     @cached_property
+    def has_dropout(self) -> bool:
+        return any(outcome.is_terminal for outcome in self.outcomes)
+
+    @cached_property
     def hazard_terms(self) -> tuple[Expr, ...]:
         """Each event's hazard and time of entry. Like the rates, they are read between rows."""
         return tuple(t for event in self.events.values() for t in (event.arguments[0], event.entry))

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from pkdsl.drawing import marks, style
 from pkdsl.plots import bands
@@ -36,7 +36,7 @@ def draw_panels(figure: Figure, place: SubplotSpec, panels: Sequence[Panel]) -> 
         axes.set_title(marks.short(", ".join(filter(None, (endpoint, stratum))), 45))
         axes.set(xlabel=marks.short(panel.against, 40), ylabel=panel.label)
         if panel.is_share:
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:z.4g}%")
         if panel.curve is None:
             bands.band(axes, panel.table, style.BLUE, BAND)
             bands.observed(axes, panel.table, "-", "Observed", log=False)

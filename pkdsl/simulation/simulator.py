@@ -70,6 +70,13 @@ class Batch(NamedTuple):
     """These three are what the engine was given. A mixture's class is the etas' last column."""
     events: Events | None = None
 
+    def dv_until_leaving(self, study: Study) -> Floats:
+        """`dv`, with NaN on the rows that come after the subject's terminal event."""
+        if self.events is None:
+            return self.dv
+        ends = self.events.ends.repeat(np.diff(self.starts))
+        return np.where(study.records["time"][self.rows] <= ends, self.dv, np.nan)
+
 
 class Simulator:
     """A model's predictions and observations at the `wanted` rows of a study."""
@@ -225,16 +232,19 @@ def simulate_observations(
     *,
     engine: str = "native",
     threads: int | None = None,
+    with_dropout: bool = False,
 ) -> Floats:
     """New values of DV, as replicates by the study's observed rows.
 
     They are on the data's scale, uncensored. An `EVENT`, or a row that cannot be drawn, is NaN.
+    So is, `with_dropout`, a row after the simulated subject's terminal event.
     """
     subjects = np.arange(len(study.ids))
-    simulator = Simulator(model, study, study.observed, engine=engine)
+    simulator = Simulator(model, study, study.observed, engine=engine, times_events=with_dropout)
     tasks = range(replicates * len(subjects))
     batches = simulator.run(model, subjects, tasks, streams(seed), threads)
-    return np.concatenate([batch.dv for batch in batches]).reshape(replicates, -1)
+    values = [batch.dv_until_leaving(study) for batch in batches]
+    return np.concatenate(values).reshape(replicates, -1)
 
 
 def _in_order(

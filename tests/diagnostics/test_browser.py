@@ -134,6 +134,14 @@ def test_the_report_is_whole_and_stands_alone(browser, folder):
     assert ODD in each("pre", "e.textContent")[0]
 
 
+@needs_chromium
+def test_a_report_on_outcomes_is_whole_too(browser, library, tmp_path):
+    report = pkdsl.report(library("seizure_counts"), tmp_path / "report.html", replicates=40)
+    assert browser.open(report.path) == ([], [])
+    assert browser.value("[...document.images].every(image => image.naturalWidth > 0)")
+    assert browser.value("document.querySelectorAll('#vpc img, #goodness img').length") == 3
+
+
 def test_odd_text_stays_text_in_csv_files(folder):
     pkdsl.vpc(folder, folder / "vpc.svg", by="ARM")
     for name in "data", "table", "etas", "vpc":

@@ -111,7 +111,7 @@ def predictive_check(
     if left_out := sum(len(one.members) for one in endpoints) - used:
         log.warning(f"{left_out} observations lie outside the bins, and are left out")
     _warn_of_likelihood_rows(samples)
-    simulated = replicated(fit, replicates, seed)
+    simulated = replicated(fit, replicates, seed, fit.model.has_dropout)
     strata = [_stratum(samples, simulated, axis, corrected, *group) for group in groups]
     return Check(strata, axis.label, corrected, panels)
 
@@ -146,6 +146,7 @@ def _stratum(
     rows, xs, ys = [], [], []
     for start, end, members in bins:
         values = np.vstack([samples.dv[members], simulated[:, members]])
+        present = np.maximum((~np.isnan(values)).sum(axis=1), 1)
         beyond = {side: side * values < side * limit for side, limit in limits.items()}
         for side, is_beyond in beyond.items():
             is_beyond[0] |= samples.censored[members] == side
@@ -156,7 +157,9 @@ def _stratum(
         if corrected:
             values = _corrected(values, samples.design_pred[members], simulated[:, members], shifts)
         statistics = dict(zip(PERCENTILES, _percentiles(values), strict=True))
-        statistics |= {SIDES[side]: is_beyond.mean(axis=1) for side, is_beyond in beyond.items()}
+        statistics |= {
+            SIDES[side]: is_beyond.sum(axis=1) / present for side, is_beyond in beyond.items()
+        }
         place = {"endpoint": endpoint.name, "stratum": name, "start": start, "end": end}
         place |= {"middle": np.median(axis.values[members]), "samples": len(members)}
         for statistic, estimates in statistics.items():

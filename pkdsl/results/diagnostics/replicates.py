@@ -23,13 +23,15 @@ FEWEST_REPLICATES = 40
 """Fewer replicates cannot give a 95% interval."""
 
 
-def replicated(fit: Fit, count: int | None = None, seed: int | None = None) -> Floats:
+def replicated(
+    fit: Fit, count: int | None = None, seed: int | None = None, with_dropout: bool = False
+) -> Floats:
     """New observations on the data's scale, uncensored, as replicates by samples. Read-only."""
     if fit.model.settings.loss:
         raise UsageError(
             f"a fit by LOSS = {fit.model.settings.loss} has no error model to simulate from"
         )
-    return _simulated(fit, replicate_count(fit, count), chosen_seed(fit, seed))
+    return _simulated(fit, replicate_count(fit, count), chosen_seed(fit, seed), with_dropout)
 
 
 def replicate_count(fit: Fit, count: int | None) -> int:
@@ -55,10 +57,10 @@ def chosen_seed(fit: Fit, seed: int | None) -> int:
 
 
 @lru_cache(maxsize=1)
-def _simulated(fit: Fit, count: int, seed: int) -> Floats:
+def _simulated(fit: Fit, count: int, seed: int, with_dropout: bool) -> Floats:
     samples = measurements_of(fit)
     model, study = as_estimated(fit.model, samples.study, Options(fit.method))
-    values = simulate_observations(model, study, count, seed)
+    values = simulate_observations(model, study, count, seed, with_dropout=with_dropout)
     values = values if samples.has_y.all() else values[:, samples.has_y]
     values.flags.writeable = False
     return values

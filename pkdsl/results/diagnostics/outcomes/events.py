@@ -12,7 +12,7 @@ from pkdsl.errors import UsageError
 from pkdsl.model.families.event import IN_INTERVAL, NONE
 from pkdsl.results.diagnostics.bins import Bins, binned
 from pkdsl.results.diagnostics.measurements import Endpoint
-from pkdsl.results.diagnostics.outcomes.panels import Curve, Panel, check_table
+from pkdsl.results.diagnostics.outcomes.panels import EXPOSURE_BINS, Curve, Panel, check_table
 from pkdsl.results.diagnostics.outcomes.responses import Responses
 from pkdsl.results.diagnostics.outcomes.survival import Histories, curve
 from pkdsl.results.diagnostics.strata import strata_of
@@ -22,7 +22,6 @@ from pkdsl.simulation.simulator import Simulator
 
 STEPS = 100
 """The curves are compared at this many times after 0."""
-EXPOSURE_BINS = 5
 
 
 def event_panels(

@@ -11,7 +11,7 @@ from pkdsl.errors import UsageError
 from pkdsl.model.families.contract import Scale
 from pkdsl.results.diagnostics.bins import Bins, binned
 from pkdsl.results.diagnostics.measurements import Axis, Endpoint
-from pkdsl.results.diagnostics.outcomes.panels import Panel, check_table
+from pkdsl.results.diagnostics.outcomes.panels import EXPOSURE_BINS, Panel, check_table
 from pkdsl.results.diagnostics.outcomes.responses import Responses
 from pkdsl.results.diagnostics.strata import strata_of
 from pkdsl.simulation.random_effects import streams
@@ -33,6 +33,8 @@ def frequency_panels(
     """Against a variable of `$TABLE`, each replicate is binned by its own values of it."""
     axis, variable = _axis(responses, endpoint, against)
     simulated, exposures = _simulated(responses, variable, replicates, seed)
+    if bins is None and axis.label not in (responses.time.label, responses.after_dose.label):
+        bins = EXPOSURE_BINS
     statistics = _statistics(responses, endpoint, simulated)
     for stratum, members in strata_of(responses, endpoint.members, by):
         x = axis.values[members]
@@ -51,9 +53,10 @@ def frequency_panels(
             "middle": [np.median(x[b.members]) for b in found],
             "samples": [len(b.members) for b in found],
         }
-        inside = [(start <= own) & (own < end) for start, end in edges]
+        is_there = ~np.isnan(simulated[:, members])
+        inside = [(start <= own) & (own < end) & is_there for start, end in edges]
         for name, label, measure in statistics:
-            values = measure(simulated[:, members])
+            values = measure(np.nan_to_num(simulated[:, members]))
             observed = [measure(responses.dv[members[b.members]]).mean() for b in found]
             with np.errstate(invalid="ignore"):
                 means = [(values * mask).sum(axis=1) / mask.sum(axis=1) for mask in inside]
@@ -94,6 +97,7 @@ def _statistics(responses: Responses, endpoint: Endpoint, simulated: Floats) -> 
         zeros = partial(np.equal, 0)
         return [("mean", "Mean count", np.asarray), ("zeros", "Share of zeros", zeros)]
     values = np.union1d(responses.dv[endpoint.members], simulated[:, endpoint.members])
+    values = values[~np.isnan(values)]
     shown = values[1:] if len(values) == 2 else values
     return [(f"share {v:g}", f"Share with DV = {v:g}", partial(np.equal, v)) for v in shown]
 
@@ -105,8 +109,12 @@ def _simulated(
     """`DV` and the variable, each as replicates by samples."""
     model, study = responses.estimated
     extras, subjects = [] if variable is None else [variable], np.arange(len(study.ids))
-    simulator = Simulator(model, study, study.observed, extras=extras)
+    simulator = Simulator(
+        model, study, study.observed, extras=extras, times_events=model.has_dropout
+    )
     batches = simulator.run(model, subjects, range(replicates * len(subjects)), streams(seed))
-    values = np.concatenate([np.column_stack([batch.dv, batch.extras]) for batch in batches])
+    values = np.concatenate(
+        [np.column_stack([batch.dv_until_leaving(study), batch.extras]) for batch in batches]
+    )
     values = values.reshape(replicates, -1, 1 + len(extras))[:, responses.has_y]
     return values[..., 0], values[..., 1] if extras else None

@@ -9,6 +9,9 @@ import pandas as pd
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.results.diagnostics.replicates import INTERVAL
 
+EXPOSURE_BINS = 6
+"""An exposure has no planned values to keep together, so its bins are equally full."""
+
 
 class Curve(NamedTuple):
     """The observed steps of an endpoint with events."""
