@@ -22,6 +22,9 @@ SAMPLING_ERROR = 0.03
 """Times the fourth root of the subjects, the OFV's standard error: 0.1 for 100 subjects. A large
 study's OFV differences are larger too, and each subject then needs only a few more nodes."""
 
+ERROR_BESIDE_GRIDS = 0.01
+"""The same for the subjects that QUADRATURE leaves to sampling: it is chosen for precision."""
+
 MANY_SUBJECTS = 50
 """Enough for the noise of a thinned rule to average out of a Hessian."""
 
@@ -55,8 +58,7 @@ def adapted_nodes(
         tolerance = coarseness * max(GRID_ERROR / len(subjects), 1e-4)
         plans, sampled = plan_grids(integrand, proposals, tolerance)
     if count := len(np.unique(proposals.subjects[sampled])):
-        error = SAMPLING_ERROR * count**0.25
-        error = min(error, GRID_ERROR / 3 * count**0.5) if by_grids else error
+        error = (ERROR_BESIDE_GRIDS if by_grids else SAMPLING_ERROR) * count**0.25
         plans += plan_lattices(rough, proposals, sampled, coarseness * error, random)
     return adapt(integrand, proposals, plans)
 
