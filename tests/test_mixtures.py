@@ -258,9 +258,8 @@ def test_shares_must_be_probabilities(data, shares, message):
 
 def test_what_knows_no_classes_refuses_them(data):
     model = pkdsl.parse(TEXT)
-    for options in ({"method": "NUTS"}, {"gradient": "inner"}):
-        with pytest.raises(PkdslError, match=r"\$MIXTURE"):
-            pkdsl.fit(model, data, **options)
+    with pytest.raises(PkdslError, match=r"\$MIXTURE"):
+        pkdsl.fit(model, data, gradient="inner")
     with pytest.raises(PkdslError, match=r"\$MIXTURE"):
         pkdsl.export(model, to="scipy")
 

@@ -45,7 +45,7 @@ def estimate(
     name = (chosen_method(model, options) or FOCEI).estimator
     if model.settings.optimizer and problem.maxeval != 0:
         name = model.settings.optimizer.lower()
-    if model.mixture and name in ("adam", "nuts"):
+    if model.mixture and name == "adam":
         raise UsageError(f"{model.source}: a $MIXTURE cannot be fitted by {name.upper()}")
     estimator = cast(Estimator, import_module(f"pkdsl.estimation.methods.{name}"))
     return estimator.run(problem, report)

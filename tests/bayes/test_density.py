@@ -108,3 +108,23 @@ def test_a_wild_point_has_no_density_and_leaves_no_trace(density):
     before = density(variables)
     assert density(1e5 * variables)[0] == -np.inf
     np.testing.assert_equal(density(variables), before)
+
+
+def test_a_mixture_has_the_gradient_of_differences():
+    text = """
+    $THETA LOGIT_LOW = 0.3, GAP = (0, 2)
+    $OMEGA ETA = 0.3
+    $SIGMA EPS = 0.2
+    $MIXTURE GROUP low = EXPIT(LOGIT_LOW), high = 1 - EXPIT(LOGIT_LOW)
+    $ERROR
+      Y = 4 + ETA + EPS
+      IF (GROUP == "high") Y = GAP*EXP(1 + ETA) + EPS
+    """
+    random, model = np.random.default_rng(6), parsed(text)
+    shifts, slopes = random.normal(size=(4, 1)), random.normal(size=(4, 1, 4))
+    geometry = Geometry(np.zeros(4), 0.3 * np.eye(4), random.random((4, 1, 1)), shifts, slopes, 2)
+    study = read_study(by_subject(VALUES), model)
+    density = Posterior(model, study, Options(), geometry, None).density()
+    variables = random.normal(0, 0.5, density.size)
+    expected = jacobian(lambda moved: density(moved)[0], variables, 1e-3)
+    np.testing.assert_allclose(density(variables)[1], expected, rtol=1e-5, atol=1e-6)

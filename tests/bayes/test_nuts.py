@@ -79,6 +79,29 @@ def test_censored_and_likelihood_rows_without_etas():
     check_moments(fit(text, data, method="NUTS").draws["MU"], mu, density)
 
 
+def test_a_mixture_has_the_posterior_of_a_grid():
+    text = """
+    $THETA LOW = (0, 0.3, 1), GAP = (0, 2)
+    $OMEGA ETA = 0.3 FIX
+    $SIGMA EPS = 0.2 FIX
+    $MIXTURE GROUP low = LOW, high = 1 - LOW
+    $PRIOR GAP ~ NORMAL(2, 1)
+    $ERROR
+      Y = ETA + EPS
+      IF (GROUP == "high") Y = GAP + 2*ETA + EPS
+    """
+    values = np.array([-0.9, -0.2, 0.1, 0.4, 0.8, 1.3, 1.9, 2.4, 3.1, 4.0])
+    low, gap = np.meshgrid(np.linspace(0.002, 0.998, 250), np.linspace(0.01, 6, 300))
+    density = stats.norm.logpdf(gap, 2, 1)
+    for y in values:
+        classes = stats.norm.pdf(y, 0, 0.5**0.5), stats.norm.pdf(y, gap, 1.4**0.5)
+        density += np.log(low * classes[0] + (1 - low) * classes[1])
+    fitted = fit(text, by_subject(values[:, None]), method="NUTS", chains=2)
+    assert fitted.converged and fitted.etas["GROUP"][[0, 9]].tolist() == ["low", "high"]
+    check_moments(fitted.draws["LOW"], low, density)
+    check_moments(fitted.draws["GAP"], gap, density)
+
+
 def test_simulation_based_calibration():
     """Each truth is drawn from the prior, so its rank among its posterior's draws is uniform
     (Talts and others, 2018)."""
@@ -196,14 +219,16 @@ def test_steady_state_and_occasions_agree_with_the_optimum_of_rich_data():
 
 
 def test_a_network_is_sampled_with_its_weights():
+    """The curve is linear in them, so its posterior is close to the optimum's normal one."""
     random, times = np.random.default_rng(2), np.linspace(0.5, 6, 12)
     values = np.sin(times / 2) + random.normal(0, 0.2, (6, 1)) + random.normal(0, 0.1, (6, 12))
     text = "$OMEGA ETA = 0.1\n$SIGMA EPS = 0.1\n$ERROR\nF = NN(TIME)\nY = F + ETA + EPS"
     fitted = fit(text, by_subject(values, times), **NUTS)
     curve = fitted.network("F", times)
     assert fitted.converged and fitted.draws.shape[1] > 20
-    assert (abs(curve["output"] - np.sin(times / 2)) < 3 * curve["se"]).all()
-    assert 0.03 < curve["se"].median() < 0.3
+    expected = fit(text, by_subject(values, times)).network("F", times)
+    assert (abs(curve["output"] - expected["output"]) < 0.4 * expected["se"]).all()
+    np.testing.assert_allclose(curve["se"], expected["se"], rtol=0.3)
 
 
 def test_the_draws_depend_on_the_seed_alone(monkeypatch):

@@ -193,7 +193,9 @@ def _knees(
     # The data cannot resolve ages far below the first sample's.
     is_resolved = grid >= (met[met > 0].min(initial=high / 2) if network.negative else -np.inf)
     parts = [
-        cumulative(1.0 * inside * is_resolved * (abs(grid) + SMALLEST) ** (-0.5 if from_zero else 0.0))
+        cumulative(
+            1.0 * inside * is_resolved * (abs(grid) + SMALLEST) ** (-0.5 if from_zero else 0.0)
+        )
     ]
     values = np.unique(met[abs(met) > SMALLEST] if from_zero else met)
     if len(values) > 2:

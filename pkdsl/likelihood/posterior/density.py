@@ -1,4 +1,8 @@
-"""The log posterior density and its gradient, as a sampler calls for them."""
+"""The log posterior density and its gradient, as a sampler calls for them.
+
+Under a mixture, each subject is solved in each class: these are the *tasks*, class after class.
+A subject's classes share its `w`, each with a whitening of its own, and their densities add up.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,6 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from pkdsl.compiled import entry_point, inlined
+from pkdsl.data.shares import Shares
+from pkdsl.engines.classes import with_classes
 from pkdsl.engines.contract import Engine, Floats, Integers
 from pkdsl.likelihood import joint, penalty
 from pkdsl.likelihood.families import normal
@@ -40,15 +46,16 @@ class Geometry:
     root: Floats
     """The population's coordinates are `centre + root @ u`."""
     informations: Floats
-    """By subject, `A`."""
+    """By task, `A`."""
     shifts: Floats
-    """By subject, `b` at the centre."""
+    """By task, `b` at the centre."""
     shift_slopes: Floats
-    """By subject, the derivatives of `b` by the population's coordinates."""
+    """By task, the derivatives of `b` by the population's coordinates."""
+    classes: int = 1
 
     @property
     def size(self) -> int:
-        return len(self.centre) + self.shifts.size
+        return len(self.centre) + self.shifts.size // self.classes
 
 
 class Density:
@@ -62,8 +69,13 @@ class Density:
         layout, tables = lay_out(model, transform), prior_tables(model)
         count, size, directions = len(geometry.shifts), etas.size, transform.directions
         self.size, self._parameters = geometry.size, parameter_vector(model)
-        self._etas = np.zeros((count, size))
-        self._solve = engine.bound(np.arange(count), self._parameters, self._etas, 1, directions)
+        classes, subjects = np.divmod(np.arange(count), count // geometry.classes)
+        self._shares = Shares(model, engine.job.study) if model.mixture else None
+        self._etas = with_classes(np.zeros((count, size)), classes if model.mixture else None)
+        self._solve = engine.bound(subjects, self._parameters, self._etas, 1, directions)
+        moving = np.array(self._shares.moving if self._shares else [], np.int64)
+        self._share_jets = np.ones((geometry.classes, count // geometry.classes, 1 + len(moving)))
+        """By class and subject, the share and then its slopes by the parameters that it reads."""
         weights = transform.of_weights if weight_prior else slice(0)
         mean, precision = weight_prior or (np.zeros(0), np.zeros((0, 0)))
         firsts = np.zeros(size, np.int64)
@@ -89,7 +101,7 @@ class Density:
         self._for_gradient = (
             tuple(tables),
             (mean[weights].copy(), precision[weights, weights].copy()),
-            (engine.job.starts, rows, directions),
+            (engine.job.starts[subjects], rows, directions, self._share_jets, moving),
             (
                 np.zeros((count, size + len(directions))),
                 np.zeros_like(self._parameters),
@@ -101,12 +113,20 @@ class Density:
         """Less a constant. Where a subject cannot be solved, the density is zero."""
         gradient = np.zeros(self.size)
         value = _set(variables, *self._shared, self._etas)
+        if self._shares and not self._set_shares(self._shares):
+            value = math.inf
         if math.isfinite(value):
             value += _finish(*self._solve(), *self._shared, *self._for_gradient, gradient)
         return (-value / 2, gradient) if math.isfinite(value) else (-math.inf, np.zeros(self.size))
 
+    def _set_shares(self, shares: Shares) -> bool:
+        """Returns whether they are valid."""
+        values, slopes = shares.at(self._parameters)
+        self._share_jets[:, :, 0], self._share_jets[:, :, 1:] = values.T, slopes.swapaxes(0, 1)
+        return bool(shares.are_valid(values).all())
+
     def values_at(self, variables: Floats) -> tuple[Floats, Floats]:
-        """The parameter vector, and each subject's etas."""
+        """The parameter vector, and each task's etas."""
         _set(variables, *self._shared, self._etas)
         return self._parameters.copy(), self._etas.copy()
 
@@ -118,7 +138,7 @@ def _set(
     """Fill the parameters and the etas. Returns the population's -2 log Jacobian."""
     centre, root, informations, shifts, shift_slopes, slots = constants
     coordinates, parameters, factors, vectors, matrices, terms = state
-    x, factor, size = coordinates[0], factors[0], etas.shape[1]
+    x, factor, size = coordinates[0], factors[0], factors.shape[1]
     for k in range(len(x)):
         x[k] = centre[k] + _dot(root[k], variables)
     jacobian = set_parameters(layout, x, parameters)
@@ -131,8 +151,8 @@ def _set(
             for k in range(len(x)):
                 shift += shift_slopes[i, a, k] * (x[k] - centre[k])
             vectors[i, SHIFT, a] = shift
-        w = variables[len(x) + i * size :]
-        terms[0, i] = set_etas(factor, informations[i], w, vectors[i], matrices[i], etas[i])
+        w, own = variables[len(x) + i * size % max(len(variables) - len(x), 1) :], etas[i, :size]
+        terms[0, i] = set_etas(factor, informations[i], w, vectors[i], matrices[i], own)
         if not math.isfinite(terms[0, i]):
             return math.inf
     return jacobian
@@ -155,7 +175,7 @@ def _finish(
     """Returns the rest of -2 log density, and fills the gradient of the log density."""
     centre, root, _, _, shift_slopes, slots = constants
     coordinates, parameters, factors, vectors, matrices, terms = state
-    first_rows, rows, directions = data
+    first_rows, rows, directions, shares, moving = data
     by_variables, by_parameters, by_blocks = scratch
     x, by_x, by_factor, size = coordinates[0], coordinates[1], factors[1], factors.shape[1]
     for matrix in (by_variables, by_blocks, by_factor, coordinates[1:]):
@@ -166,17 +186,30 @@ def _finish(
     add_terms(jets, starts, status, first_rows, rows, terms[1], by_variables)
     total = add_priors(priors, parameters, by_parameters, 1.0)
     total += _add_weight_prior(weight_prior[0], weight_prior[1], x, by_x)
+    total += _add_classes(shares, terms)
     for i in range(len(vectors)):
-        total += terms[0, i] + terms[1, i]
-        by_w = gradient[len(x) + i * size : len(x) + (i + 1) * size]
+        weight, (own_class, subject) = terms[1, i], divmod(i, shares.shape[1])
+        if not weight > 0:
+            continue
+        share = shares[own_class, subject]
+        for k in range(len(moving)):
+            by_parameters[moving[k]] -= 2 * weight * share[1 + k] / share[0]
+        by_w = gradient[len(x) + subject * size : len(x) + (subject + 1) * size]
         pull_back_etas(
-            factors[0], by_variables[i], 1.0, vectors[i], matrices[i], factors[2], by_w, by_factor
+            factors[0],
+            by_variables[i],
+            weight,
+            vectors[i],
+            matrices[i],
+            factors[2],
+            by_w,
+            by_factor,
         )
         for a in range(size):
             for k in range(len(x)):
                 by_x[k] += vectors[i, FIRST, a] * shift_slopes[i, a, k]
         for k in range(len(directions)):
-            by_parameters[directions[k]] += by_variables[i, size + k]
+            by_parameters[directions[k]] += weight * by_variables[i, size + k]
     for a in range(size):
         for b in range(slots[1, a], a + 1):
             by_blocks[slots[0, a], slots[0, b]] += by_factor[a, b]
@@ -188,6 +221,25 @@ def _finish(
     for k in range(len(gradient)):
         gradient[k] /= -2
         total += 0 * gradient[k]  # not finite if the gradient is not
+    return total
+
+
+@inlined
+def _add_classes(shares: Floats, terms: Floats) -> float:
+    """The sum over the subjects of -2 log of their classes' densities, weighted by the shares.
+    Each task's probability, given its subject's `w`, is left in `terms[1]`."""
+    total, count = 0.0, shares.shape[1]
+    for subject in range(count):
+        least, mass = math.inf, 0.0
+        for i in range(subject, terms.shape[1], count):
+            terms[1, i] += terms[0, i] - 2 * math.log(shares[i // count, subject, 0])
+            least = min(least, terms[1, i])
+        for i in range(subject, terms.shape[1], count):
+            terms[1, i] = math.exp((least - terms[1, i]) / 2)
+            mass += terms[1, i]
+        for i in range(subject, terms.shape[1], count):
+            terms[1, i] /= mass
+        total += least - 2 * math.log(mass)
     return total
 
 

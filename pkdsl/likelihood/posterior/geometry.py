@@ -1,11 +1,13 @@
 """Finds the posterior's centre and curvature, from an optimum and its conditional modes."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from scipy.optimize import minimize
 
 from pkdsl.engines.contract import Engine, Floats
+from pkdsl.likelihood.marginal.mixture import MixedPoint
 from pkdsl.likelihood.marginal.objective import Objective, Point
 from pkdsl.likelihood.posterior.coordinates import coordinates_of, lay_out, parameters_at
 from pkdsl.likelihood.posterior.density import Density, Geometry
@@ -58,20 +60,23 @@ def _linearised(
             for shift in step * np.eye(len(centre))
         ]
     ).T / (2 * step)
-    by_etas = point.modes.design[:, :, :size]
-    by_coordinates = point.modes.design[:, :, size:] @ slopes[objective.directions]
-    starts = objective.engine.job.starts
-    informations = np.zeros((len(objective.subjects), size, size))
-    shift_slopes = np.zeros((len(objective.subjects), size, len(centre)))
-    for i, rows in enumerate(map(slice, starts[:-1], starts[1:])):
-        informations[i] = np.einsum("jpa,jpb->ab", by_etas[rows], by_etas[rows])
-        shift_slopes[i] = -np.einsum("jpa,jpk->ak", by_etas[rows], by_coordinates[rows])
-    shifts = np.einsum("iab,ib->ia", informations, point.modes.eta)
-    shifts -= point.modes.gradients[:, :size] / 2
-    precisions = (by_coordinates**2).sum(axis=(0, 1)) + 1 / np.maximum(centre**2, 1)
+    parts = point.parts if isinstance(point, MixedPoint) else (point,)
+    starts, tasks = objective.engine.job.starts, len(parts) * len(objective.subjects)
+    informations, shifts = np.zeros((tasks, size, size)), np.zeros((tasks, size))
+    shift_slopes, precisions = np.zeros((tasks, size, len(centre))), 1 / np.maximum(centre**2, 1)
+    for task, (part, i) in enumerate(product(parts, objective.subjects)):
+        if not np.isfinite(part.contributions.ofvs[i]):  # the subject cannot be in this class
+            continue
+        design = part.modes.design[starts[i] : starts[i + 1]]
+        design = design.reshape(2 * len(design), design.shape[2])
+        by_etas, by_coordinates = design[:, :size], design[:, size:] @ slopes[objective.directions]
+        informations[task], shift_slopes[task] = by_etas.T @ by_etas, -by_etas.T @ by_coordinates
+        shifts[task] = informations[task] @ part.modes.eta[i] - part.modes.gradients[i, :size] / 2
+        precisions += (by_coordinates**2).sum(axis=0)
     if weight_prior:
         precisions += weight_prior.precision.diagonal()
-    return Geometry(centre, np.diag(precisions**-0.5), informations, shifts, shift_slopes)
+    root = np.diag(precisions**-0.5)
+    return Geometry(centre, root, informations, shifts, shift_slopes, len(parts))
 
 
 class _Section:
