@@ -11,7 +11,7 @@ from sympy import Expr, Mul
 
 from pkdsl.engines.contract import Floats
 from pkdsl.engines.portable.backend import Backend
-from pkdsl.engines.portable.networks import Architecture, Perceptron
+from pkdsl.engines.portable.networks import Architecture, Perceptron, plain_softplus
 from pkdsl.errors import ModelError, UsageError
 from pkdsl.model.functions import NetworkCall, symbol
 from pkdsl.model.ir import Model, Network, dose_symbol
@@ -20,7 +20,7 @@ _ARRAYS = SimpleNamespace(
     xp=np,
     array=lambda values: np.asarray(values, float),
     zeros=lambda *shape: np.zeros(shape),
-    tracks=lambda *_: False,
+    softplus=plain_softplus,
 )
 """As much of a backend as a perceptron needs. A whole one would import a solver."""
 
@@ -65,6 +65,10 @@ class Learned:
         scaled = self._scaled(inputs)
         anchor = self._bare.by_weights(scaled * self._kept) if self._is_anchored else 0.0
         return self.weights.output_scale * (self._bare.by_weights(scaled) - anchor)
+
+    def layers(self) -> list[tuple[Floats, Floats]]:
+        """Those of the bare network, which takes scaled inputs."""
+        return self._bare.layers()
 
     def _scaled(self, inputs: ArrayLike) -> Floats:
         points, count = np.asarray(inputs, float), len(self.network.inputs)

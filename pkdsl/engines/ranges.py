@@ -146,7 +146,8 @@ class RangeCheck:
         """Infusions that a network may not fit, since its own durations are unknown."""
         self._causes = np.full(len(records), "", object)
         """By record, why a network does not fit its duration."""
-        for limit in (limit for limit in limits if limit.dosed):
+        self._dosed = [limit for limit in limits if limit.dosed]
+        for limit in self._dosed:
             rows, causes = untrained_durations(records, limit.network, limit.dosed, limit.durations)
             if limit.durations is not None:
                 self._causes[rows] = causes

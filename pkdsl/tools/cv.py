@@ -152,7 +152,7 @@ def _split(fit: Fit, folds: int, seed: int) -> _Split:
         model = replace(model, networks=tuple(replace(n, weights=None) for n in model.networks))
         options = replace(options, local=False)
     if model.settings.optimizer:
-        options = replace(options, engine="torch", maxeval=model.settings.maxeval or None)
+        options = replace(options, maxeval=model.settings.maxeval or None)
     subjects = _observed_subjects(fit.study)
     groups = 1 + np.random.default_rng(seed).permutation(len(subjects)) % folds
     return _Split(FitInputs.of(model, fit.study, options), subjects, groups)

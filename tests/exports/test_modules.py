@@ -64,15 +64,21 @@ def test_any_name_and_any_title(exported, target):
 
 @pytest.mark.parametrize("settings", [["--isolated"], ["--config", "pyproject.toml"]])
 def test_it_passes_ruff(exported, tmp_path, settings):
-    texts = [
-        AWKWARD,
-        *(CASES[name][0] for name in ("networks of amounts", "a power at zero", "a kink")),
+    for k, text in enumerate([AWKWARD, *(text for text, _ in CASES.values())]):
+        sources = [exported(text, target).SOURCE for target in ("scipy", "torch")]
+        sources.append(pkdsl.export(pkdsl.parse(text), to="torch", bare=True))
+        for kind, source in enumerate(sources):
+            (tmp_path / f"model_{k}_{kind}.py").write_text(source, encoding="utf-8")
+    command = [
+        sys.executable,
+        "-m",
+        "ruff",
+        "check",
+        "--no-cache",
+        "--output-format=concise",
+        *settings,
+        tmp_path,
     ]
-    for k, text in enumerate(texts):
-        for target in "scipy", "torch":
-            source = exported(text, target).SOURCE
-            (tmp_path / f"{target}_{k}.py").write_text(source, encoding="utf-8")
-    command = [sys.executable, "-m", "ruff", "check", "--no-cache", *settings, tmp_path]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pkdsl
+from pkdsl.model.parameters import parameter_vector
 
 DATA = {"ID": [1] * 4, "TIME": [0, 1, 4, 9], "AMT": [10, 0, 0, 0], "DV": [None, 4.5, 3.4, 2.0]}
 PUBLISHED = """
@@ -30,6 +31,10 @@ def test_adams_first_step_is_its_learning_rate_and_lowers_the_loss():
     assert fitted(PUBLISHED, 1, seed=2).model != start.model
 
 
-def test_other_engines_are_refused_by_name():
-    with pytest.raises(pkdsl.UsageError, match="torch engine, not on native"):
-        pkdsl.fit(pkdsl.parse(PUBLISHED), DATA)
+@pytest.mark.parametrize("error", ["Y = central / V", "LOG(Y) = LOG(central / V)"])
+def test_the_sensitivity_equations_take_the_steps_of_backpropagation(error):
+    text = (
+        PUBLISHED.replace("Y = central / V", error).replace("WMSE", "MSE").replace("relu", "tanh")
+    )
+    native, torch = pkdsl.fit(pkdsl.parse(text), DATA, maxeval=6, seed=1), fitted(text, 6)
+    assert parameter_vector(native.model) == pytest.approx(parameter_vector(torch.model), abs=1e-5)

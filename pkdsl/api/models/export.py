@@ -19,11 +19,13 @@ def export(
     *,
     to: Annotated[str, Option("The library.", choices=("scipy", "torch"))],
     out: Annotated["PathLike | None", Option("The module.", "FILE.py", required=True)] = None,
+    bare: Annotated[bool, Option("For torch: the equations alone, as a plain module.")] = False,
     force: Force = False,
 ) -> str:
     """The source of a standalone module for "scipy" or "torch", also written to `out` if given.
 
-    `model` is a model, a fit, or the path of either.
+    `model` is a model, a fit, or the path of either. With `bare`, a torch module holds the
+    equations alone, without dosing or a solver.
     """
     from pkdsl.engines.export.standalone import TARGETS, module_source
     from pkdsl.inputs.arguments import input_files, read_model
@@ -32,12 +34,19 @@ def export(
 
     if to not in TARGETS:
         raise UsageError(f"cannot export to {to!r}; choose from {', '.join(TARGETS)}")
+    if bare and to != "torch":
+        raise UsageError(f"--bare goes with --to torch, not with {to}")
     inputs = input_files(model)
     if out is not None:
         check_file(out, force=force, inputs=inputs)
     read = read_model(model)
     check_text(read)
-    source = module_source(read, to)
+    if bare:
+        from pkdsl.engines.export.bare import bare_source
+
+        source = bare_source(read)
+    else:
+        source = module_source(read, to)
     if out is not None:
         with new_file(out, force=force, inputs=inputs) as draft:
             draft.write_text(source, encoding="utf-8")

@@ -26,6 +26,7 @@ from pkdsl.engines.events.plan import (
 from pkdsl.engines.events.segments import advance_to
 from pkdsl.engines.events.writing import (
     add_step,
+    amount_register,
     combined_register,
     constant_register,
     dequeue,
@@ -62,11 +63,12 @@ def run_until(plan: Plan, subject: Subject, until: int, arrival: int) -> None:
             piece["due"], piece["node"] = math.inf, -1
         else:
             _enter(plan, subject, index, head["context"] if is_before(due, end) else arrival)
-        for k in range(head["queued"] - 1, head["first"] - 1, -1):
-            term = plan.queue[k]
-            is_whole = term["role"] == TERM and term["node"] < 0
-            if is_whole and due - value_of(plan, term["since"]) > head["horizon"]:
-                dequeue(plan, k)
+        if head["horizon"] < math.inf:
+            for k in range(head["queued"] - 1, head["first"] - 1, -1):
+                term = plan.queue[k]
+                is_whole = term["role"] == TERM and term["node"] < 0
+                if is_whole and due - value_of(plan, term["since"]) > head["horizon"]:
+                    dequeue(plan, k)
     advance_to(plan, subject, until)
 
 
@@ -135,7 +137,9 @@ def dose_registers(
     fraction = static_register(plan, subject, context, route["fraction"], 1.0)
     if not 0 <= value_of(plan, fraction) < math.inf:
         record_failure(plan, BAD_FRACTION)
-    amount = combined_register(plan, MULTIPLY, fraction, constant_register(plan, record["amount"]))
+    amount = combined_register(
+        plan, MULTIPLY, fraction, amount_register(plan, subject, doses["row"])
+    )
     code = _rate_code(route, record)
     if code > 0 or code == MODELLED_RATE:
         rate = static_register(plan, subject, context, -1 if code > 0 else route["rate"], code)

@@ -27,11 +27,12 @@ def dtype_of(fields: type) -> np.dtype:
     return np.dtype([(name, "f8" if kind is float else "i8") for name, kind in hints], align=True)
 
 
-CONSTANT, STATIC, ADD, SUBTRACT, MULTIPLY, DIVIDE = range(6)
+CONSTANT, STATIC, ADD, SUBTRACT, MULTIPLY, DIVIDE, AMOUNT = range(7)
 
 
 class Register(TypedDict):
-    """`left` and `right` are earlier registers. For STATIC they are the context and the static."""
+    """`left` and `right` are earlier registers. For STATIC they are the context and the static,
+    and for AMOUNT `left` is the dose's record."""
 
     operation: int
     left: int
@@ -164,6 +165,8 @@ class Head(TypedDict):
     """1 while events pass without adding steps."""
     horizon: float
     """The age at which a dose's per-dose term is dropped."""
+    amounts: int
+    """The operation of a dose's amount: CONSTANT, unless it is set to AMOUNT for derivatives."""
 
 
 REGISTER, STEP, ACTING, QUEUED = map(dtype_of, (Register, PlanStep, Acting, Queued))

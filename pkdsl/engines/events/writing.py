@@ -58,6 +58,10 @@ def constant_register(plan: Plan, value: float) -> int:
     return _register(plan, CONSTANT, -1, -1, value)
 
 
+def amount_register(plan: Plan, subject: Subject, row: int) -> int:
+    return _register(plan, plan.head[0]["amounts"], row, -1, subject.records[row]["amount"])
+
+
 def static_register(plan: Plan, subject: Subject, context: int, static: int, default: float) -> int:
     if static < 0:
         return constant_register(plan, default)

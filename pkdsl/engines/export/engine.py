@@ -70,8 +70,10 @@ class GeneratedEngine(Engine):
                 rows = slice(starts[tasks.start], starts[tasks.stop])
                 own_etas = jets.seeded(etas[tasks], np.arange(jets.etas))
                 own_errors = None if errors is None else errors[rows]
-                outputs = cohort.solve(equations, subjects[tasks], seeded, own_etas, own_errors)
-                flat[rows], status[tasks] = backend.numpy(outputs.jets), outputs.status
+                outputs, status[tasks] = cohort.solve(
+                    equations, subjects[tasks], seeded, own_etas, own_errors
+                )
+                flat[rows] = backend.numpy(outputs)
             return Solution(_as_matrices(flat, jets), starts, self._unless_stiff(subjects, status))
 
     def _cohort(self, order: int) -> Cohort:

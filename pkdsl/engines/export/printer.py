@@ -118,7 +118,7 @@ class Printer:
     def _comparison(self, value: Expr) -> Text:
         left, right = map(self, value.args)
         sign = _COMPARISONS[value.func]
-        if value.args[0].is_Number:
+        if value.args[0].is_Number or (left.isupper() and right != right.upper()):
             left, sign, right = right, sign.replace("<", ">"), left
         return Text(f"{left} {sign} {right}", Level.COMPARISON)
 

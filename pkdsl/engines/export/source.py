@@ -40,7 +40,7 @@ class Function(NamedTuple):
 
 
 class Listing:
-    """What the templates lay out."""
+    """What the templates lay out. `order` is that of the partial derivatives, or 0 for none."""
 
     def __init__(self, model: Model, outputs: Sequence[Expr], order: int) -> None:
         self.model, self.order = model, order
@@ -57,7 +57,7 @@ class Listing:
 
         estimated = {*(p.symbol for p in named_parameters(model)), *self._etas}
         moving = {*program.amounts, *CLOCKS, DOSE_AMOUNT, *program.moving}
-        self.individual = self._function("individual", program.individual, estimated, True)
+        self.individual = self._function("individual", program.individual, estimated)
         self.rates = self._function("rates", program.rates, moving)
         self.per_dose = {
             k: self._function(f"per_dose_{self.names(program.amounts[k])}", stage, moving)
@@ -69,7 +69,7 @@ class Listing:
             for name in ("too_long", "too_long_for_dose")
             if (stage := getattr(program, name))
         ]
-        self.output = self._function("output", program.output, moving, True)
+        self.output = self._function("output", program.output, moving)
         self.differentiated = [self.individual, self.rates, *self.per_dose.values(), self.output]
 
     def plain(self, name: str, stage: Stage) -> Function:
@@ -106,17 +106,19 @@ class Listing:
     def _named(self, symbols: Iterable[Expr]) -> list[str]:
         return [self.names(s) if s.is_Symbol else "" for s in symbols]
 
-    def _function(
-        self, name: str, stage: Stage, moving: set[Symbol], guarded: bool = False
-    ) -> Function:
+    def _function(self, name: str, stage: Stage, moving: set[Symbol]) -> Function:
         inputs = stage.inputs
         arguments = self._named(s for s in dict.fromkeys(self._order) if s in inputs)
         used = {step.value.args[0] for step in stage.steps if isinstance(step.value, BareNetwork)}
         arguments += [self.networks[k] for k in sorted(used)]
-        guarded = guarded or any(isinstance(step.value, Select) for step in stage.steps)
+        guarded = any(isinstance(step.value, Select) for step in stage.steps)
         # Other functions take the statics by name, so none may be inlined.
         named = stage.outputs * (2 if stage is self.program.individual else 1)
         plain = Printer(self.names, self.networks, stage.steps, named)
+
+        body = Body(plain.assignments, list(map(plain, stage.outputs)))
+        if not self.order:
+            return Function(name, arguments, guarded, body, body, {})
 
         found = differentiate(stage, moving, self.order)
         results = [*found.values, *found.slopes.values(), *found.curvatures.values()]
@@ -135,7 +137,7 @@ class Listing:
             name,
             arguments,
             guarded,
-            Body(plain.assignments, list(map(plain, stage.outputs))),
+            body,
             Body(derived.assignments, list(map(derived, found.values))),
             partials,
         )
@@ -160,12 +162,14 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def render(template: str, listing: Listing, target: str, **context: Any) -> str:
-    dosing = dosing_tables(listing.program)
-    text = (
-        _templates()
-        .get_template(template)
-        .render(listing=listing, model=listing.model, target=target, dosing=dosing, **context)
+def template(name: str) -> jinja2.Template:
+    return _templates().get_template(name)
+
+
+def render(name: str, listing: Listing, target: str, **context: Any) -> str:
+    dosing, model = dosing_tables(listing.program), listing.model
+    text = template(name).render(
+        listing=listing, model=model, target=target, dosing=dosing, **context
     )
     return re.sub(r"\n{4,}", "\n\n\n", text)
 

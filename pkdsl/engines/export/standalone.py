@@ -7,6 +7,7 @@ import sympy
 from sympy import Expr, S
 
 from pkdsl.data.records.usage import default_compartment, usage_of
+from pkdsl.engines.export.facts import facts_of
 from pkdsl.engines.export.linking import RUNTIME_MARKER, link
 from pkdsl.engines.export.printer import WIDTH, literal
 from pkdsl.engines.export.selfcheck import self_check
@@ -19,8 +20,8 @@ from pkdsl.model.feeding import fed_by
 from pkdsl.model.functions import Equal, Select, symbol
 from pkdsl.model.ir import Kind, Model
 from pkdsl.model.outcomes import with_predictions
-from pkdsl.model.parameters import named_parameters
-from pkdsl.model.stages.program import MEAN
+from pkdsl.model.parameters import Parameter, cholesky, covariance_matrix, named_parameters
+from pkdsl.model.stages.program import MEAN, VARIANCE
 from pkdsl.model.stages.steps import Graph
 from pkdsl.version import VERSION
 
@@ -31,17 +32,12 @@ TOLERANCE = 1e-8
 
 
 def module_source(model: Model, target: str) -> str:
-    if model.events or model.reads_previous:
-        raise ModelError(
-            f"{model.source}: a model with {'Y ~ EVENT' if model.events else 'PREVIOUS'} cannot be"
-            " exported\nhelp: export a copy in which Y is the hazard or the probability"
-        )
-    if model.mixture:
-        raise UsageError(f"{model.source}: a model with $MIXTURE cannot be exported")
-    outputs = _outputs(model)
+    outputs = _outputs(model, target)
     check = self_check(model, outputs["the prediction"], target)
     inputs = network_inputs(model)
-    listing = Listing(inputs.model, [*outputs.values(), *inputs.outputs], order=1)
+    listing = Listing(
+        inputs.model, [*outputs.values(), *inputs.outputs], order=int(target == "scipy")
+    )
     source = render(
         f"{target}/module.py.j2",
         listing,
@@ -49,43 +45,66 @@ def module_source(model: Model, target: str) -> str:
         version=VERSION,
         tolerance=min(model.settings.tol or TOLERANCE, TOLERANCE),
         output_labels=[*outputs, *(f"for LIMITS[{k}]" for k in range(len(inputs.limits)))],
-        parameters=list(_parameters(model)),
+        parameters=parameter_lines(model),
         columns=list(_columns(model)),
         rules=_rules(model),
         ignored=list(_ignored(model, listing)),
         population=_population(model),
+        blocks=list(_blocks(model)),
         networks=list(_networks(model)),
         limits=[_arguments(limit, 2) for limit in inputs.limits],
         check=check,
         runtime_marker=RUNTIME_MARKER,
     )
-    return link(source)
+    return link(source, facts_of(model, listing, target))
 
 
-def _outputs(model: Model) -> dict[str, Expr]:
+def prediction(model: Model) -> Expr:
+    """What every export computes. A model that has no such expression is refused."""
+    if model.events or model.reads_previous:
+        raise ModelError(
+            f"{model.source}: a model with {'Y ~ EVENT' if model.events else 'PREVIOUS'} cannot be"
+            " exported\nhelp: export a copy in which Y is the hazard or the probability"
+        )
+    if model.mixture:
+        raise UsageError(f"{model.source}: a model with $MIXTURE cannot be exported")
+    return with_predictions(model, _on_data_scale(model, MEAN))
+
+
+def _on_data_scale(model: Model, value: Expr) -> Expr:
+    return Select(Equal(model.kind, S(int(Kind.LOGNORMAL))), sympy.exp(value), value)
+
+
+def _outputs(model: Model, target: str) -> dict[str, Expr]:
     """In the order that `Predictor` expects, under their labels."""
-
-    def on_data_scale(value: Expr) -> Expr:
-        return Select(Equal(model.kind, S(int(Kind.LOGNORMAL))), sympy.exp(value), value)
-
     undrawn = Equal(model.kind, S(int(Kind.LOGLIKELIHOOD)))
+    if target == "scipy":
+        residual = {
+            "the observation": Select(undrawn, S.NaN, _on_data_scale(model, model.observation))
+        }
+    else:
+        residual = {"its residual variance, or the log likelihood": Select(undrawn, MEAN, VARIANCE)}
     return {
-        "the prediction": with_predictions(model, on_data_scale(MEAN)),
-        "the observation": Select(undrawn, S.NaN, on_data_scale(model.observation)),
+        "the prediction": prediction(model),
+        **residual,
+        "0: no Y, 1: Y, 2: LOG(Y), 3: a log likelihood": model.kind,
         **{f"amount {k}": symbol(name) for k, name in enumerate(model.compartments, 1)},
     }
 
 
-def _parameters(model: Model) -> Iterator[dict[str, Any]]:
-    for parameter in named_parameters(model):
-        room = WIDTH - len(parameter.name) - len(literal(parameter.value)) - 20
-        plain = "".join(c for c in parameter.label if c.isprintable())[: max(room // 2, 0)].strip()
-        yield {
-            "rank": ("theta", "omega", "sigma").index(parameter.group),
-            "name": parameter.name,
-            "value": float(parameter.value),
-            "remark": f"  # ({plain})" if plain else "",
-        }
+def parameter_lines(model: Model) -> list[dict[str, Any]]:
+    return list(map(_parameter_line, named_parameters(model)))
+
+
+def _parameter_line(parameter: Parameter) -> dict[str, Any]:
+    room = WIDTH - len(parameter.name) - len(literal(parameter.value)) - 20
+    plain = "".join(c for c in parameter.label if c.isprintable())[: max(room // 2, 0)].strip()
+    return {
+        "rank": ("theta", "omega", "sigma").index(parameter.group),
+        "name": parameter.name,
+        "value": float(parameter.value),
+        "remark": f"  # ({plain})" if plain else "",
+    }
 
 
 def _arguments(record: Any, positional: int) -> str:
@@ -133,6 +152,13 @@ def _population(model: Model) -> dict[str, Any]:
         "etas": {n: kinds.get(b.per or "", -1) for b in model.omegas for n in b.names},
         "errors": list(model.errors),
     }
+
+
+def _blocks(model: Model) -> Iterator[str]:
+    for block in (*model.omegas, *model.sigmas):
+        if not block.fixed:
+            parts = [list(block.names), cholesky(covariance_matrix(block)).tolist()]
+            yield f"Block({literal(parts + [sorted(block.zeros)] * bool(block.zeros))[1:-1]})"
 
 
 def _networks(model: Model) -> Iterator[tuple[str, dict[str, Any]]]:

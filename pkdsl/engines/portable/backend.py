@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -57,13 +57,27 @@ class Backend(ABC):
     def integrate(self, segment: Any, amounts: Array, times: np.ndarray) -> Array:
         """The amounts at `times`, which rise to 1 on the segment's clock; or `SolverError`."""
 
+    @abstractmethod
     def tracks(self, *values: Array) -> bool:
         """Whether the library is recording any of the values for its own differentiation."""
-        return False
 
-    def untracked(self) -> AbstractContextManager:
-        return nullcontext()
+    @abstractmethod
+    def untracked(self) -> AbstractContextManager: ...
 
+    @abstractmethod
     def guarded(self, function: Callable, arguments: Sequence[Any]) -> Any:
         """Call a function whose unused results may be NaN."""
-        return function(*arguments)
+
+    @abstractmethod
+    def network(self, network: Any, form: Any) -> Any:
+        """A `Perceptron`, or a network of the user's own, as the model's functions call it."""
+
+    @abstractmethod
+    def softplus(self, z: Array, sharpness: float) -> Array: ...
+
+    def linearised(self, function: Callable, inputs: Array) -> tuple[Array, Array]:
+        """For a function of a table's columns, its results and `[task, result, input]` slopes.
+
+        Only a backend that differentiates by itself has it.
+        """
+        raise NotImplementedError

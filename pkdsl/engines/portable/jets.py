@@ -84,12 +84,13 @@ class Jets:
 
     def chain(self, values: Array, slopes: Array, curvatures: Array | None, inputs: Array) -> Array:
         """The jets of a function, from its `[task, output, input, input]` partial derivatives."""
-        result = self.backend.xp.concatenate([values[..., None], slopes @ inputs[..., 1:]], -1)
-        if curvatures is not None:
-            inputs = inputs[:, None]
+        parts = [values[..., None], slopes @ inputs[..., 1:]]
+        if self.order == 2 and curvatures is not None:
+            inputs, result = inputs[:, None], self.backend.xp.concatenate(parts, -1)
             second = inputs[..., self.by_etas].mT @ curvatures @ inputs[..., self.first]
             result[..., self.second] += _flat(second)
-        return result
+            return result
+        return self.backend.xp.concatenate(parts, -1)
 
     def _outer(self, a: Array, b: Array) -> Array:
         return _flat(a[..., self.by_etas, None] * b[..., None, self.first])

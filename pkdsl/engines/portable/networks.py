@@ -9,6 +9,10 @@ from pkdsl.engines.portable.backend import Array, Backend
 from pkdsl.model.ir import SHARPNESS
 
 
+def plain_softplus(z: np.ndarray, sharpness: float) -> np.ndarray:
+    return np.logaddexp(0.0, sharpness * z) / sharpness
+
+
 class Architecture(NamedTuple):
     name: str
     inputs: int
@@ -37,12 +41,17 @@ class Perceptron:
         self.inner = -(self.raw**2) if form.negative else self.raw
 
     def __call__(self, *inputs: Array) -> Array:
-        if not self.backend.tracks(self.raw, self.offsets, self.outer):
-            return self._output(inputs)
-        # An input may be NaN in a branch that is not taken: keep it from the weights' gradient.
-        where, inputs = self.backend.xp.where, tuple(map(self.backend.array, inputs))
-        finite = self.backend.xp.isfinite(sum(inputs))
-        return where(finite, self._output([where(finite, u, 0.0) for u in inputs]), np.nan)
+        return self._output(self._levels(inputs))
+
+    def at(self, points: Array) -> Array:
+        """The same for an array whose last axis holds the inputs."""
+        return self._output(points @ self.inner + self.offsets)
+
+    def layers(self) -> list[tuple[Array, Array]]:
+        """Each layer's matrix, as outputs by inputs, and offsets, around the plain activation."""
+        is_raised = self.form.negative and self.form.activation == "tanh"
+        bias = self.bias.sum() + is_raised * self.outer.sum()
+        return [(self.inner.T, self.offsets), (self.outer[None], bias[None])]
 
     def slope(self, by: tuple[int, ...], *inputs: Array) -> Array:
         """The first or second derivative by the inputs that `by` numbers."""
@@ -66,8 +75,8 @@ class Perceptron:
         parts = [*by_inner, change * gain, activity * gain, by_bias]
         return self.backend.xp.concatenate(parts, -1)
 
-    def _output(self, inputs: Sequence[Array]) -> Array:
-        output = self._activation(self._levels(inputs), 0) @ self.outer
+    def _output(self, levels: Array) -> Array:
+        output = self._activation(levels, 0) @ self.outer
         return output + self.bias[0] if self.form.bias else output
 
     def _levels(self, inputs: Sequence[Array]) -> Array:
@@ -77,22 +86,17 @@ class Perceptron:
         return levels
 
     def _activation(self, z: Array, order: int) -> Array:
-        xp = self.backend.xp
         if self.form.activation == "relu":
-            on = self.backend.array(z > 0)
-            return z * on if order == 0 else on * (order == 1)
+            return z * (z > 0) if order == 0 else self.backend.array(z > 0) * (order == 1)
         if self.form.activation == "tanh":
-            up, down = self._expit(2 * z), self._expit(-2 * z)
             if order == 0:
-                return 2 * up if self.form.negative else xp.tanh(z)
+                return 2 * self._expit(2 * z) if self.form.negative else self.backend.xp.tanh(z)
+            up, down = self._expit(2 * z), self._expit(-2 * z)
             return 4 * up * down if order == 1 else 8 * up * down * (down - up)
         if order == 0:
-            return self._softplus(SHARPNESS * z) / SHARPNESS
+            return self.backend.softplus(z, SHARPNESS)
         on = self._expit(SHARPNESS * z)
         return on if order == 1 else SHARPNESS * on * self._expit(-SHARPNESS * z)
 
-    def _softplus(self, z: Array) -> Array:
-        return self.backend.xp.logaddexp(self.backend.zeros(1), z)
-
     def _expit(self, z: Array) -> Array:
-        return self.backend.xp.exp(-self._softplus(-z))
+        return self.backend.xp.exp(-self.backend.softplus(-z, 1.0))

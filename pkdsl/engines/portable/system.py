@@ -3,13 +3,15 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pkdsl.engines.portable.backend import Array
 from pkdsl.engines.portable.jets import Jets
+
+CLOCK_NAMES = {"T", "TAD", "dose_age"}
 
 
 class Partials(NamedTuple):
@@ -27,9 +29,9 @@ class Partials(NamedTuple):
 class Stage:
     function: Callable[..., Sequence[Array]]
     partials: Any = None
-    """The same function, returning `Partials`."""
+    """The same function, returning `Partials`. Without it, the backend differentiates."""
     guarded: bool = False
-    """Whether some of what it computes may be NaN and go unused."""
+    """Whether it has a condition, so that some of what it computes may be NaN and go unused."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,13 +95,13 @@ class System:
         covariates = [self.columns[k] for k in self.covariates]
         pools[self.individual] = [*self.parameters, *self.etas, *covariates]
         pools[self.output] = [*self.amounts, "T", "TAD", *self.statics, *self.columns, *self.errors]
-        return {stage: _call(stage, pool, self.networks) for stage, pool in pools.items()}
+        return {stage: _call_of(stage, pool, self.networks) for stage, pool in pools.items()}
 
     @cached_property
     def clocks(self) -> set[str]:
         """Those that the DADTs read."""
         read = (self.calls[stage].places for stage in (self.rates, *self.per_dose.values()))
-        return {"T", "TAD", "dose_age"}.intersection(name for names in read for name in names)
+        return CLOCK_NAMES.intersection(name for names in read for name in names)
 
 
 class Call(NamedTuple):
@@ -108,7 +110,7 @@ class Call(NamedTuple):
     networks: list[int]
 
 
-def _call(stage: Stage, pool: Sequence[str], networks: Sequence[str]) -> Call:
+def _call_of(stage: Stage, pool: Sequence[str], networks: Sequence[str]) -> Call:
     names = list(inspect.signature(stage.function).parameters)
     entries = {name: k for k, name in enumerate(pool)}
     numbers = [name for name in names if name not in networks]
@@ -133,17 +135,31 @@ class Equations:
 
     def evaluate(self, stage: Stage, pool: Array) -> Array:
         """A stage's results as `[task, result, jet]`, from its pool as `[task, entry, jet]`."""
-        jets, backend, call = self.jets, self.jets.backend, self.system.calls[stage]
-        inputs, tasks = pool[:, call.entries], len(pool)
-        arguments = [*backend.columns(inputs[..., 0]), *(self.networks[k] for k in call.networks)]
+        jets, backend = self.jets, self.jets.backend
+        inputs = pool[:, self.system.calls[stage].entries]
         if not jets.order:
-            function = stage.function
-            results = (
-                backend.guarded(function, arguments) if stage.guarded else function(*arguments)
-            )
-            return backend.table(results, tasks)[..., None]
+            return self.results(stage, backend.columns(inputs[..., 0]), len(pool))
+        if stage.partials:
+            return self._by_partials(stage, inputs)
+        values, slopes = backend.linearised(partial(self._call, stage), inputs[..., 0])
+        return jets.chain(values, slopes, None, inputs)
 
-        partials, places = stage.partials(*arguments), call.places
+    def results(self, stage: Stage, inputs: Sequence[Array], tasks: int) -> Array:
+        """As jets without derivatives, from a column for each of the stage's numbers."""
+        return self.jets.backend.table(self._call(stage, inputs), tasks)[..., None]
+
+    def _call(self, stage: Stage, inputs: Sequence[Array]) -> Sequence[Array]:
+        """A static or an output may go unused too."""
+        system = self.system
+        arguments = [*inputs, *(self.networks[k] for k in system.calls[stage].networks)]
+        if stage.guarded or stage is system.individual or stage is system.output:
+            return self.jets.backend.guarded(stage.function, arguments)
+        return stage.function(*arguments)
+
+    def _by_partials(self, stage: Stage, inputs: Array) -> Array:
+        jets, backend, call = self.jets, self.jets.backend, self.system.calls[stage]
+        arguments = [*backend.columns(inputs[..., 0]), *(self.networks[k] for k in call.networks)]
+        partials, places, tasks = stage.partials(*arguments), call.places, len(inputs)
         if partials.calls:
             places = places | {name: len(places) + k for k, name in enumerate(partials.calls)}
         values = backend.table(partials.values, tasks)

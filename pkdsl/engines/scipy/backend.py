@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from scipy.integrate import LSODA
 from pkdsl.engines.accuracy import TIE
 from pkdsl.engines.failures import MOST_STEPS, NOT_FINITE, TOO_MANY_STEPS
 from pkdsl.engines.portable.backend import Array, Backend, SolverError
+from pkdsl.engines.portable.networks import plain_softplus
 from pkdsl.engines.portable.solving.segments import Segment
 from pkdsl.engines.portable.solving.stops import clock_stops
 
@@ -36,7 +38,7 @@ class NumpyBackend(Backend):
         return np.asarray(values, float)
 
     def numpy(self, values: Array) -> np.ndarray:
-        return values
+        return np.asarray(values)
 
     def zeros(self, *shape: int) -> Array:
         return np.zeros(shape)
@@ -57,6 +59,21 @@ class NumpyBackend(Backend):
         values = values.copy()
         values[index] = new
         return values
+
+    def tracks(self, *values: Array) -> bool:
+        return False
+
+    def untracked(self) -> AbstractContextManager:
+        return nullcontext()
+
+    def guarded(self, function: Callable, arguments: Sequence[Any]) -> Any:
+        return function(*arguments)
+
+    def network(self, network: Any, form: Any) -> Any:
+        return network
+
+    def softplus(self, z: Array, sharpness: float) -> Array:
+        return plain_softplus(z, sharpness)
 
     def integrate(self, segment: Segment, amounts: Array, times: np.ndarray) -> Array:
         problem = _Problem(segment, *amounts.shape[1:])

@@ -4,30 +4,32 @@ from typing import Any
 
 import numpy as np
 
-from pkdsl.engines.portable.interface.moments import moment
+from pkdsl.engines.portable.interface.moments import Moment
 from pkdsl.engines.portable.interface.population import draw_normal
-from pkdsl.engines.portable.interface.predictor import OBSERVATION, PREDICTION, Named, Predictor
+from pkdsl.engines.portable.interface.predictor import PREDICTION, RESIDUAL, Named, Predictor
 from pkdsl.engines.portable.jets import Jets
 from pkdsl.engines.scipy.backend import NumpyBackend
 
 
+@np.errstate(all="ignore")
 def rates_at(predictor: Predictor, t: float, y: Any, *subject: Any) -> np.ndarray:
-    amounts = _as_task(predictor, y)
-    with np.errstate(all="ignore"):
-        segment = moment(predictor, NumpyBackend(0.0), t, amounts, *subject)
-        return segment.rates(0.0, amounts[..., None])[0, :, 0]
+    return _moment(predictor, t, y, *subject).rates(1)[0]
 
 
+@np.errstate(all="ignore")
 def jacobian_at(predictor: Predictor, t: float, y: Any, *subject: Any) -> np.ndarray:
-    amounts = _as_task(predictor, y)
-    with np.errstate(all="ignore"):
-        return moment(predictor, NumpyBackend(0.0), t, amounts, *subject).jacobian(0.0, amounts)[0]
+    moment, names = _moment(predictor, t, y, *subject), predictor.system.amounts
+    matrix = np.zeros((len(names), len(names)))
+    for stage, known in moment.terms:
+        slopes = moment.call(stage, known, stage.partials).slopes
+        matrix += [[slopes.get((k, name), 0.0) for name in names] for k in range(len(names))]
+    return matrix
 
 
-def _as_task(predictor: Predictor, y: Any) -> np.ndarray:
+def _moment(predictor: Predictor, t: float, y: Any, *subject: Any) -> Moment:
     if np.shape(y) != (len(predictor.rules.compartments),):
         raise ValueError(f"y needs one amount for each of {list(predictor.rules.compartments)}")
-    return np.array([y], float)
+    return Moment(predictor, NumpyBackend(0.0), t, y, *subject)
 
 
 def prediction_slopes(
@@ -41,9 +43,10 @@ def prediction_slopes(
     population = predictor.population
     values, named = population.values(parameters), len(population.parameters)
     weights = [network.form.size for network in population.networks]
-    sizes = [abs(values[name]) or 1.0 for name in population.parameters] + [1.0] * sum(weights)
+    sizes = [np.abs(values[name]).max() or 1.0 for name in population.parameters]
+    sizes += [1.0] * sum(weights)
     jets = Jets(backend, 1, np.array(sizes), first_weight=named)
-    rows = predictor.rules.read(records)
+    rows = predictor.rules.read(backend, records)
     slopes = predictor.outputs(jets, rows, parameters, etas, extrapolate)[:, PREDICTION, 1:]
     by_weights = np.split(slopes[:, named:], np.cumsum(weights), axis=1)[:-1]
     found = dict(zip(values, [*slopes.T[:named], *by_weights], strict=True))
@@ -61,11 +64,11 @@ def drawn_observations(
     parameters: Named,
     extrapolate: bool,
 ) -> np.ndarray:
-    population, rows = predictor.population, predictor.rules.read(records)
+    population, rows = predictor.population, predictor.rules.read(backend, records)
     random, values = np.random.default_rng(seed), population.values(parameters)
     names, subjects = list(population.etas), len(rows.starts) - 1
     draws = draw_normal(random, names, values, subjects, rows.occasions.max(initial=0) + 1)
     errors = draw_normal(random, population.errors, values, len(rows.records)).T
     etas = dict(zip(names, draws, strict=True))
     outputs = predictor.outputs(Jets(backend), rows, parameters, etas, extrapolate, errors)
-    return outputs[:, OBSERVATION, 0]
+    return outputs[:, RESIDUAL, 0]

@@ -1,18 +1,22 @@
 """Torch tensors in double precision, solved by torchdiffeq with all tasks in one batch."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
 from torchdiffeq import odeint
 
 from pkdsl.engines.failures import NOT_FINITE, TOO_MANY_STEPS
 from pkdsl.engines.portable.backend import STIFF, Array, Backend, SolverError
+from pkdsl.engines.portable.networks import Architecture, Perceptron
 from pkdsl.engines.portable.solving.segments import Segment
 from pkdsl.engines.portable.solving.stops import clock_stops
+from pkdsl.engines.torch.layers import UnusedStaysOut
 
 CAUTION = 10
 """The error over a segment is up to about this many times the tolerance for one step."""
@@ -36,12 +40,14 @@ class TorchBackend(Backend):
         self.device = torch.device(device or "cpu")
 
     def array(self, values: Any) -> Array:
+        if isinstance(values, float | int):
+            return torch.full((), values, dtype=torch.float64, device=self.device)
         if not isinstance(values, torch.Tensor):
             values = torch.from_numpy(np.array(values, float))
         return values.to(self.device, torch.float64)
 
     def numpy(self, values: Array) -> np.ndarray:
-        return values.detach().cpu().numpy()
+        return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
 
     def zeros(self, *shape: int) -> Array:
         return torch.zeros(shape, dtype=torch.float64, device=self.device)
@@ -50,7 +56,7 @@ class TorchBackend(Backend):
         return table.unbind(1)
 
     def table(self, columns: Sequence[Array | float], tasks: int) -> Array:
-        full = [self.array(column).expand(tasks) for column in columns]
+        full = [c if c.shape == (tasks,) else c.expand(tasks) for c in map(self.array, columns)]
         return torch.stack(full, 1) if full else self.zeros(tasks, 0)
 
     def replaced(self, values: Array, index: Any, new: Array | float) -> Array:
@@ -59,7 +65,7 @@ class TorchBackend(Backend):
         return values
 
     def tracks(self, *values: Array) -> bool:
-        return torch.is_grad_enabled() and any(value.requires_grad for value in values)
+        return torch.is_grad_enabled() and any(getattr(v, "requires_grad", False) for v in values)
 
     def untracked(self) -> AbstractContextManager:
         return torch.no_grad()
@@ -67,8 +73,31 @@ class TorchBackend(Backend):
     def guarded(self, function: Callable, arguments: Sequence[Any]) -> Any:
         if not torch.is_grad_enabled():
             return function(*arguments)
-        with _UnusedStaysOut():
+        with UnusedStaysOut():
             return function(*arguments)
+
+    def network(self, network: Any, form: Architecture) -> "_Called":
+        function = network.at if isinstance(network, Perceptron) else network
+        if isinstance(network, torch.nn.Module):
+            # Rounding errors of single precision would look like stiffness to the solver.
+            held = chain(network.named_parameters(), network.named_buffers())
+            cast = {n: v.double() for n, v in held if v.is_floating_point() and v.itemsize < 8}
+            function = partial(torch.func.functional_call, network, cast) if cast else network
+        return _Called(self, function, form)
+
+    def linearised(self, function: Callable, inputs: Array) -> tuple[Array, Array]:
+        """The tasks are independent, so the gradient of their sum holds each one's own."""
+        with torch.enable_grad():
+            inputs = inputs.detach().requires_grad_()
+            results = [self.array(result) for result in function(self.columns(inputs))]
+            slopes = self.zeros(len(inputs), len(results), inputs.shape[1])
+            for k in (k for k, result in enumerate(results) if result.requires_grad):
+                options = {"retain_graph": True, "materialize_grads": True}
+                slopes[:, k] = torch.autograd.grad(results[k].sum(), inputs, **options)[0]
+        return self.table(results, len(inputs)).detach(), slopes.nan_to_num(0.0, 0.0, 0.0)
+
+    def softplus(self, z: Array, sharpness: float) -> Array:
+        return torch.nn.functional.softplus(z, sharpness, threshold=40)
 
     def integrate(self, segment: Segment, amounts: Array, times: np.ndarray) -> Array:
         slope, jets = segment.slope(0.0, amounts), segment.equations.jets
@@ -82,7 +111,9 @@ class TorchBackend(Backend):
         longest = 1 / 4 if segment.detects_crossings and segment.equations.system.tests else 1.0
         if self.tracks(slope):
             longest = min(longest, LONGEST_TRACKED_STEP / max(speed, 1))
-        stops = np.union1d(_stops(segment), clock_stops(segment, amounts))
+        stops = clock_stops(segment, amounts)
+        if segment.equations.system.clocks:
+            stops = np.union1d(_stops(segment), stops)
         options = {
             "norm": _worst,
             "first_step": min(longest, 1 / max(speed, 1)),
@@ -106,10 +137,13 @@ def _stops(segment: Segment) -> np.ndarray:
     dose's age, that is whenever the youngest dose has become about twice as old."""
     if not segment.equations.system.clocks - {"T"}:
         return np.ones(1)
-    values, terms = segment.equations.jets.values, segment.terms
-    ages = np.hstack([values(segment.clocks)[:, 1:], values(terms.doses)[..., 0]])
+    values = segment.equations.jets.values
+    ages, counts = values(segment.clocks)[:, 1:], segment.running[:, 1:] > 0
+    if segment.equations.system.per_dose:
+        ages = np.hstack([ages, values(segment.terms.doses)[..., 0]])
+        counts = np.hstack([counts, segment.terms.sources >= 0])
     length = values(segment.length)[:, None]
-    counts = np.hstack([segment.running[:, 1:] > 0, terms.sources >= 0]) & (ages < length)
+    counts = counts & (ages < length)
     youngest = np.divide(ages, length, out=np.ones(ages.shape), where=counts & (length > 0)).min()
     stops = max(youngest, YOUNGEST) * AGEING - youngest
     return np.append(stops[stops < 0.99], 1.0)
@@ -118,6 +152,28 @@ def _stops(segment: Segment) -> np.ndarray:
 def _worst(errors: torch.Tensor) -> torch.Tensor:
     """The maximum norm, so that easy tasks cannot hide a hard one. NaN asks for a shorter step."""
     return errors.detach().abs().nan_to_num(nan=1e30, posinf=1e30).max()
+
+
+class _Called(NamedTuple):
+    """A function from points by inputs to a value for each, as one of each input in turn."""
+
+    backend: TorchBackend
+    function: Callable[[torch.Tensor], torch.Tensor]
+    form: Architecture
+
+    def __call__(self, *inputs: Array) -> Array:
+        columns = [self.backend.array(u) for u in inputs]
+        shaped = torch.broadcast_tensors(*columns) if len(columns) > 1 else columns
+        points = torch.stack(shaped, -1).reshape(-1, len(columns))
+        if math.isfinite(points.detach().sum()):
+            outputs = self.function(points)
+        else:  # An input may be NaN in a branch that is not taken: keep it from the gradients.
+            known = points.isfinite().all(1, keepdim=True)
+            outputs = self.function(points.where(known, 0.0)).reshape(len(points), -1)
+            outputs = outputs.where(known, math.nan)
+        if outputs.numel() != len(points):
+            raise ValueError(f"the network {self.form.name} must give one value for each row")
+        return outputs.reshape(shaped[0].shape)
 
 
 class _Slope:
@@ -136,26 +192,3 @@ class _Slope:
             raise SolverError(TOO_MANY_STEPS if self.latest.isfinite().all() else NOT_FINITE)
         if self.steps > self.most_steps:
             raise SolverError(STIFF)
-
-
-class _UnusedStaysOut(TorchFunctionMode):
-    """Within it, a result whose gradient is zero passes on zero, and never `0 * inf` as NaN."""
-
-    def __torch_function__(
-        self, func: Callable, types: Any, args: Sequence = (), kwargs: dict | None = None
-    ) -> Any:
-        result = func(*args, **kwargs or {})
-        is_new = isinstance(result, torch.Tensor) and all(result is not given for given in args)
-        if is_new and result.grad_fn is not None:
-            result.grad_fn.register_hook(_without_unused)
-        return result
-
-
-def _without_unused(outgoing: tuple, incoming: tuple) -> tuple:
-    if incoming[0] is None:
-        return outgoing
-    unused = incoming[0] == 0
-    return tuple(
-        g if g is None or g.shape != unused.shape else g.masked_fill(unused & g.isnan(), 0.0)
-        for g in outgoing
-    )

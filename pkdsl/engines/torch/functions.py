@@ -10,7 +10,8 @@ NEAR_ZERO = 1e-100
 
 
 def _tensor(x: Number) -> torch.Tensor:
-    return torch.as_tensor(x, dtype=torch.float64)
+    is_real = isinstance(x, torch.Tensor) and x.is_floating_point()
+    return torch.as_tensor(x, dtype=None if is_real else torch.float64)
 
 
 def exp(x: Number) -> torch.Tensor:
@@ -68,16 +69,16 @@ def positive(x: Number) -> torch.Tensor:
 def power(base: Number, exponent: Number) -> torch.Tensor:
     """`base ** exponent`, whose derivatives at zero are 0."""
     base, exponent = _tensor(base), _tensor(exponent)
-    at_zero = base.abs() < NEAR_ZERO
+    at_zero = base.abs() <= NEAR_ZERO
     elsewhere = where(at_zero, 1.0, base) ** exponent
     return where(at_zero, base.detach() ** exponent.detach(), elsewhere)
 
 
 def reciprocal(x: Number) -> torch.Tensor:
     """`1 / x`, but 0 at zero, where it only ever multiplies a power of `x`."""
-    return where(_tensor(x).abs() < NEAR_ZERO, 0.0, 1 / _tensor(x))
+    return where(_tensor(x).abs() <= NEAR_ZERO, 0.0, 1 / _tensor(x))
 
 
 def guarded_log(x: Number) -> torch.Tensor:
     """`log(x)`, but 0 at zero, where it only ever multiplies a power of `x`."""
-    return where(_tensor(x).abs() < NEAR_ZERO, 0.0, log(x))
+    return where(_tensor(x).abs() <= NEAR_ZERO, 0.0, log(x))

@@ -1,21 +1,25 @@
 """The parts of the torch module's `Model`."""
 
-import itertools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from pkdsl.engines.portable.interface.moments import moment
-from pkdsl.engines.portable.interface.population import Population, Trained
-from pkdsl.engines.portable.interface.predictor import Predictor
+from pkdsl.engines.portable.interface.moments import Moment
+from pkdsl.engines.portable.interface.population import Population, Trained, by_name
+from pkdsl.engines.portable.interface.predictor import Named, Predictor
 from pkdsl.engines.portable.networks import Perceptron
 from pkdsl.engines.torch.backend import TorchBackend
 
+_OPERATIONS = TorchBackend(0.0)
+"""For a perceptron, which computes wherever its weights are."""
+
 
 class Network(torch.nn.Module):
-    """One hidden layer. It takes scaled inputs, and the model's equations scale its output."""
+    """From points by scaled inputs to a column of outputs, which the model's equations scale."""
 
     def __init__(self, trained: Trained) -> None:
         super().__init__()
@@ -24,23 +28,51 @@ class Network(torch.nn.Module):
         self.inner, self.offsets, self.outer = map(_parameter, (inner, offsets, outer))
         self.bias = _parameter(bias) if trained.form.bias else None
 
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return self._perceptron()(*inputs)
-
-    def slope(self, by: tuple[int, ...], *inputs: torch.Tensor) -> torch.Tensor:
-        return self._perceptron().slope(by, *inputs)
-
-    def _perceptron(self) -> Perceptron:
-        backend = TorchBackend(0.0, self.outer.device)
+    def forward(self, points: torch.Tensor) -> torch.Tensor:
         weights = self.inner, self.offsets, self.outer, self.bias
-        return Perceptron(backend, self.form, [w if w is None else w.double() for w in weights])
+        return Perceptron(_OPERATIONS, self.form, weights).at(points)[..., None]
+
+
+class Block(NamedTuple):
+    """Etas or residual errors whose covariances are estimated together."""
+
+    names: Sequence[str]
+    factor: Sequence[Sequence[float]]
+    """The lower Cholesky factor of their covariance matrix."""
+    zeros: Sequence[tuple[int, int]] = ()
+    """The covariances that are held at 0, in order."""
+
+
+class Variances(torch.nn.Module):
+    """Its parameters are relative changes to Cholesky factors, so any values are valid ones."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        super().__init__()
+        self.blocks = blocks
+        self.changes = torch.nn.ParameterList(_parameter(np.zeros_like(b.factor)) for b in blocks)
+
+    def forward(self) -> dict[str, torch.Tensor]:
+        """The variances and covariances, under their names in `PARAMETERS`."""
+        found = {}
+        for (names, first, zeros), change in zip(self.blocks, self.changes, strict=True):
+            start = change.new_tensor(first)
+            factor = start * change.diag().diag().exp() + start.norm(dim=1)[:, None] * change.tril(
+                -1
+            )
+            for i, j in zeros:
+                entry = -factor[i, :j] @ factor[j, :j] / factor[j, j]
+                factor = _OPERATIONS.replaced(factor, (i, j), entry)
+            for i, j in zip(*np.tril_indices(len(names)), strict=True):
+                found[names[i] if i == j else f"{names[i]},{names[j]}"] = factor[i] @ factor[j]
+        return found
 
 
 def _parameter(values: Any, trainable: bool = True) -> torch.nn.Parameter:
     return torch.nn.Parameter(torch.tensor(values, dtype=torch.float64), trainable)
 
 
-def _key(name: str) -> str:
+@cache
+def container_key(name: str) -> str:
     """Torch keeps a container's entries as its attributes, so one called `keys` gets a `_`."""
     stem = name.rstrip("_")
     return f"{name}_" if hasattr(_CONTAINER, stem) or hasattr(_CONTAINER, name) else name
@@ -51,36 +83,43 @@ _CONTAINER = torch.nn.ParameterDict()
 
 def theta_parameters(population: Population) -> torch.nn.ParameterDict:
     return torch.nn.ParameterDict(
-        (_key(name), _parameter(population.parameters[name], name not in population.fixed))
+        (container_key(name), _parameter(population.parameters[name], name not in population.fixed))
         for name in population.thetas
     )
 
 
 def network_modules(population: Population) -> torch.nn.ModuleDict:
-    return torch.nn.ModuleDict({_key(n.form.name): Network(n) for n in population.networks})
+    return torch.nn.ModuleDict(
+        {container_key(n.form.name): Network(n) for n in population.networks}
+    )
 
 
-def held_by(model: Any, population: Population) -> dict[str, Any]:
-    """A `Model`'s thetas and networks, as the `parameters` of `predict`."""
-    held = {name: model.thetas[_key(name)] for name in population.thetas}
-    return held | {n.form.name: model.networks[_key(n.form.name)] for n in population.networks}
+def held_by(model: Any, population: Population, given: Named) -> dict[str, Any]:
+    """A `Model`'s thetas, variances and networks, as the `parameters` of `predict`."""
+    held = {name: model.thetas[container_key(name)] for name in population.thetas}
+    held |= {n.form.name: model.networks[container_key(n.form.name)] for n in population.networks}
+    held |= model.variances() if model.variances is not None else {}
+    return held | by_name(given, [*population.parameters, *held]) if given else held
 
 
-def device_of(*groups: Mapping[str, Any] | None) -> torch.device | None:
-    """The device of the first tensor or network among the values."""
-    for _, value in itertools.chain(*(group.items() for group in groups if group is not None)):
-        if isinstance(value, torch.Tensor | Network):
-            return (value.outer if isinstance(value, Network) else value).device
-    return None
+def device_of(*groups: Named) -> torch.device | None:
+    """The device of the first tensor among the values."""
+    values = (value for group in groups if group is not None for _, value in group.items())
+    return next((value.device for value in values if isinstance(value, torch.Tensor)), None)
+
+
+@contextmanager
+def solving(tolerance: float, device: torch.device | None) -> Iterator[TorchBackend]:
+    """The solver takes Jacobians by autograd, which inference mode would forbid."""
+    is_recording = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(is_recording):
+        yield TorchBackend(tolerance, device)
 
 
 def rates_of(predictor: Predictor, t: Any, y: torch.Tensor, *subject: Any) -> torch.Tensor:
-    backend, names = TorchBackend(0.0, y.device), list(predictor.rules.compartments)
+    backend, names = TorchBackend(0.0, y.device), predictor.rules.compartments
     if y.shape[-1:] != (len(names),):
-        raise ValueError(f"the last axis of y needs one amount for each of {names}")
-    amounts = backend.array(y).reshape(-1, len(names))
-    segment = moment(
-        predictor, backend, torch.as_tensor(t, dtype=torch.float64).item(), amounts, *subject
-    )
-    elapsed = backend.array(t) - backend.array(t).detach()
-    return segment.rates(elapsed, amounts[..., None]).reshape(y.shape).to(y.dtype)
+        raise ValueError(f"the last axis of y needs one amount for each of {list(names)}")
+    amounts = y.reshape(-1, len(names))
+    moment = Moment(predictor, backend, t, amounts.unbind(1), *subject)
+    return moment.rates(len(amounts)).reshape(y.shape).to(y.dtype)

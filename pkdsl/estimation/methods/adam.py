@@ -1,27 +1,29 @@
-"""`OPTIMIZER = ADAM`: the training of Bräm et al. (2023), on the exported torch module.
+"""`OPTIMIZER = ADAM`: the training of Bräm et al. (2023), which is there to be compared with.
 
-It is there to be compared with. The gradient is by backpropagation through the solver's steps,
-which gives the same as their adjoint method in less time.
+The torch engine backpropagates through the solver's steps in the exported module, which gives the
+same as their adjoint method in less time. Other engines solve the sensitivity equations.
 """
 
 import logging
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
 
-from pkdsl.data.study import Study
-from pkdsl.engines.contract import TOLERANCE
+from pkdsl.engines.contract import TOLERANCE, Floats
 from pkdsl.errors import ModelError, UsageError
 from pkdsl.estimation.contract import Estimate, Problem, Reporter, StopReason
 from pkdsl.estimation.networks.training import Training
 from pkdsl.estimation.optimiser.iterations import Progress
 from pkdsl.estimation.outcome import Stopwatch, outcome
 from pkdsl.likelihood.initial_values import first_point, with_best_variance
-from pkdsl.likelihood.options import Options
-from pkdsl.model.ir import Kind, Model, Network, Theta
+from pkdsl.likelihood.marginal.objective import Objective
+from pkdsl.model.ir import Kind, Model, Network
+from pkdsl.model.parameters import parameter_vector, with_parameters
 
 log = logging.getLogger("pkdsl")
 
@@ -29,160 +31,149 @@ ITERATIONS = 2000
 LEARNING_RATE = 1e-3
 RESTART = 200
 """The learning rate falls along a cosine, and starts again after so many iterations."""
+DECAYS, EPSILON = (0.9, 0.999), 1e-8
+"""As Kingma and Ba (2015) and torch have them."""
 
-
-def check(model: Model, options: Options) -> None:
-    """Refuse what the recipe does not cover."""
-    if options.engine != "torch":
-        raise UsageError(
-            f"{model.source}: OPTIMIZER = ADAM runs on the torch engine, not on {options.engine};"
-            " add --engine torch, or remove it for the default training, which is far faster"
-        )
-    if not (model.settings.loss and model.networks):
-        raise UsageError(
-            f"{model.source}: OPTIMIZER = ADAM is for a model with networks and LOSS = MSE or WMSE;"
-            " remove it for any other"
-        )
-    if any(network.direction for network in model.networks):
-        raise UsageError(
-            f"{model.source}: OPTIMIZER = ADAM cannot keep a network increasing or decreasing;"
-            " remove it for the default training"
-        )
+Linearised = tuple[Floats, Callable[[Floats], Floats]]
+"""The predictions on the model's scale, and from a loss's slopes by those to its gradient."""
 
 
 def run(problem: Problem, report: Reporter | None) -> Estimate:
-    check(problem.given, problem.options)
+    if not (problem.given.settings.loss and problem.given.networks):
+        raise UsageError(
+            f"{problem.given.source}: OPTIMIZER = ADAM is for a model with networks and LOSS = MSE"
+            " or WMSE; remove it for any other"
+        )
+    if any(network.direction for network in problem.given.networks):
+        raise UsageError(
+            f"{problem.given.source}: OPTIMIZER = ADAM cannot keep a network increasing or"
+            " decreasing; remove it for the default training"
+        )
     clock, training = Stopwatch(), Training(problem.model, problem.study, problem.options)
     progress = Progress(first_point(training.objective), report)
     clock.lap("compile")
     try:
-        _follow(training, progress, problem.options, problem.maxeval)
+        _follow(training, progress, problem)
     except KeyboardInterrupt:
         progress.stop(StopReason.INTERRUPTED)
     training.assess(progress.point)
     return outcome(problem, training.objective, progress, training, clock)
 
 
-def _follow(
-    training: Training, progress: Progress, options: Options, iterations: int | None
-) -> None:
-    """Train from the user's own thetas."""
-    given = training.given
-    kept = [network.name for network in given.networks if network.weights]
-    start = replace(training.model, thetas=given.thetas)
-    losses: list[float] = []
+def _follow(training: Training, progress: Progress, problem: Problem) -> None:
+    """Train from the user's own thetas, and keep the lowest loss that was met.
 
-    def report(iteration: int, ofv: float) -> None:
-        losses.append(ofv)
-        if progress.report:
-            progress.report(iteration, ofv)
-
-    trained = train(start, training.study, options, iterations, report, kept)
-    training.adopt(trained)
-    progress.advance(with_best_variance(training.objective, first_point(training.objective)))
-    is_whole = len(losses) == (iterations or ITERATIONS)
-    progress.stop(StopReason.ALL_ITERATIONS if is_whole else StopReason.RECIPE_ENDED, len(losses))
-
-
-def train(
-    model: Model,
-    study: Study,
-    options: Options,
-    iterations: int | None = None,
-    report: Reporter | None = None,
-    keep: Collection[str] = (),
-) -> Model:
-    """The model with the thetas and weights of the lowest loss that was met.
-
-    Every network must have its scaling. Those not named in `keep` start from random weights.
-    `report` is given each iteration's number and the OFV that its loss stands for. Ctrl-C ends the
-    training early.
+    A network without weights of the user's starts from random ones. Ctrl-C ends the training early.
     """
-    check(model, options)
-    seed = model.settings.seed if options.seed is None else options.seed
-    random = np.random.default_rng(seed or 0)
-    networks = (n if n.name in keep else _initialised(n, random) for n in model.networks)
-    run = _Run(replace(model, networks=tuple(networks)), study, options.device)
-    best, lowest = run.model, math.inf
+    given, random = training.given, np.random.default_rng(problem.seed or 0)
+    pairs = zip(given.networks, training.model.networks, strict=True)
+    networks = tuple(
+        scaled if own.weights else _initialised(scaled, random) for own, scaled in pairs
+    )
+    start = replace(training.model, thetas=given.thetas, networks=networks)
+    is_torch = problem.options.engine == "torch"
+    linearised = (
+        _Backpropagation(start, training.objective, problem.options.device)
+        if is_torch
+        else partial(_sensitivities, training.objective)
+    )
+    iterations, done = problem.maxeval or ITERATIONS, 0
+    best, lowest = parameter_vector(start), math.inf
     try:
-        for iteration in range(1, (iterations or ITERATIONS) + 1):
-            present, ofv = run.estimates(), run.step()
+        steps = _steps(start, training.objective, linearised)
+        for done, (parameters, ofv) in zip(range(1, iterations + 1), steps, strict=False):
             if ofv < lowest:
-                best, lowest = present, ofv
-            if report:
-                report(iteration, ofv)
+                best, lowest = parameters, ofv
+            if progress.report:
+                progress.report(done, ofv)
     except KeyboardInterrupt:
         log.warning("the training was interrupted")
     except ValueError as error:
-        if lowest == math.inf:
+        if not done:
             raise ModelError(
-                f"{model.source}: at the first weights, {error}\nhelp: try another --seed"
+                f"{start.source}: at the first weights, {error}\nhelp: try another --seed"
             ) from None
-        log.warning(f"the training ended at iteration {iteration}: {error}")
-    return best
+        log.warning(f"the training ended at iteration {done + 1}: {error}")
+    training.adopt(with_parameters(start, best))
+    progress.advance(with_best_variance(training.objective, first_point(training.objective)))
+    progress.stop(
+        StopReason.ALL_ITERATIONS if done == iterations else StopReason.RECIPE_ENDED, done
+    )
 
 
 def _initialised(network: Network, random: np.random.Generator) -> Network:
     """As `torch.nn.Linear` does it: uniform, within the inverse root of a layer's inputs."""
+    assert network.weights
     inputs, hidden = len(network.inputs), network.hidden
     widths = np.repeat([inputs, hidden], [(inputs + 1) * hidden, hidden + network.bias])
-    return _with_values(network, random.uniform(-1, 1, network.size) / np.sqrt(widths))
-
-
-def _with_values(network: Network, values: Any) -> Network:
-    assert network.weights
+    values = random.uniform(-1, 1, network.size) / np.sqrt(widths)
     return replace(network, weights=replace(network.weights, values=tuple(values.tolist())))
 
 
-class _Run:
-    def __init__(self, model: Model, study: Study, device: str | None) -> None:
-        import torch
+def _steps(
+    model: Model, objective: Objective, linearised: Callable[[Floats], Linearised]
+) -> Iterator[tuple[Floats, float]]:
+    """Each iteration's parameter vector, with the OFV that its loss stands for."""
+    parameters, rows, thetas = parameter_vector(model), objective.rows, slice(len(model.thetas))
+    study = objective.engine.job.study
+    variances = study.dv[study.observed] if model.settings.loss == "WMSE" else np.ones(len(rows))
+    bounds = np.array([(theta.lower, theta.upper) for theta in model.thetas]).reshape(-1, 2).T
+    # A theta's steps are in proportion to its first value, so that its units do not matter.
+    rates = np.zeros(len(parameters))
+    rates[thetas] = [abs(theta.value or 1) * (not theta.fixed) for theta in model.thetas]
+    rates[-sum(network.size for network in model.networks) :] = 1
+    decays, moments = np.array(DECAYS)[:, None], np.zeros((2, len(parameters)))
+    for done in count():
+        predicted, gradient_of = linearised(parameters)
+        scaled = (predicted - rows["y"]) / variances
+        loss = np.mean(scaled**2 * variances)
+        gradient = gradient_of(2 * scaled / len(rows))
+        if not np.isfinite(loss + gradient.sum()):
+            raise ValueError("the loss is not finite")
+        yield parameters, float(np.sum(np.log(loss * variances) + 1 + rows["constant"]))
+        moments = decays * moments + (1 - decays) * [gradient, gradient**2]
+        mean, square = moments / (1 - decays ** (done + 1))
+        rate = LEARNING_RATE * (1 + math.cos(math.pi * (done % RESTART) / RESTART)) / 2
+        parameters = parameters - rate * rates * mean / (np.sqrt(square) + EPSILON)
+        parameters[thetas] = parameters[thetas].clip(*bounds)
 
+
+def _sensitivities(objective: Objective, parameters: Floats) -> Linearised:
+    subjects, directions = objective.subjects, objective.directions
+    etas = np.zeros((len(subjects), objective.etas))
+    jets, _, status = objective.engine.solve(subjects, parameters, etas, 1, directions)
+    if status.any():
+        raise ValueError(f"ID {objective.ids(status != 0)} cannot be solved")
+    slopes = np.zeros((len(jets), len(parameters)))
+    slopes[:, directions] = jets[:, 0, 0, 1 + objective.etas :]
+    return jets[:, 0, 0, 0], partial(np.dot, slopes.T)
+
+
+class _Backpropagation:
+    def __init__(self, model: Model, objective: Objective, device: str | None) -> None:
         from pkdsl.engines.export.standalone import module_source
 
-        self.model, self.study = model, study
         exported: dict[str, Any] = {"__name__": __name__}
-        exec(
-            compile(module_source(replace(model, ignore=()), "torch"), "<torch>", "exec"), exported
-        )
-        self.module = exported["Model"]().to(device)
-        self.dv = torch.tensor(study.dv[study.observed], device=device)
-        self.thetas: list[tuple[Theta, Any]] = list(
-            zip(model.thetas, self.module.thetas.values(), strict=True)
-        )
-        # A theta's steps are in proportion to its first value, so that its units do not matter.
-        groups = [{"params": p, "lr": LEARNING_RATE * abs(t.value or 1)} for t, p in self.thetas]
-        groups.append({"params": self.module.networks.parameters(), "lr": LEARNING_RATE})
-        self.optimizer = torch.optim.Adam(groups)
-        restarts = torch.optim.lr_scheduler.CosineAnnealingWarmRestarts
-        self.schedule = restarts(self.optimizer, RESTART)
+        source = module_source(replace(model, ignore=()), "torch")
+        exec(compile(source, "<torch>", "exec"), exported)
+        self.predict, self.model, self.device = exported["predict"], model, device
+        self.study = objective.engine.job.study
 
-    def step(self) -> float:
-        """Move the parameters, and give the OFV from before."""
-        tolerance = self.model.settings.tol or TOLERANCE
-        predicted = self.module.predict(self.study.columns, tolerance=tolerance, extrapolate=True)
-        predicted, dv = predicted[self.study.observed], self.dv
-        is_logged = self.model.kind == Kind.LOGNORMAL
-        squares = ((predicted / dv).log() if is_logged else predicted - dv) ** 2
-        variances = dv if self.model.settings.loss == "WMSE" else dv.new_ones(len(dv))
-        loss = (squares / variances).mean()
-        if not loss.isfinite():
-            raise ValueError("the loss is not finite")
-        self.optimizer.zero_grad()
-        loss.backward()
-        self.optimizer.step()
-        self.schedule.step()
-        for theta, parameter in self.thetas:
-            parameter.data.clamp_(theta.lower, theta.upper)
-        jacobian = 2 * dv.log().sum() if is_logged else 0
-        return ((loss * variances).log() + 1).sum().add(jacobian).item()
+    def __call__(self, parameters: Floats) -> Linearised:
+        import torch
 
-    def estimates(self) -> Model:
-        from torch.nn.utils import parameters_to_vector
+        model, vector = self.model, torch.tensor(parameters, device=self.device, requires_grad=True)
+        sizes = [network.size for network in model.networks]
+        values = [*vector[: len(model.thetas)], *vector[-sum(sizes) :].split(sizes)]
+        names = [*(theta.name for theta in model.thetas), *(n.name for n in model.networks)]
+        named = dict(zip(names, values, strict=True))
+        tolerance = model.settings.tol or TOLERANCE
+        predicted = self.predict(self.study.columns, named, tolerance=tolerance, extrapolate=True)
+        predicted = predicted[self.study.observed]
+        predicted = predicted.log() if model.kind == Kind.LOGNORMAL else predicted
 
-        pairs = zip(self.model.networks, self.module.networks.values(), strict=True)
-        return replace(
-            self.model,
-            thetas=tuple(replace(theta, value=value.item()) for theta, value in self.thetas),
-            networks=tuple(_with_values(n, parameters_to_vector(m.parameters())) for n, m in pairs),
-        )
+        def gradient_of(slopes: Floats) -> Floats:
+            (gradient,) = torch.autograd.grad(predicted, vector, vector.new_tensor(slopes))
+            return gradient.numpy(force=True)
+
+        return predicted.numpy(force=True), gradient_of

@@ -7,6 +7,7 @@ and `output` at each record.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sympy import Add, Expr, Mul, S, Symbol, log
 
@@ -203,6 +204,19 @@ def _averages(model: Model, terms: Stage) -> bool:
     calls = (step.value for step in terms.steps if isinstance(step.value, BareNetwork))
     weights = (model.networks[int(call.args[0])].weights for call in calls)
     return any(own and own.averages_infusions for own in weights)
+
+
+def plain_equations(
+    model: Model, outputs: Sequence[Expr]
+) -> tuple[Graph, list[Expr], dict[int, list[Expr]], list[Expr], list[Expr]]:
+    """With their conditions as written: the steps, the DADTs, the per-dose terms by dosed
+    compartment, the initial amounts and the outputs."""
+    code = _Code(model)
+    safe = partial(without_overflow, code.graph)
+    rates, terms = code.rates()
+    terms = {source: safe(column) for source, column in terms.items()}
+    initial = list(map(code.value, model.initial))
+    return code.graph, safe(rates), terms, initial, safe(code.outputs(outputs))
 
 
 def _in_order(symbols: frozenset[Symbol]) -> list[Expr]:

@@ -18,9 +18,12 @@ from pkdsl.data.records.dosing import (
     dosing_records,
     with_defaults,
 )
+from pkdsl.engines.portable.backend import Backend
 
 PROBES = (-1e9, 0.0, 1.0, 1e9)
 """A missing value does not matter if the result is the same with each of these in its place."""
+
+_ONLY_BY_DOSES = "of the records, only an AMT that the model's code does not read has derivatives"
 
 
 class Column(NamedTuple):
@@ -46,6 +49,10 @@ class Rows(NamedTuple):
     sampled: np.ndarray
     values: np.ndarray
     occasions: np.ndarray
+    cells: Mapping[str, np.ndarray]
+    """The columns as they were given, under the model's names."""
+    doses: Any = None
+    """The amounts as a tensor, if derivatives by them are being recorded."""
 
     def error(self, row: int, cause: str) -> RecordError:
         return RecordError([(np.flatnonzero(self.kept)[[row]], cause)])
@@ -68,30 +75,34 @@ class DataRules:
     ignored: Sequence[tuple[Callable, Sequence[str]]] = ()
     """Each condition of `$IGNORE`, and the columns that are its arguments."""
 
-    def read(self, records: Any) -> Rows:
-        cells = self._cells(records)
-        kept = ~self._dropped(cells)
-        if not kept.any():
+    def read(self, backend: Backend, records: Any) -> Rows:
+        given = self._named(records)
+        cells = {name: np.atleast_1d(backend.numpy(column)) for name, column in given.items()}
+        if len(shapes := {column.shape for column in cells.values()}) != 1:
+            raise ValueError("the records need columns such as TIME and AMT, all of one length")
+        kept = ~self._dropped(cells) if self.ignored else np.ones(min(shapes), bool)
+        if not len(numbers := np.flatnonzero(kept)):
             raise ValueError("there are no records, or $IGNORE drops them all")
         try:
-            return self._rows({name: column[kept] for name, column in cells.items()}, kept)
+            rows = self._rows({name: column[kept] for name, column in cells.items()}, kept)
         except RecordError as error:
-            numbers = np.flatnonzero(kept)
             raise RecordError([(numbers[rows], cause) for rows, cause in error.problems]) from None
+        for name in (name for name, column in given.items() if backend.tracks(column)):
+            if name != "AMT" or any(c.name == name and c.needed for c in self.columns):
+                raise ValueError(f"{name} needs .detach(): {_ONLY_BY_DOSES}")
+            rows = rows._replace(doses=backend.array(given[name]).reshape(-1)[numbers])
+        return rows
 
-    def _cells(self, records: Any) -> dict[str, np.ndarray]:
+    def _named(self, records: Any) -> dict[str, Any]:
         """The columns under the model's names. Headers ignore case."""
         headers = {header_key(str(header)): header for header in records}
         renamed = {header_key(c.header) for c in self.columns if c.header != c.name}
-        standard = {*EVENT_COLUMNS, "CMT"} - renamed | {"ID", "TIME", "AMT"}
+        standard = {*EVENT_COLUMNS, "CMT", "DV", "CENS", "LIMIT"} - renamed | {"ID", "TIME", "AMT"}
         found = {name: headers[name] for name in standard if name in headers}
         for column in self.columns:
             for key in map(header_key, (column.name, column.header)):
                 found |= {column.name: headers[key]} if key in headers else {}
-        cells = {name: np.asarray(records[header]) for name, header in found.items()}
-        if len({column.shape for column in cells.values()}) != 1:
-            raise ValueError("the records need columns such as TIME and AMT, all of one length")
-        return {name: np.atleast_1d(column) for name, column in cells.items()}
+        return {name: records[header] for name, header in found.items()}
 
     def _dropped(self, cells: Mapping[str, np.ndarray]) -> np.ndarray:
         size = len(next(iter(cells.values())))
@@ -120,7 +131,7 @@ class DataRules:
         return np.nan_to_num(values) if name == "CENS" else values
 
     def _rows(self, cells: Mapping[str, np.ndarray], kept: np.ndarray) -> Rows:
-        given = {n: as_numbers(Column(n, n), cells[n]) for n in EVENT_COLUMNS if n in cells}
+        given = {n: cell_numbers(n, cells[n]) for n in EVENT_COLUMNS if n in cells}
         given |= {"CMT": cells["CMT"]} if "CMT" in cells else {}
         dosing = dosing_records(
             given | {"ID": cells.get("ID", np.zeros(kept.sum()))},
@@ -131,21 +142,21 @@ class DataRules:
             boluses=self.boluses,
         )
         records, starts, values = dosing.records, dosing.starts, {}
-        later = np.append(False, np.diff(records["time"]) > 0) & (records["evid"] < 3)
-        later[starts[:-1]] = False
         for column in self.columns:
             name = column.name
             standard = name in dosing.columns and not column.levels
             own = dosing.columns[name] if standard else self._filled(column, cells, starts)
             if column.in_rates and not column.carry:
-                changes = later & np.append(False, abs(np.diff(own)) > 0)
+                changes = (abs(np.diff(own)) > 0) & (np.diff(records["time"]) > 0)
+                changes = np.append(False, changes) & (records["evid"] < 3)
+                changes[starts[:-1]] = False
                 _refuse_rows(changes, f"{name} changes, and $INPUT gives it no LOCF or NOCB")
             values[name] = own
         sampled = (dosing.columns["EVID"] == 0) & (dosing.columns["MDV"] == 0)
         occasions = [number_occasions(values[name], starts) for name in self.occasions]
         table = np.array(list(values.values())).reshape(-1, len(records)).T
         occasion_table = np.array(occasions, np.int64).reshape(-1, len(records)).T
-        return Rows(kept, records, starts, sampled, table, occasion_table)
+        return Rows(kept, records, starts, sampled, table, occasion_table, cells)
 
     def _filled(
         self, column: Column, cells: Mapping[str, np.ndarray], starts: np.ndarray
@@ -163,8 +174,8 @@ class DataRules:
 
 def as_numbers(column: Column, cells: np.ndarray, labels: bool = False) -> np.ndarray:
     """NaN where a cell is empty. With `labels`, any texts serve to tell the cells apart."""
-    if cells.dtype.kind in "biuf" and not column.levels:
-        return cells.astype(float)
+    if not (column.levels or labels):
+        return cell_numbers(column.header, cells)
     given = [cell_text(cell) for cell in cells.tolist()]
     texts = np.array([(text or "").removesuffix(".0") for text in given])
     empty = np.array([text is None for text in given], bool)
@@ -173,10 +184,17 @@ def as_numbers(column: Column, cells: np.ndarray, labels: bool = False) -> np.nd
         misspelled = (np.char.lower(texts) == level.lower()) & ~np.isin(texts, column.levels)
         _refuse_rows(misspelled, f"{column.header} differs from {level!r} only in case")
         values[texts == level.removesuffix(".0")] = k
-    unread = np.isnan(values) & ~empty
-    if labels and unread.any():
+    if (np.isnan(values) & ~empty).any():
         return np.where(empty, np.nan, np.unique(texts, return_inverse=True)[1])
-    _refuse_rows(unread, f"{column.header} is not a number")
+    return values
+
+
+def cell_numbers(header: str, cells: np.ndarray) -> np.ndarray:
+    """NaN where a cell is empty."""
+    values = _floats(cells)
+    if cells.dtype.kind not in "biuf":
+        is_given = np.array([cell_text(cell) is not None for cell in cells.tolist()], bool)
+        _refuse_rows(np.isnan(values) & is_given, f"{header} is not a number")
     return values
 
 

@@ -37,6 +37,7 @@ def check_ranges(
         starts=probes.starts,
         values=np.hstack([values, probes.ages]),
         occasions=occasions.astype(np.int64),
+        doses=None,
     )
     with backend.untracked():
         outputs, _ = predictor.solved(Jets(backend), finer, parameters, etas, None)

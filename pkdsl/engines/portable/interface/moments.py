@@ -1,83 +1,102 @@
 """The right-hand side at one moment, for a solver of the user's own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from pkdsl.engines.events.plan import ON_EACH_DOSE
+from pkdsl.engines.events.plan import ON_CLOCK, ON_EACH_DOSE, ON_LATEST
 from pkdsl.engines.portable.backend import Array, Backend
 from pkdsl.engines.portable.interface.columns import as_numbers
 from pkdsl.engines.portable.interface.population import by_name
 from pkdsl.engines.portable.interface.predictor import Named, Predictor
-from pkdsl.engines.portable.jets import Jets
-from pkdsl.engines.portable.solving.segments import Segment, Terms
-from pkdsl.engines.portable.system import Equations
+from pkdsl.engines.portable.solving.segments import flag_of
+from pkdsl.engines.portable.system import Stage
 
-Doses = Sequence[tuple[float, float, str]]
+Doses = Sequence[tuple[Any, Any, str]]
 """For each dose: when it began to enter, its `F * AMT`, and its compartment."""
 
 
-def moment(
-    predictor: Predictor,
-    backend: Backend,
-    t: float,
-    amounts: Array,
-    parameters: Named,
-    etas: Named,
-    covariates: Named,
-    doses: Doses,
-) -> Segment:
-    """A segment that starts at time `t`, for amounts that are tasks by compartments."""
-    system, population, jets = predictor.system, predictor.population, Jets(backend)
-    values, tasks = population.values(parameters), len(amounts)
-    equations = Equations(system, jets, population.perceptrons(backend, values))
-    given_etas = by_name(etas, population.etas)
-    pool = [*population.vector(backend, values)]
-    pool += [backend.array(given_etas.get(name, 0.0)) for name in population.etas]
-    pool += _covariates(predictor, backend, covariates)
-    statics = equations.evaluate(system.individual, backend.table(pool, tasks)[..., None])
+class Moment:
+    """The values that the model's functions read, by name. It calls them directly, for speed."""
 
-    def each(table: object) -> np.ndarray:
-        return np.repeat(np.array(table)[None], tasks, 0)
+    def __init__(
+        self,
+        predictor: Predictor,
+        backend: Backend,
+        t: Array,
+        amounts: Sequence[Array],
+        parameters: Named,
+        etas: Named,
+        covariates: Named,
+        doses: Doses,
+    ) -> None:
+        system, population, rules = predictor.system, predictor.population, predictor.rules
+        values, etas = population.values(parameters), by_name(etas, population.etas)
+        covariates = by_name(covariates, [column.name for column in rules.columns])
+        self.system, self.backend = system, backend
+        self.networks = population.perceptrons(backend, values)
+        numbers = [*population.numbers(values), *(etas.get(name, 0.0) for name in population.etas)]
+        self.known = known = dict(zip([*system.parameters, *system.etas], numbers, strict=True))
+        for k in system.covariates:
+            column, value = rules.columns[k], covariates.get(rules.columns[k].name, np.nan)
+            if column.in_rates and column.name not in covariates:
+                raise ValueError(f"the rates depend on {column.name}; give it among the covariates")
+            if column.levels:
+                value = as_numbers(column, np.ravel(value)).reshape(np.shape(value))
+            known[system.columns[k]] = value
+        statics = self.call(system.individual, known)
+        known |= zip([*system.statics, *system.amounts], [*statics, *amounts], strict=True)
+        given = [(t - time, amount, name) for time, amount, name in doses if time <= t]
+        known |= {"T": t, "TAD": min((age for age, _, _ in given), default=0.0)}
+        if len(system.timers):
+            known |= self._timed(
+                statics, {ON_CLOCK: t, ON_LATEST: known["TAD"], ON_EACH_DOSE: -np.inf}
+            )
+        if system.tests:
+            self._settle()
+        self.terms = [(system.rates, known)]
+        """The stages whose results add up to the DADTs, each with what it reads."""
+        if system.per_dose:
+            for age, amount, name in given:
+                source = list(rules.compartments).index(min(by_name({name: 0}, rules.compartments)))
+                own = {"dose_age": age, "dose_amount": amount} | self._timed(
+                    statics, {ON_EACH_DOSE: age}
+                )
+                if source in system.per_dose:
+                    self.terms.append((system.per_dose[source], known | own))
 
-    given = [(t - time, amount, name) for time, amount, name in doses if time <= t]
-    compartments = list(predictor.rules.compartments)
-    sources = [compartments.index(min(by_name({name: 0}, compartments))) for _, _, name in given]
-    terms = np.array([dose[:2] for dose in given], float).reshape(-1, 2)
-    clocks = np.array([t, min(terms[:, 0], default=0.0), -np.inf])
-    thresholds, clock = jets.values(statics)[:, system.timers["threshold"]], system.timers["clock"]
-    own_flags = (terms[:, :1] >= thresholds[:, None]) & (clock == ON_EACH_DOSE)
-    segment = Segment(
-        equations=equations,
-        clocks=jets.constant(each(clocks[:2])),
-        running=np.ones((tasks, 2)),
-        length=jets.constant(np.ones(tasks)),
-        statics=statics,
-        flags=np.pad(clocks[clock] >= thresholds, ((0, 0), (0, len(system.tests)))) * 1.0,
-        inflow=backend.zeros(*amounts.shape, 1),
-        live=np.ones(amounts.shape),
-        terms=Terms(
-            each(np.array(sources, np.int64)),
-            own_flags,
-            jets.constant(each(terms)),
-            jets.constant(each(0 * terms + [1.0, 0.0])),
-        ),
-        peaks=np.zeros(amounts.shape),
-        bands=np.zeros((tasks, len(system.tests))),
-        largest_dose=np.zeros(tasks),
-        depths=np.ones(amounts.shape),
-        detects_crossings=False,
-    )
-    return segment.settled(amounts[..., None])
+    def rates(self, tasks: int) -> Array:
+        """Tasks by compartments."""
+        size = len(self.system.amounts)
+        parts = [self.backend.table(self.call(*term)[:size], tasks) for term in self.terms]
+        return sum(parts[1:], parts[0])
 
+    def call(self, stage: Stage, known: dict[str, Any], function: Callable | None = None) -> Any:
+        """The results of a stage, or of another `function` with the same arguments."""
+        call, function = self.system.calls[stage], function or stage.function
+        arguments = [self.backend.array(known[name]) for name in call.places]
+        arguments += [self.networks[k] for k in call.networks]
+        if any(other.guarded for other in self.system.calls):
+            return self.backend.guarded(function, arguments)
+        return function(*arguments)
 
-def _covariates(predictor: Predictor, backend: Backend, covariates: Named) -> list[Array]:
-    given, values = by_name(covariates, (column.name for column in predictor.rules.columns)), []
-    for column in (predictor.rules.columns[k] for k in predictor.system.covariates):
-        if column.in_rates and column.name not in given:
-            raise ValueError(f"the rates depend on {column.name}; give it among the covariates")
-        value = given.get(column.name, np.nan)
-        if column.levels:
-            value = as_numbers(column, np.ravel(value)).reshape(np.shape(value))
-        values.append(backend.array(value))
-    return values
+    def _timed(self, statics: Sequence[Array], clocks: dict[int, Any]) -> dict[str, Array]:
+        """The flags of the timers that run on these clocks."""
+        array, timers = self.backend.array, self.system.timers.tolist()
+        return {
+            flag: array(clocks[clock]) >= array(statics[threshold])
+            for flag, (clock, threshold) in zip(self.system.flags, timers, strict=False)
+            if clock in clocks
+        }
+
+    def _settle(self) -> None:
+        """Set the switches' flags. A level may read earlier flags."""
+        system, backend = self.system, self.backend
+        names = system.flags[len(system.timers) :]
+        self.known |= dict.fromkeys(names, 0.0)
+        for _ in names:
+            with backend.untracked():
+                levels = self.call(system.rates, self.known)[len(system.amounts) :]
+            flags = map(flag_of, system.tests, map(backend.numpy, levels))
+            self.known |= zip(names, flags, strict=True)

@@ -31,19 +31,27 @@ class Population:
     etas: Mapping[str, int]
     """For each eta, its kind of occasion, or -1."""
     errors: Sequence[str]
-    networks: Sequence[Trained]
+    networks: Sequence[Trained] = ()
 
     def values(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
         """Every parameter, and each network's weights under its name."""
         weights = {network.form.name: network.weights for network in self.networks}
         return {**self.parameters, **weights} | by_name(given, [*self.parameters, *weights])
 
-    def vector(self, backend: Backend, values: Mapping[str, Any]) -> Array:
+    def numbers(self, values: Mapping[str, Any]) -> list[Any]:
         """What `System.parameters` names."""
         numbers = [values[name] for name in self.parameters]
         for network in self.networks:
             numbers += [*network.anchor, *network.scale, network.output_scale]
-        return backend.table([backend.array(number).reshape(()) for number in numbers], 1)[0]
+        return numbers
+
+    def table(self, backend: Backend, values: Mapping[str, Any], subjects: int) -> Array:
+        """The `numbers` of each subject."""
+        columns = [backend.array(number).squeeze() for number in self.numbers(values)]
+        for name, column in zip(self.parameters, columns, strict=False):
+            if column.shape not in ((), (subjects,)):
+                raise ValueError(f"{name} needs one value, or one for each of {subjects} subjects")
+        return backend.table(columns, subjects)
 
     def perceptrons(self, backend: Backend, values: Mapping[str, Any]) -> list[Any]:
         """A network's entry in `values` is its weights, or else the network itself."""
@@ -52,7 +60,7 @@ class Population:
             own = values[form.name]
             if not callable(own):
                 own = Perceptron(backend, form, form.split(backend.array(own).reshape(form.size)))
-            networks.append(own)
+            networks.append(backend.network(own, form))
         return networks
 
     def eta_table(

@@ -16,8 +16,9 @@ from pkdsl.engines.portable.jets import Jets
 from pkdsl.engines.portable.solving.cohort import Cohort
 from pkdsl.engines.portable.system import Equations, System
 
-PREDICTION, OBSERVATION, FIRST_AMOUNT = range(3)
-"""The first of the system's outputs."""
+PREDICTION, RESIDUAL, KIND, FIRST_AMOUNT = range(4)
+"""The first of the system's outputs. RESIDUAL is where the residual errors come in: for SciPy
+it is an observation, and for torch its variance, or else the row's own log likelihood."""
 BATCH = 1024
 """How many subjects are solved together."""
 AGREEMENT = 1e-6
@@ -39,7 +40,7 @@ class Predictor:
     def predict(
         self, backend: Backend, records: Any, parameters: Named, etas: Named, extrapolate: bool
     ) -> Array:
-        rows = self.rules.read(records)
+        rows = self.rules.read(backend, records)
         outputs = self.outputs(Jets(backend), rows, parameters, etas, extrapolate)
         return outputs[:, PREDICTION, 0]
 
@@ -53,18 +54,18 @@ class Predictor:
         errors: np.ndarray | None = None,
     ) -> Array:
         """`[record, output, jet]`. Directions are the named parameters and then the weights."""
-        backend, gaps = jets.backend, self._gaps(rows)
+        backend = jets.backend
         outputs, status = self.solved(jets, rows, parameters, etas, errors)
         for subject in np.flatnonzero(status)[:1]:
             cause = _STIFFNESS if status[subject] == STIFF else CAUSES[status[subject]]
-            if gaps[slice(*rows.starts[subject : subject + 2])].any():
-                cause += f" ({self._missing(gaps)})"
+            if self.rules.columns and self._gaps(rows)[slice(*rows.starts[subject:][:2])].any():
+                cause += f" ({self._missing(self._gaps(rows))})"
             raise rows.error(rows.starts[subject], f"this subject cannot be solved: {cause}")
         if self.extrapolation and not extrapolate:
             self.extrapolation(self, backend, rows, parameters, etas)
         if not extrapolate:
             self._check_drug(rows, jets.values(outputs)[:, FIRST_AMOUNT:])
-        if gaps.any():
+        if self.rules.columns and (gaps := self._gaps(rows)).any():
             unknown = self._unknown(backend, rows, parameters, etas, jets.values(outputs))
             for row in np.flatnonzero(unknown & rows.sampled)[:1]:
                 raise rows.error(row, f"the prediction is not known: {self._missing(gaps)}")
@@ -90,23 +91,18 @@ class Predictor:
         backend, population, count = jets.backend, self.population, len(rows.starts) - 1
         values = population.values(parameters)
         equations = Equations(self.system, jets, population.perceptrons(backend, values))
-        vector = population.vector(backend, values)
-        seeded = jets.seeded(vector, np.arange(len(population.parameters)))
+        numbers = population.table(backend, values, count)
+        seeded = jets.seeded(numbers, np.arange(len(population.parameters)))
         table, slots = population.eta_table(backend, etas, count, rows.occasions)
         wanted = np.ones(len(rows.records), bool)
         # The system's last columns are doses' ages, which only the check of ranges gives and reads.
-        columns = np.pad(
-            rows.values, ((0, 0), (0, len(self.system.columns) - rows.values.shape[1]))
-        )
-        cohort = Cohort(
-            self.system, rows.records, rows.starts, wanted, columns, rows.occasions, slots
-        )
-        parts = []
-        for subjects in np.split(np.arange(count), range(BATCH, count, BATCH)):
-            own = None if errors is None else errors[rows.starts[subjects[0]] :]
-            parts.append(
-                cohort.solve(equations, subjects, seeded, jets.constant(table[subjects]), own)
-            )
+        ages = np.zeros((len(wanted), len(self.system.columns) - rows.values.shape[1]))
+        tables = rows.records, rows.starts, wanted, np.hstack([rows.values, ages]), rows.occasions
+        cohort, parts = Cohort(self.system, *tables, slots), []
+        for batch in np.split(np.arange(count), range(BATCH, count, BATCH)):
+            own = None if errors is None else errors[rows.starts[batch[0]] :]
+            given = seeded[batch], jets.constant(table[batch]), own, rows.doses
+            parts.append(cohort.solve(equations, batch, *given))
         outputs, statuses = zip(*parts, strict=True)
         return backend.xp.concatenate(outputs), np.concatenate(statuses)
 

@@ -1,7 +1,6 @@
 """Solving subjects: from their records, parameters and etas to the outputs at their records."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +11,6 @@ from pkdsl.engines.portable.solving.plans import plan_tasks, register_jets
 from pkdsl.engines.portable.solving.walk import Walk
 from pkdsl.engines.portable.system import Equations, System
 from pkdsl.engines.spans import spans
-
-
-class Outputs(NamedTuple):
-    jets: Array
-    """`[row, output, jet]` over the wanted rows of each task in turn; NaN if it failed."""
-    status: np.ndarray
 
 
 @dataclass(eq=False)
@@ -48,28 +41,25 @@ class Cohort:
         parameters: Array,
         etas: Array,
         errors: np.ndarray | None = None,
-    ) -> Outputs:
-        """Task k is subject `subjects[k]` with `etas[k]`. Parameters and etas are jets."""
-        jets, system = equations.jets, self.system
+        doses: Array | None = None,
+    ) -> tuple[Array, np.ndarray]:
+        """`[row, output, jet]` over the wanted rows of each task in turn, and each task's status.
+
+        Task k is subject `subjects[k]` with `etas[k]`. Parameters and etas are jets, and the
+        parameters may be by task too. `doses` are each record's amount, if derivatives follow it.
+        """
+        jets, values = equations.jets, equations.jets.values
         with np.errstate(all="ignore"):
             statics = self._statics(equations, subjects, parameters, etas)
-            equations = _with_regrowth(equations, jets.values(statics))
-            plans = plan_tasks(equations, self._subjects(subjects, jets.values(statics)))
-            tasks, size = np.arange(len(subjects)), len(system.amounts)
-            registers = register_jets(jets, plans.registers, statics)
-            peaks, levels = np.zeros((len(tasks), size)), np.zeros((len(tasks), len(system.tests)))
-            walk = Walk(
-                equations,
-                plans,
-                statics,
-                registers,
-                peaks,
-                levels,
-                self.doses[subjects],
-                np.ones(len(tasks)),
+            equations = _with_regrowth(equations, values(statics))
+            doses = None if doses is None else doses[spans(self.starts, subjects)[1]]
+            plans = plan_tasks(
+                equations, self._subjects(subjects, values(statics)), doses is not None
             )
+            registers = register_jets(jets, plans.registers, statics, doses)
+            walk = Walk.at_start(equations, plans, statics, registers, self.doses[subjects])
             walk.run_plans()
-            return Outputs(self._outputs(walk, subjects, errors), plans.status)
+            return self._outputs(walk, subjects, errors), plans.status
 
     def _statics(
         self, equations: Equations, subjects: np.ndarray, parameters: Array, etas: Array
@@ -83,7 +73,7 @@ class Cohort:
         entries = np.where(first < 0, -1, first + distance * occasions)
         etas = xp.concatenate([etas, jets.backend.zeros(len(etas), 1, jets.width)], 1)
         pool = [
-            xp.broadcast_to(parameters, (len(tasks), *parameters.shape)),
+            xp.broadcast_to(parameters, (len(subjects), *parameters.shape[-2:]))[tasks],
             etas[tasks[:, None], entries],
             jets.constant(values[:, :count]),
         ]

@@ -46,6 +46,8 @@ def advance(segment: Segment, amounts: Array) -> tuple[Array, np.ndarray]:
 
 
 def _carried(segment: Segment, amounts: Array) -> Array:
+    if not segment.equations.system.tests:
+        return _integrated(segment, amounts)
     with suppress(CrossingError):
         if not _is_crossed_by_clock(segment, amounts):
             return _integrated(segment, amounts)
@@ -56,7 +58,7 @@ def _carried(segment: Segment, amounts: Array) -> Array:
 
 def _is_crossed_by_clock(segment: Segment, amounts: Array) -> bool:
     """Whether time alone takes a level across. The solver might step over so brief a window."""
-    if not (segment.equations.system.tests and segment.equations.system.clocks):
+    if not segment.equations.system.clocks:
         return False
     stops = clock_stops(segment, amounts)
     tasks, moments = np.repeat(np.arange(len(amounts)), len(stops)), np.tile(stops, len(amounts))

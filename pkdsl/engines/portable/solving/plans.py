@@ -9,6 +9,7 @@ import numpy as np
 from pkdsl.engines.events.horizon import AGES, FEW_DOSES, horizon_of
 from pkdsl.engines.events.plan import (
     ADD,
+    AMOUNT,
     CONSTANT,
     DIVIDE,
     MULTIPLY,
@@ -35,13 +36,17 @@ class Plans(NamedTuple):
     status: np.ndarray
 
 
-def plan_tasks(equations: Equations, subjects: Sequence[Subject]) -> Plans:
+def plan_tasks(equations: Equations, subjects: Sequence[Subject], by_doses: bool) -> Plans:
+    """`by_doses` keeps the doses' amounts as registers, with rows numbered across all tasks."""
     plan, status = empty_plan(256), np.zeros(len(subjects), np.int64)
     tables: list[tuple[np.ndarray, ...]] = []
-    contexts = registers = acting = 0
+    contexts = registers = acting = rows = 0
     for task, subject in enumerate(subjects):
-        horizon = _horizon(equations, subject)
-        while (failure := schedule(plan, subject, horizon)) == PLAN_FULL:
+        horizon = _horizon(equations, subject) if equations.system.decay else math.inf
+        while True:
+            plan.head[0]["amounts"] = AMOUNT if by_doses else CONSTANT
+            if (failure := schedule(plan, subject, horizon)) != PLAN_FULL:
+                break
             plan = empty_plan(4 * len(plan.steps))
         status[task] = failure
         own = {
@@ -51,13 +56,12 @@ def plan_tasks(equations: Equations, subjects: Sequence[Subject]) -> Plans:
         _renumber(own["steps"], start=registers, value=registers, latest=registers)
         _renumber(own["steps"], context=contexts, first=acting, last=acting)
         _renumber(own["acting"], value=registers, since=registers)
-        is_static = own["registers"]["operation"] == STATIC
-        _renumber(own["registers"], left=np.where(is_static, contexts, registers))
-        _renumber(own["registers"], right=np.where(is_static, 0, registers))
+        is_static, is_amount = (own["registers"]["operation"] == k for k in (STATIC, AMOUNT))
+        left = np.select([is_static, is_amount], [contexts, rows], registers)
+        _renumber(own["registers"], left=left, right=np.where(is_static, 0, registers))
         tables.append(tuple(own.values()))
-        contexts += len(subject.statics)
-        registers += len(own["registers"])
-        acting += len(own["acting"])
+        contexts, rows = contexts + len(subject.statics), rows + len(subject.records)
+        registers, acting = registers + len(own["registers"]), acting + len(own["acting"])
     starts = np.cumsum([0, *(len(steps) for steps, _, _ in tables)])
     steps, all_acting, all_registers = map(np.concatenate, zip(*tables, strict=True))
     return Plans(steps, starts, all_acting, all_registers, status)
@@ -83,19 +87,21 @@ def _horizon(equations: Equations, subject: Subject) -> float:
     return horizon
 
 
-def register_jets(jets: Jets, registers: np.ndarray, statics: Array) -> Array:
+def register_jets(jets: Jets, registers: np.ndarray, statics: Array, doses: Array) -> Array:
     """Repeat the plans' arithmetic in jets: in each round, all whose operands are ready."""
     operation, left, right = registers["operation"], registers["left"], registers["right"]
     result = jets.constant(np.where(operation == CONSTANT, registers["value"], 0.0))
     chosen = np.flatnonzero(operation == STATIC)
     result = jets.backend.replaced(result, chosen, statics[left[chosen], right[chosen]])
+    if len(chosen := np.flatnonzero(operation == AMOUNT)):
+        result = jets.backend.replaced(result, chosen, jets.constant(doses[left[chosen]]))
     arithmetic = {
         ADD: jets.backend.xp.add,
         SUBTRACT: jets.backend.xp.subtract,
         MULTIPLY: jets.product,
         DIVIDE: jets.quotient,
     }
-    done = np.isin(operation, (CONSTANT, STATIC))
+    done = np.isin(operation, (CONSTANT, STATIC, AMOUNT))
     while len(waiting := np.flatnonzero(~done)):
         ready = waiting[done[left[waiting]] & done[right[waiting]]]
         for code in np.unique(operation[ready]):

@@ -6,7 +6,7 @@ and the same equation in jets is the system of sensitivity equations.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,11 @@ CANCELLATION = 1e-13, 1e-10
 
 class CrossingError(Exception):
     """A switch's flag no longer agrees with its level."""
+
+
+def flag_of(test: int | np.ndarray, level: np.ndarray) -> np.ndarray:
+    """The flag that a switch's level calls for, by its entry in `System.tests`."""
+    return np.nan_to_num(np.choose(test, [level > 0, level >= 0, np.floor(level)]))
 
 
 class Terms(NamedTuple):
@@ -54,7 +59,8 @@ class Segment:
     inflow: Array
     live: np.ndarray
     """For each compartment, 1, or 0 if it is switched off."""
-    terms: Terms
+    terms: Any
+    """`Terms`, or None in a system without per-dose terms."""
     peaks: np.ndarray
     """The largest amount that each compartment is known to hold."""
     bands: np.ndarray
@@ -68,21 +74,11 @@ class Segment:
     """Whether `slope` raises `CrossingError`."""
 
     def tasks(self, chosen: np.ndarray) -> "Segment":
-        return replace(
-            self,
-            clocks=self.clocks[chosen],
-            running=self.running[chosen],
-            length=self.length[chosen],
-            statics=self.statics[chosen],
-            flags=self.flags[chosen],
-            inflow=self.inflow[chosen],
-            live=self.live[chosen],
-            peaks=self.peaks[chosen],
-            bands=self.bands[chosen],
-            largest_dose=self.largest_dose[chosen],
-            depths=self.depths[chosen],
-            terms=Terms(*(part[chosen] for part in self.terms)),
-        )
+        names = "clocks running length statics flags inflow live peaks bands largest_dose depths"
+        parts = {name: getattr(self, name)[chosen] for name in names.split()}
+        if self.equations.system.per_dose:
+            parts["terms"] = Terms(*(part[chosen] for part in self.terms))
+        return replace(self, **parts)
 
     def along(self, directions: int) -> "Segment":
         """The segment without its derivatives, in the jets of `Equations.along`."""
@@ -92,45 +88,54 @@ class Segment:
             return equations.jets.constant(self.equations.jets.values(jets))
 
         parts = {n: bare(getattr(self, n)) for n in ("clocks", "length", "statics", "inflow")}
-        terms = self.terms._replace(doses=bare(self.terms.doses), paces=bare(self.terms.paces))
-        return replace(self, equations=equations, terms=terms, detects_crossings=False, **parts)
+        if equations.system.per_dose:
+            doses, paces = bare(self.terms.doses), bare(self.terms.paces)
+            parts["terms"] = self.terms._replace(doses=doses, paces=paces)
+        return replace(self, equations=equations, detects_crossings=False, **parts)
 
     def part(self, delay: Array, length: Array) -> "Segment":
         """The segment that starts so much later, and has the given length."""
-        array = self.equations.jets.backend.array
+        array, terms = self.equations.jets.backend.array, self.terms
         clocks = self.clocks + array(self.running[..., None]) * delay[:, None]
-        doses = self.terms.doses + self.equations.jets.product(
-            self.terms.paces, delay[:, None, None]
-        )
-        terms = self.terms._replace(doses=doses)
+        if self.equations.system.per_dose:
+            change = self.equations.jets.product(terms.paces, delay[:, None, None])
+            terms = terms._replace(doses=terms.doses + change)
         return replace(self, clocks=clocks, length=length, terms=terms, detects_crossings=False)
 
     def slope(self, s: Array | float, amounts: Array) -> Array:
         """`d(amounts)/ds`."""
         rates = self.rates(s, amounts)
-        if self._has_fixed_length:
+        if self._fixed_length is not None:
             return self._fixed_length * rates
         return self.equations.jets.product(self.length[:, None], rates)
 
     def rates(self, s: Array | float, amounts: Array) -> Array:
         """Each DADT, with infusions and per-dose terms."""
+        equations, system = self.equations, self.equations.system
+        if equations.jets.order or system.clocks:
+            rates = equations.evaluate(system.rates, self._pool(s, amounts))
+        else:  # only the amounts change, so the rest of the pool is taken apart just once
+            pool = [*equations.jets.backend.columns(amounts[..., 0]), *self._constants]
+            inputs = [pool[k] for k in system.calls[system.rates].entries]
+            rates = equations.results(system.rates, inputs, len(amounts))
+        if system.tests:
+            rates, levels = rates[:, : amounts.shape[1]], rates[:, amounts.shape[1] :]
+            if self.detects_crossings and self.crossed(levels).any():
+                raise CrossingError
+        rates = rates + self.inflow
+        if system.per_dose:
+            rates = rates + self._per_dose(s, amounts)
+        return rates if self._live is None else rates * self._live
+
+    def _per_dose(self, s: Array | float, amounts: Array) -> Array:
         equations, backend = self.equations, self.equations.jets.backend
-        pool, size = self._pool(s, amounts), amounts.shape[1]
-        results = equations.evaluate(equations.system.rates, pool)
-        if (
-            equations.system.tests
-            and self.detects_crossings
-            and self.crossed(results[:, size:]).any()
-        ):
-            raise CrossingError
-        rates = results[:, :size] + self.inflow
+        pool, total = self._pool(s, amounts), 0.0
         for source, tasks, places, flags, start, drift in self._doses:
             own = backend.xp.concatenate([pool[tasks] + flags, start + s * drift], 1)
-            terms = equations.evaluate(equations.system.per_dose[source], own)
-            padded = backend.zeros(*self.terms.sources.shape, *rates.shape[1:])
-            padded[tasks, places] = terms
-            rates = rates + padded.sum(1)
-        return rates if self._live is None else rates * self._live
+            padded = backend.zeros(*self.terms.sources.shape, *amounts.shape[1:])
+            padded[tasks, places] = equations.evaluate(equations.system.per_dose[source], own)
+            total = total + padded.sum(1)
+        return total
 
     def levels(self, s: Array | float, amounts: Array) -> Array:
         results = self.equations.evaluate(self.equations.system.rates, self._pool(s, amounts))
@@ -150,7 +155,7 @@ class Segment:
                 no_dose = jets.backend.zeros(*steps.shape)
                 failed = equations.evaluate(system.too_long, joined([pool, no_dose, steps], 1))
                 found |= jets.values(failed)[:, 0] > 0
-            if system.too_long_for_dose:
+            if system.per_dose and system.too_long_for_dose:
                 for _, tasks, _, flags, start, drift in self._doses:
                     own = joined([pool[tasks] + flags, start + s[tasks] * drift, steps[tasks]], 1)
                     failed = equations.evaluate(system.too_long_for_dose, own)
@@ -159,8 +164,7 @@ class Segment:
 
     def tested(self, levels: np.ndarray) -> np.ndarray:
         """The flags that the switches' levels call for."""
-        tests = np.array(self.equations.system.tests, np.int64)
-        return np.nan_to_num(np.choose(tests, [levels > 0, levels >= 0, np.floor(levels)]))
+        return flag_of(np.array(self.equations.system.tests, np.int64), levels)
 
     def crossed(self, levels: Array) -> np.ndarray:
         """For each task and switch, whether the level has left the range of its flag."""
@@ -235,6 +239,10 @@ class Segment:
         return start, backend.array(pace) * self.length[:, None]
 
     @cached_property
+    def _constants(self) -> list[Array]:
+        return list(self.equations.jets.backend.columns(self._line[0][..., 0]))
+
+    @cached_property
     def _doses(self) -> list[tuple]:
         """For each dosed compartment, its doses' places in `terms` and their part of the pool."""
         jets, size, found = self.equations.jets, self.live.shape[1], []
@@ -253,12 +261,10 @@ class Segment:
         return self.along(self.live.shape[1])
 
     @cached_property
-    def _has_fixed_length(self) -> bool:
-        return not self.equations.jets.backend.numpy(self.length)[:, 1:].any()
-
-    @cached_property
-    def _fixed_length(self) -> Array:
-        return self.length[:, None, :1]
+    def _fixed_length(self) -> Array | None:
+        """None if the length has derivatives."""
+        is_fixed = not self.equations.jets.backend.numpy(self.length)[:, 1:].any()
+        return self.length[:, None, :1] if is_fixed else None
 
     @cached_property
     def _live(self) -> Array | None:

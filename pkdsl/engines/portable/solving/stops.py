@@ -17,10 +17,9 @@ MOST_STRETCHES = 20_000
 
 def clock_stops(segment: Segment, amounts: Array) -> np.ndarray:
     """Rising points of the segment's clock, up to 1, between which no step is too long."""
-    system, jets = segment.equations.system, segment.equations.jets
-    stops = [np.ones(1)]
-    if not (system.too_long or system.too_long_for_dose):
-        return stops[0]
+    if not (segment.equations.system.too_long or segment.equations.system.too_long_for_dose):
+        return np.ones(1)
+    jets, stops = segment.equations.jets, [np.ones(1)]
     bare, values = segment.along(0), jets.values(amounts)
     rounding = TIE * abs(jets.values(segment.clocks)[:, 0])
     starts, ends, lengths = np.zeros(1), np.ones(1), jets.values(segment.length)

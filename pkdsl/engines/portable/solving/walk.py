@@ -49,6 +49,14 @@ class Walk:
     readings: list[tuple[np.ndarray, Array]] = field(default_factory=list)
     """The numbers of the READ steps, and the amounts at them."""
 
+    @classmethod
+    def at_start(
+        cls, equations: Equations, plans: Plans, statics: Array, registers: Array, doses: np.ndarray
+    ) -> "Walk":
+        system, count = equations.system, len(doses)
+        peaks, levels = (np.zeros((count, len(part))) for part in (system.amounts, system.tests))
+        return cls(equations, plans, statics, registers, peaks, levels, doses, np.ones(count))
+
     @property
     def jets(self) -> Jets:
         return self.equations.jets
@@ -58,18 +66,22 @@ class Walk:
         tasks, starts = np.arange(len(self.peaks)), self.plans.starts
         empty = self.jets.backend.zeros(*self.peaks.shape, self.jets.width)
         self.readings.append((tasks[:0], empty[:0]))
-        while len(tasks):
-            self.run(tasks, starts[tasks], starts[tasks + 1], empty[tasks])
-            if not any(self.equations.system.logged):
-                return
-            numbers = np.concatenate([numbers for numbers, _ in self.readings])
-            amounts = self.jets.backend.xp.concatenate([amounts for _, amounts in self.readings])
-            owners = np.searchsorted(starts, numbers, "right") - 1
-            lowest = self._lowest(owners, self.jets.values(amounts))
-            depths = np.array(list(map(next_depth, self.depths, lowest)))
-            tasks = np.flatnonzero((depths != self.depths) & (self.plans.status == 0))
-            kept = np.flatnonzero(~np.isin(owners, tasks))
-            self.depths, self.readings = depths, [(numbers[kept], amounts[kept])]
+        self.run(tasks, starts[:-1], starts[1:], empty)
+        if any(self.equations.system.logged):
+            while len(tasks := self._deepened()):
+                self.run(tasks, starts[tasks], starts[tasks + 1], empty[tasks])
+
+    def _deepened(self) -> np.ndarray:
+        """The tasks that need lower absolute tolerances. They get them, and lose their readings."""
+        numbers = np.concatenate([numbers for numbers, _ in self.readings])
+        amounts = self.jets.backend.xp.concatenate([amounts for _, amounts in self.readings])
+        owners = np.searchsorted(self.plans.starts, numbers, "right") - 1
+        lowest = self._lowest(owners, self.jets.values(amounts))
+        depths = np.array(list(map(next_depth, self.depths, lowest)))
+        tasks = np.flatnonzero((depths != self.depths) & (self.plans.status == 0))
+        kept = np.flatnonzero(~np.isin(owners, tasks))
+        self.depths, self.readings = depths, [(numbers[kept], amounts[kept])]
+        return tasks
 
     def _lowest(self, owners: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         """For each task, the least reading of a logged amount, over its peak.
@@ -142,7 +154,8 @@ class Walk:
         steps, backend = self.plans.steps[numbers], self.jets.backend
         interval = _Interval(self, tasks, numbers + 1, numbers + 1 + steps["target"])
         initial = self._reset(tasks, numbers, amounts) * interval.active
-        tracked = backend.tracks(self.statics, *(n.outer for n in self.equations.networks))
+        learned = (network(*[0.0] * network.form.inputs) for network in self.equations.networks)
+        tracked = backend.tracks(self.statics, self.registers, *learned)
         steady, found = steady_amounts(interval, initial, tracked)
         self._fail(tasks, np.where(found, 0, NO_STEADY_STATE))
         kept = (steps["kind"] == ADD_STEADY)[:, None] | self.equations.system.passive
@@ -175,18 +188,26 @@ class Walk:
         acting = self.plans.acting[np.where(used, places, 0)]
         roles = np.where(used, acting["role"], -1)
         targets = acting["target"][:, None] == np.arange(len(system.amounts))[:, None]
-        infused, dosed, off = (targets & (roles == role)[:, None] for role in (INFUSION, TERM, OFF))
+        infused, off = (targets & (roles == role)[:, None] for role in (INFUSION, OFF))
         start = np.broadcast_to(steps["start"][:, None], roles.shape)
         values = self.registers[np.where(used & (roles != OFF), acting["value"], start)]
-        ages = self._between(np.where(roles == TERM, acting["since"], start), start.copy())
         length, inflow = self._between(steps["start"], steps["value"]), array(infused) @ values
-        given = jets.values(inflow) * jets.values(length)[:, None]
-        given += (dosed * jets.values(values)[:, None]).max(2, initial=0)
-        is_piece = (roles == TERM) & (acting["node"] >= 0)
-        aging = np.where(is_piece, PACES[acting["node"]], 1.0)
-        filling = array(is_piece * PIECES[acting["node"]])[..., None] * values
-        sizes = array(~is_piece)[..., None] * values + jets.product(filling, ages)
+        given, terms = jets.values(inflow) * jets.values(length)[:, None], None
         bits = np.arange(len(system.timers))
+        if system.per_dose:
+            is_term = roles == TERM
+            given += ((targets & is_term[:, None]) * jets.values(values)[:, None]).max(2, initial=0)
+            ages = self._between(np.where(is_term, acting["since"], start), start.copy())
+            is_piece = is_term & (acting["node"] >= 0)
+            aging = np.where(is_piece, PACES[acting["node"]], 1.0)
+            filling = array(is_piece * PIECES[acting["node"]])[..., None] * values
+            sizes = array(~is_piece)[..., None] * values + jets.product(filling, ages)
+            terms = Terms(
+                np.where(is_term, acting["target"], -1),
+                acting["flags"][..., None] >> bits & 1,
+                jets.backend.xp.stack([array(aging)[..., None] * ages, sizes], 2),
+                jets.backend.xp.stack([jets.constant(aging), filling], 2),
+            )
         return Segment(
             equations=self.equations,
             clocks=self.clocks(steps, "start"),
@@ -196,12 +217,7 @@ class Walk:
             flags=np.pad(steps["flags"][:, None] >> bits & 1, ((0, 0), (0, len(system.tests)))),
             inflow=inflow,
             live=1.0 - off.any(2),
-            terms=Terms(
-                np.where(roles == TERM, acting["target"], -1),
-                acting["flags"][..., None] >> bits & 1,
-                jets.backend.xp.stack([array(aging)[..., None] * ages, sizes], 2),
-                jets.backend.xp.stack([jets.constant(aging), filling], 2),
-            ),
+            terms=terms,
             peaks=np.maximum.reduce([self.peaks[tasks], abs(jets.values(amounts)), given]),
             bands=np.zeros((len(steps), len(system.tests))),
             largest_dose=self.largest_doses[tasks],

@@ -1,0 +1,123 @@
+"""A model's equations alone, as the text of a plain `torch.nn.Module`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from sympy import Expr, Symbol
+
+from pkdsl.engines.export.linking import RUNTIME_MARKER, link
+from pkdsl.engines.export.names import Names
+from pkdsl.engines.export.printer import Printer, literal
+from pkdsl.engines.export.source import Body, template
+from pkdsl.engines.export.standalone import parameter_lines, prediction
+from pkdsl.engines.learned import Learned
+from pkdsl.engines.torch.interface import container_key
+from pkdsl.model.functions import Select, symbol
+from pkdsl.model.ir import CLOCK, SHARPNESS, SINCE_DOSE, Model, Network
+from pkdsl.model.parameters import parameter_symbols, parameter_vector
+from pkdsl.model.stages.program import DOSE_AMOUNT, plain_equations
+from pkdsl.model.stages.steps import BareNetwork, Graph, Stage
+from pkdsl.model.stages.switches import DOSE_CLOCK
+from pkdsl.version import VERSION
+
+_LOCALS = ("self", "t", "y", "tensor", "partial", "dadt", "stacked", "applied", "UnusedStaysOut")
+
+_ACTIVATIONS = {
+    "softplus": f"Softplus({SHARPNESS:g}, threshold=40)",
+    "relu": "ReLU()",
+    "tanh": "Tanh()",
+}
+
+
+class Method(NamedTuple):
+    bindings: list[tuple[str, str]]
+    """What its equations read, by name."""
+    body: Body
+    per_dose: dict[str, Body]
+    is_guarded: bool
+
+
+def bare_source(model: Model) -> str:
+    graph, rates, terms, initial, (predicted,) = plain_equations(model, [prediction(model)])
+    writer = _Writer(model, graph)
+    source = template("torch/bare.py.j2").render(
+        model=model,
+        version=VERSION,
+        thetas=[
+            line | {"key": container_key(line["name"])}
+            for line in parameter_lines(model)[: len(model.thetas)]
+        ],
+        fixed=[container_key(theta.name) for theta in model.thetas if theta.fixed],
+        networks=[(container_key(n.name), *_layers(model, n)) for n in model.networks],
+        amounts=[writer.names(symbol(name)) for name in model.compartments],
+        forward=writer.method(rates, terms),
+        initial=writer.method(initial, {}) if any(value != 0 for value in initial) else None,
+        output=writer.method([predicted], {}),
+        runtime_marker=RUNTIME_MARKER,
+    )
+    return link(source, {})
+
+
+def _layers(model: Model, network: Network) -> tuple[list[str], list[float]]:
+    """The layers of a `torch.nn.Sequential`, and its parameters as one vector."""
+    layers = Learned(model, network.name).layers()
+    linear = [f"Linear({matrix.shape[1]}, {len(matrix)})" for matrix, _ in layers]
+    parts = [part for layer in linear for part in (layer, _ACTIVATIONS[network.activation])]
+    return parts[:-1], np.concatenate([a.ravel() for layer in layers for a in layer]).tolist()
+
+
+class _Writer:
+    def __init__(self, model: Model, graph: Graph) -> None:
+        self.model, self.graph, self.names = model, graph, Names([])
+        for name in _LOCALS:
+            self.names.claim(name, name)
+        self.networks = [self.names.claim(k, f"nn_{n.name}") for k, n in enumerate(model.networks)]
+        self.sources = dict(self._sources())
+        for declared in self.sources:
+            self.names(declared)
+
+    def _sources(self) -> Iterator[tuple[Symbol, str]]:
+        """The code that gives each symbol which the equations may read."""
+        model = self.model
+        for k, name in enumerate(model.compartments):
+            yield symbol(name), f"y[..., {k}]"
+        yield CLOCK, "tensor(t, y)"
+        yield SINCE_DOSE, "tensor(self.time_after_dose(t), y)"
+        thetas = [f"self.thetas[{literal(container_key(theta.name))}]" for theta in model.thetas]
+        constants = map(literal, parameter_vector(model)[len(thetas) :].tolist())
+        yield from zip(parameter_symbols(model), [*thetas, *constants], strict=False)
+        for name in model.etas:
+            yield symbol(name), f"tensor(self.etas.get({literal(name)}, 0.0), y)"
+        for column in model.columns:
+            arguments: list[Any] = [column.name, *[list(column.levels)] * bool(column.levels)]
+            yield (
+                symbol(column.name),
+                f"tensor(self.covariate({literal(arguments)[1:-1]}), y).squeeze()",
+            )
+
+    def method(self, outputs: Sequence[Expr], terms: dict[int, list[Expr]]) -> Method:
+        def is_shared(value: Symbol) -> bool:
+            return self.graph.roots(value).isdisjoint({DOSE_CLOCK, DOSE_AMOUNT})
+
+        own = {k: self.graph.stage(column, is_shared) for k, column in terms.items()}
+        shared = sorted(
+            {s for stage in own.values() for s in stage.inputs if is_shared(s)}, key=str
+        )
+        main = self.graph.stage([*outputs, *shared])
+        values = [step.value for stage in (main, *own.values()) for step in stage.steps]
+        bindings = [(self.names(s), code) for s, code in self.sources.items() if s in main.inputs]
+        for k in sorted({int(v.args[0]) for v in values if isinstance(v, BareNetwork)}):
+            key = literal(container_key(self.model.networks[k].name))
+            bindings.append((self.networks[k], f"partial(applied, self.networks[{key}], y)"))
+        return Method(
+            bindings,
+            self._body(main, outputs, shared),
+            {self.model.compartments[k]: self._body(s, s.outputs, []) for k, s in own.items()},
+            any(isinstance(value, Select) for value in values),
+        )
+
+    def _body(self, stage: Stage, outputs: Sequence[Expr], named: Sequence[Expr]) -> Body:
+        """What is `named` is read later, and so gets a line of its own."""
+        printer = Printer(self.names, self.networks, stage.steps, [*outputs, *named, *named])
+        return Body(printer.assignments, list(map(printer, outputs)))
