@@ -48,7 +48,9 @@ def _draw_surface(
     axes.autoscale(False)
     distinct = np.unique(observed, axis=1)
     size = 12 if distinct.shape[1] < 200 else 4
-    axes.scatter(*distinct, s=size, color="white", edgecolors=style.INK, linewidths=0.4)
+    axes.scatter(
+        distinct[0], distinct[1], s=size, color="white", edgecolors=style.INK, linewidths=0.4
+    )
 
 
 def _draw_categories(axes: Axes, curve: Columns) -> None:

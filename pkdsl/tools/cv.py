@@ -96,7 +96,8 @@ def cross_validate(
     tasks = {f"{k + 1}/{n}": (k, n) for k in range(len(fits)) for n in range(1, folds + 1)}
     refits = runner.map(_refit, splits, tasks, journal, "Refits")
 
-    rows, sheets, warnings = {}, [], []
+    rows: dict[str, dict[str, Any]] = {}
+    sheets, warnings = [], []
     base, first = next(iter(fits.items()))
     for k, ((name, fit), split) in enumerate(zip(fits.items(), splits, strict=True)):
         own = refits[k * folds : (k + 1) * folds]

@@ -42,7 +42,7 @@ def export(
     read = read_model(model)
     check_text(read)
     if bare:
-        from pkdsl.engines.export.bare import bare_source
+        from pkdsl.engines.torch.bare import bare_source
 
         source = bare_source(read)
     else:

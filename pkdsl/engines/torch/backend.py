@@ -92,8 +92,9 @@ class TorchBackend(Backend):
             results = [self.array(result) for result in function(self.columns(inputs))]
             slopes = self.zeros(len(inputs), len(results), inputs.shape[1])
             for k in (k for k, result in enumerate(results) if result.requires_grad):
-                options = {"retain_graph": True, "materialize_grads": True}
-                slopes[:, k] = torch.autograd.grad(results[k].sum(), inputs, **options)[0]
+                slopes[:, k] = torch.autograd.grad(
+                    results[k].sum(), inputs, retain_graph=True, materialize_grads=True
+                )[0]
         return self.table(results, len(inputs)).detach(), slopes.nan_to_num(0.0, 0.0, 0.0)
 
     def softplus(self, z: Array, sharpness: float) -> Array:

@@ -62,7 +62,7 @@ class Variances(torch.nn.Module):
             for i, j in zeros:
                 entry = -factor[i, :j] @ factor[j, :j] / factor[j, j]
                 factor = _OPERATIONS.replaced(factor, (i, j), entry)
-            for i, j in zip(*np.tril_indices(len(names)), strict=True):
+            for i, j in np.transpose(np.tril_indices(len(names))).tolist():
                 found[names[i] if i == j else f"{names[i]},{names[j]}"] = factor[i] @ factor[j]
         return found
 
