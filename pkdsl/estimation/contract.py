@@ -55,6 +55,10 @@ class StopReason(Enum):
     INTERRUPTED = "not converged: the search was interrupted"
     GIVEN_UP = "not converged: the search cannot find a better optimum"
     NO_DESCENT = "not converged: no step lowers the OFV, though its gradient is not zero"
+    CONDITION_ON_ETA = (
+        "not converged: the OFV falls along {}, through an IF on an eta that no gradient follows;"
+        " write $MIXTURE for subpopulations, or a smooth step such as EXPIT"
+    )
     CHANGING_MODES = "not converged: some subjects' etas keep changing between two modes"
     RUNAWAY_VARIANCE = "not converged: {} grows without limit; check the units and initial values"
     RECIPE_ENDED = "not converged: the recipe ended after {} iterations"

@@ -1,4 +1,4 @@
-"""What stands inside a model's exponentials, powers, waves and lags."""
+"""What stands inside a model's exponentials, powers, waves, lags and conditions."""
 
 from functools import lru_cache
 
@@ -53,6 +53,11 @@ def etas_of_lags(model: Model) -> list[int]:
     """Among `Model.etas`, those that move a dose's lag."""
     read = model.reads(route.lag for route in model.routes)
     return [k for k, name in enumerate(model.etas) if symbol(name) in read]
+
+
+def has_condition_on_eta(model: Model) -> bool:
+    conditions = _arguments(tuple(line.value for line in model.code), (Select,))
+    return not model.reads(conditions).isdisjoint(map(symbol, model.etas))
 
 
 def arguments_in_time(model: Model, *functions: type) -> list[Expr]:

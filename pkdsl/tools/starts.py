@@ -25,6 +25,8 @@ LOG_SD = 1.0
 SAME_OFV = 0.01
 """Starts whose OFVs differ by less have reached the same optimum."""
 
+SAME_EXACT_OFV = 0.1
+"""The same under an exact method, besides the Monte Carlo error."""
 
 Outcome = dict[str, Any]
 """How one start ended: `converged` and, unless it failed, `ofv`, `score` and `parameters`."""
@@ -57,7 +59,9 @@ class Starts:
     def summary(self, found: Estimate) -> tuple[StartsResult, list[str]]:
         """For `result.json`, with the warnings."""
         score, scored = _score(found), {k: e for k, e in self.outcomes.items() if "score" in e}
-        reached = [k for k, end in scored.items() if abs(end["score"] - score) < SAME_OFV]
+        error = found.figures.get("ofv_se")
+        same = SAME_OFV if error is None else SAME_EXACT_OFV + 4 * error
+        reached = [k for k, end in scored.items() if abs(end["score"] - score) < same]
         summary: StartsResult = {
             "count": len(self.outcomes),
             "converged": sum(end["converged"] for end in self.outcomes.values()),
@@ -74,7 +78,7 @@ class Starts:
             warnings.append(
                 "only one start reached the best OFV, so a lower one may exist: add starts"
             )
-        if any(end["score"] < score - SAME_OFV and not end["converged"] for end in scored.values()):
+        if any(end["score"] < score - same and not end["converged"] for end in scored.values()):
             warnings.append("a start that did not converge had reached a lower OFV than this one")
         return summary, warnings
 

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from reference import CASES, case_names, needs_cases
+from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
 from solving import parsed, slope
 from studies import INTERCEPT, ORAL, by_subject, dosed, estimates, fit, oral_values
@@ -202,3 +203,53 @@ def test_the_report_says_when_the_approximation_is_not_enough():
     exact = fit(good.model.text, dosed(oral_values(20)), method="QUADRATURE", maxeval=0)
     assert float(exact_check(good).ofv.split()[0]) == pytest.approx(exact.ofv, abs=0.2)
     assert not exact_check(good).concerns and exact_check(exact) is None
+
+
+def test_saem_does_not_converge_where_a_threshold_on_an_eta_would_lower_the_ofv():
+    random = np.random.default_rng(5)
+    levels = 1 + 4 * (np.arange(40) < 8) + 0.5 * random.normal(size=40)
+    data = by_subject(levels[:, None] + 0.5 * random.normal(size=(40, 2)))
+    text = """
+        $THETA BASE = 1, STEP = 4, CUT = 0.3
+        $OMEGA ETA = 0.3, U = 1 FIX
+        $SIGMA ADD = 0.3
+        $ERROR
+          LEVEL = BASE
+          IF (U > CUT) LEVEL = BASE + STEP
+          Y = LEVEL + ETA + ADD
+    """
+    fitted = fit(text, data, method="SAEM")
+    assert not fitted.converged
+    assert "CUT" in fitted.result["message"]
+
+
+def test_a_condition_that_is_continuous_in_an_eta_converges():
+    text = SPARSE.replace("Y = EMAX*EXP(E1)", "TOP = EMAX*EXP(E1)\nIF (TOP > 60) TOP = 60\nY = TOP")
+    random = np.random.default_rng(2)
+    times = np.array([2.0, 4, 8, 16])
+    tops, halves = np.array([30, 5])[:, None, None] * np.exp(random.normal(0, 0.5, (2, 30, 1)))
+    values = np.minimum(tops, 60) * times**3 / (halves**3 + times**3) + random.normal(size=(30, 4))
+    assert fit(text, by_subject(values, times), method="IMP").converged
+
+
+def test_starts_that_differ_by_noise_have_reached_the_same_optimum():
+    fitted = fit(BINARY, by_subject(binary_values(20)), method="IMP", starts=3, cov=False)
+    assert fitted.result["starts"]["reached_best"] == 3
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_variance_that_focei_leaves_at_zero_is_tried_again(method):
+    """The spread of the values lies only in their variance, of which FOCEI at zero sees nothing."""
+    text = "$THETA MU = 0.1\n$OMEGA ETA = {}\n$SIGMA ADD = 1\n$ERROR Y = MU + ADD*EXP(ETA)"
+    random = np.random.default_rng(3)
+    values = random.normal(size=(80, 1)) * np.exp(random.normal(0, 0.8, (80, 1)))
+    fitted = fit(text.format(1e-12), by_subject(values), method=method, cov=False)
+
+    def ofv(x):
+        def deviances(etas):
+            logs = x[1] + 2 * etas.T
+            return logs + (values - x[0]) ** 2 * np.exp(-logs)
+
+        return on_grid(deviances, np.exp(x[2]))
+
+    assert fitted.ofv == pytest.approx(minimize(ofv, [0, 0, -1]).fun, abs=0.4)

@@ -7,11 +7,12 @@ import numpy as np
 
 from pkdsl.errors import ModelError
 from pkdsl.estimation.contract import Estimate, OtherOptimum, Problem, Reporter, StopReason
+from pkdsl.estimation.methods.blind_spots import falls_by_a_jump, off_zero
 from pkdsl.estimation.methods.maximum_likelihood import Search, find_minimum
 from pkdsl.estimation.optimiser.iterations import Progress, minimise
 from pkdsl.estimation.optimum.choice import DECISIVE, DECISIVE_BY_SUBJECT
 from pkdsl.estimation.outcome import Stopwatch, outcome
-from pkdsl.likelihood.marginal.exact import ImportanceSampling
+from pkdsl.likelihood.marginal.exact import GRID_ERROR, ImportanceSampling
 from pkdsl.likelihood.marginal.objective import Point
 from pkdsl.likelihood.priors import Prior
 from pkdsl.likelihood.problem import approximation_for, chosen_method, reopened
@@ -33,7 +34,7 @@ Climb = Callable[[ImportanceSampling, Progress, Prior | None, float], None]
 
 
 def run(problem: Problem, report: Reporter | None) -> Estimate:
-    return from_approximation(problem, report, _minimise_in_rounds)
+    return from_approximation(problem, report, minimise_in_rounds)
 
 
 def from_approximation(problem: Problem, report: Reporter | None, climb: Climb) -> Estimate:
@@ -55,12 +56,40 @@ def from_approximation(problem: Problem, report: Reporter | None, climb: Climb) 
     prior = found.training.quadratic_prior() if found.training else None
     try:
         others = _judge_optima(objective, progress, found)
-        climb(objective, progress, prior, problem.maxeval or np.inf)
+        maxeval = problem.maxeval or np.inf
+        climb(objective, progress, prior, maxeval)
+        if progress.converged and (raised := off_zero(found.objective, start)) is not None:
+            _try_from(objective.adapted(raised, start, COARSE), objective, progress, prior, maxeval)
+        has_ended = progress.converged or progress.stop_reason is StopReason.NO_DESCENT
+        if has_ended and (names := falls_by_a_jump(objective, progress.point)):
+            progress.stop(StopReason.CONDITION_ON_ETA, names)
+        if progress.stop_reason is StopReason.AT_JUMP and not found.progress.converged:
+            progress.resume()  # the jump is where an unbounded likelihood runs out of digits
+            progress.stop(StopReason.NO_DESCENT)
     except KeyboardInterrupt:
         progress.stop(StopReason.INTERRUPTED)
     return replace(
         outcome(problem, objective, progress, found.training, clock), other_optima=others
     )
+
+
+def _try_from(
+    point: Point,
+    objective: ImportanceSampling,
+    progress: Progress,
+    prior: Prior | None,
+    maxeval: float,
+) -> None:
+    """`progress` goes on to the minimum beside the point, if that is lower by more than noise."""
+    if not np.isfinite(point.ofv + point.gradient.sum()):
+        return
+    rival = Progress(point)
+    minimise_in_rounds(objective, rival, prior, maxeval)
+    ends = progress.point, rival.point
+    own, other = (end.ofv + (prior.penalty(end.x)[0] if prior else 0) for end in ends)
+    noise = np.hypot(*(objective.figures(end).get("ofv_se", 0) for end in ends))
+    if rival.converged and other < own - 2 * noise - GRID_ERROR:
+        progress.advance(rival.point)
 
 
 def _integrable(point: Point, problem: Problem) -> Point:
@@ -115,7 +144,7 @@ def _judge_optima(
     return kept
 
 
-def _minimise_in_rounds(
+def minimise_in_rounds(
     objective: ImportanceSampling, progress: Progress, prior: Prior | None, maxeval: float
 ) -> None:
     """Each round minimises the OFV of fixed nodes. The last is at full precision, and moves so

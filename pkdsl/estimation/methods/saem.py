@@ -8,8 +8,8 @@ import numpy as np
 
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation.contract import Estimate, Problem, Reporter, StopReason
-from pkdsl.estimation.methods.exact import COARSE, from_approximation
-from pkdsl.estimation.optimiser.iterations import Progress
+from pkdsl.estimation.methods.exact import COARSE, from_approximation, minimise_in_rounds
+from pkdsl.estimation.optimiser.iterations import Progress, minimise
 from pkdsl.likelihood.marginal.exact import ImportanceSampling
 from pkdsl.likelihood.marginal.objective import Point
 from pkdsl.likelihood.priors import Prior
@@ -17,6 +17,9 @@ from pkdsl.likelihood.transform import Position
 
 SETTLED = 0.012
 """The loss of OFV that drift and simulation noise may each leave: 0.15 standard errors in all."""
+
+TOO_EARLY = 0.1
+"""If the exact gradient at the end still predicts such a decrease, importance sampling goes on."""
 
 FEWEST_ITERATIONS, MOST_ITERATIONS = 12, 1000
 
@@ -78,6 +81,10 @@ def _iterate(
     if progress.converged:
         x -= _solve(hessian, later.mean(axis=0))
     progress.advance(objective.adapted(x, anchor))
+    if progress.converged and objective.is_integrated(progress.point):
+        minimise(objective, progress, maxeval, prior, TOO_EARLY, most_iterations=1)
+        if not progress.converged:
+            minimise_in_rounds(objective, progress, prior, maxeval)
 
 
 def _hessian(
