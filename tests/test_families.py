@@ -215,3 +215,32 @@ def test_it_prints_as_written_and_reserves_no_name():
     assert print_file(parse_file(text)) == text
     assert "Y ~ POISSON(PREVIOUS(DV, 2)*EVENT)" in describe(parse(text))
     assert "Y ~ EVENT(BETA*PREVIOUS, repeated)" in describe(parse(text))
+
+
+@pytest.mark.parametrize("df", [0.5, 4, 9, 1e12])
+def test_censored_student_rows(df):
+    limits = np.tile([-30, -2.01, -1.99, 0, 0.4, 1.99, 2.01, 9], 2)
+    sides = np.repeat([1, -1], 8)
+    data = {"ID": np.arange(16), "DV": 1 + 2 * limits, "CENS": sides}
+    fit = at_initial_values(f"$THETA DF = {df}\n$ERROR\nY ~ STUDENT(DF, 1, 2)", data)
+    expected = stats.t.logcdf(sides * limits, df)
+    np.testing.assert_allclose(fit.etas.OBJ, -2 * expected, rtol=1e-7, atol=1e-12)
+
+
+def test_a_censored_student_fit_is_that_of_scipy():
+    values = 1 + 0.5 * np.random.default_rng(1).standard_t(3, 300)
+    is_low = values < 0.5
+    data = {"ID": np.arange(300), "DV": np.exp(values.clip(min=0.5)), "CENS": is_low * 1}
+    text = "$THETA DF = (0, 5), C = 0.5, S = (0, 1)\n$ERROR\nLOG(Y) ~ STUDENT(DF, C, S)"
+    expected = stats.t.fit(stats.CensoredData.left_censored(values.clip(min=0.5), is_low))
+    np.testing.assert_allclose(pkdsl.fit(parse(text), data).parameters.estimate, expected, 2e-3)
+
+
+def test_a_limit_truncates_a_censored_student_row():
+    data = {"ID": [1, 2], "DV": [1, 1], "CENS": [1, 1], "LIMIT": [0, np.nan]}
+    law = stats.t(4, 2, 1.5)
+    expected = np.log([(law.cdf(1) - law.cdf(0)) / law.sf(0), law.cdf(1)])
+    fit = at_initial_values("$THETA C = 2\n$ERROR\nY ~ STUDENT(4, C, 1.5)", data)
+    np.testing.assert_allclose(fit.etas.OBJ, -2 * expected)
+    with pytest.raises(DataError, match="CENS cannot be set on a row that is POISSON"):
+        at_initial_values("$THETA C = 2\n$ERROR\nY ~ POISSON(C)", data)

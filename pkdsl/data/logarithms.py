@@ -11,6 +11,7 @@ from pkdsl.data.probe import data_inputs, probe
 from pkdsl.data.study import Study
 from pkdsl.model.functions import GuardedLog, Maximum, Minimum, Select, symbol
 from pkdsl.model.ir import Model
+from pkdsl.model.outcomes import family_of
 
 _LOG_HEADER = re.compile(r"(?:LN|LOG(10)?|L(?=DV|CONC))(?![A-Z]{5})", re.IGNORECASE)
 """As in `LNDV`, `LDV` and `log10 load`."""
@@ -23,6 +24,10 @@ def log_unit(model: Model, study: Study, rows: np.ndarray) -> float:
     with a flag for a factor that is not 0 on them. Failing that, the header of `DV` may say so.
     """
     code = {assignment.target: assignment.value for assignment in model.code}
+    for outcome in model.outcomes:  # A density is a logarithm whatever the data are.
+        family = family_of(outcome)
+        may_be = family.takes_log and not outcome.is_logged
+        code[outcome.density] = family.prediction(*outcome.arguments) if may_be else sympy.S.Zero
     data = data_inputs(model, study, rows)
     errors = set(map(symbol, model.errors))
 

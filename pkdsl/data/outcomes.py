@@ -11,7 +11,7 @@ from pkdsl.data.study import Study
 from pkdsl.model.families.event import EXACT, NONE
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import CLOCK, HAS_PREVIOUS, PREVIOUS, Model, Outcome
-from pkdsl.model.outcomes import support
+from pkdsl.model.outcomes import family_of, support
 
 Integers = NDArray[np.int64]
 Problems = Iterator[tuple[NDArray[np.bool_], str]]
@@ -94,10 +94,9 @@ def outcome_problems(model: Model, study: Study, is_design: bool) -> Problems:
         if not is_design:
             wrong = own & (probe(model, [rule.holds], inputs)[0] == 0)
             yield wrong, f"for {outcome.family}, DV must be {rule.text}"
-            if "CENS" in study.headers:
-                flags = study.column("CENS")
-                is_set = flags.astype(bool) if flags.dtype == object else np.abs(flags) > 0
-                yield own & is_set, f"CENS cannot be set on a row that is {outcome.family}"
+            if not family_of(outcome).takes_censoring:
+                cause = f"CENS cannot be set on a row that is {outcome.family}"
+                yield own & (study.censored != 0), cause
         if k in model.events:
             yield from _event_problems(model, study, outcome, own, is_design)
     yield from _mixed_endpoints(model, study, outcomes)
@@ -113,7 +112,7 @@ def _event_problems(
 
     def earlier(marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Whether the subject has a marked row before each row."""
-        counts = np.cumsum(marked) - marked
+        counts: Integers = np.cumsum(marked) - marked
         return counts > counts[study.starts[subjects]]
 
     last = np.maximum.reduceat(np.where(own, np.arange(len(own)), -1), study.starts[:-1])

@@ -15,6 +15,7 @@ from pkdsl.data.study import Study
 from pkdsl.engines.failures import CAUSES
 from pkdsl.engines.history import with_history
 from pkdsl.engines.tables import EtaLayout
+from pkdsl.engines.tails import with_tails
 from pkdsl.errors import ModelError, UsageError
 from pkdsl.model.ir import Model
 
@@ -128,8 +129,8 @@ class Engine(ABC):
         )
 
 
-class _WithHistory(Engine):
-    """An engine whose model and study have what `history` adds, which its callers never see."""
+class _Extended(Engine):
+    """An engine for a job with what `history` and `tails` add, which its callers never see."""
 
     def __init__(self, job: Job, inner: Engine) -> None:
         super().__init__(job)
@@ -140,7 +141,7 @@ class _WithHistory(Engine):
 
     def coarse(self) -> Engine:
         coarse = self.inner.coarse()
-        return self if coarse is self.inner else _WithHistory(self.job, coarse)
+        return self if coarse is self.inner else _Extended(self.job, coarse)
 
 
 def open_engine(name: str, job: Job) -> Engine:
@@ -157,7 +158,11 @@ def _opened(name: str, job: Job) -> Engine:
         raise UsageError("a device can be chosen only with the torch engine")
     module, engine = ENGINES[name]
     open_job = getattr(import_module(module), engine)
-    if not (job.model.events or job.model.reads_previous):
+    model, study, wanted = job.model, job.study, job.wanted
+    if model.outcomes:
+        model, study = with_tails(model, study, job.outputs)
+    if model.events or model.reads_previous:
+        model, study, wanted = with_history(model, study, wanted)
+    if model is job.model:
         return open_job(job)
-    model, study, wanted = with_history(job.model, job.study, job.wanted)
-    return _WithHistory(job, open_job(replace(job, model=model, study=study, wanted=wanted)))
+    return _Extended(job, open_job(replace(job, model=model, study=study, wanted=wanted)))

@@ -30,7 +30,7 @@ def with_history(
     outcomes = np.where(study.observed, row_outcomes(model, study), -1)
     if model.reads_previous:
         past = history(model, study)
-        study = replace(study, values=np.column_stack([study.values, *map(past.get, HISTORY)]))
+        study = replace(study, values=np.column_stack([study.values, *(past[s] for s in HISTORY)]))
         model = replace(model, columns=(*model.columns, *(Column(s.name, "") for s in HISTORY)))
     if not model.events:
         return model, study, wanted

@@ -84,7 +84,7 @@ class JointDensity:
     """
 
     def __init__(self, model: Model, study: Study, options: Options) -> None:
-        self.rows = observation_rows(study, row_kinds(model, study, options, study.observed))
+        self.rows = observation_rows(model, study, row_kinds(model, study, options, study.observed))
         outputs = [MEAN, VARIANCE]
         self.engine = open_job(model, study, options, outputs, study.observed, derivatives=True)
         self.parameters, self.factor = parameter_vector(model), self.engine.job.etas.factor(model)

@@ -80,7 +80,7 @@ def users_model(model: Model, estimated: Model, options: Options) -> Model:
 
 def open_objective(model: Model, study: Study, options: Options) -> Objective:
     """For a model and a study as `as_estimated` gives them."""
-    rows = observation_rows(study, row_kinds(model, study, options, study.observed))
+    rows = observation_rows(model, study, row_kinds(model, study, options, study.observed))
     if not model.errors and (rows["kind"] != GIVEN).any():
         raise ModelError(
             f"{model.source}: Y has no residual error, so there is no likelihood to fit\n"

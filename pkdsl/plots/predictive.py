@@ -57,9 +57,9 @@ def check_figure(samples: Measurements, check: Check, log: bool | None) -> Figur
         height += RISK_HEIGHT * any(panel.curve for panel in check.panels)
         sizes.append((width * columns, height * rows))
         parts.append(partial(draw_panels, panels=check.panels))
-    widths, heights = zip(*sizes, strict=True)
-    figure.set_size_inches(max(widths), sum(heights) + 0.6)
-    grid = figure.add_gridspec(len(parts), 1, height_ratios=heights)
+    across, down = zip(*sizes, strict=True)
+    figure.set_size_inches(max(across), sum(down) + 0.6)
+    grid = figure.add_gridspec(len(parts), 1, height_ratios=down)
     for k, draw in enumerate(parts):
         draw(figure, grid[k])
     return marks.finish(figure, columns=3, order=_legend_rank)

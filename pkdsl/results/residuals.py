@@ -49,7 +49,10 @@ def diagnose(estimate: Estimate) -> Diagnostics:
     typical, own = (_values(engine, parameters, e) for e in (np.zeros_like(etas), etas))
 
     kinds = row_kinds(model, study, options, everywhere)
-    rows, y = observation_rows(study, kinds[study.observed]), np.full(len(everywhere), np.nan)
+    rows, y = (
+        observation_rows(model, study, kinds[study.observed]),
+        np.full(len(everywhere), np.nan),
+    )
     y[study.observed] = np.where(rows["kind"] == MEASURED, rows["y"], np.nan)
     iwres = (y - own[:, 0]) / np.sqrt(own[:, 1])
     cwres = _conditional_residuals(estimate, engine, y)
@@ -93,7 +96,8 @@ def _quantile_residuals(estimate: Estimate, model: Model) -> Floats:
     """Dunn and Smyth (1996), given each subject's etas. Under the model they are standard normal.
 
     An event time is ranked by the hazard that accrued before it. A row without an event ranks
-    above that, and one with an event since the previous row below.
+    above that, and one with an event since the previous row below. A censored value ranks beyond
+    its limit, and has no rank if there is a `LIMIT` too.
     """
     from scipy.special import ndtri
 
@@ -106,7 +110,10 @@ def _quantile_residuals(estimate: Estimate, model: Model) -> Floats:
         engine = _engine(estimate, model, list(outcome.arguments), own)
         arguments = list(_values(engine, estimate.parameters, estimate.etas).T)
         below, up_to = probability_range(outcome, study.dv[own], arguments)
+        sides = study.censored[own]
+        below, up_to = np.where(sides > 0, 0.0, below), np.where(sides < 0, 1.0, up_to)
         ranks[own] = below + uniform[own] * (up_to - below)
+    ranks[np.isfinite(study.limit)] = np.nan
     return ndtri(np.clip(ranks, RANK_LIMIT, 1 - RANK_LIMIT))
 
 

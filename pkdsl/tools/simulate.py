@@ -69,6 +69,8 @@ def run_simulation(
         rows_file, plot_file = drafts[0] if out else None, drafts[-1] if plot else None
         given = read_inputs(model, regimen.covariates if design is None else design)
         changed, plan = _planned(given, regimen if design is None else None, settings)
+        if summary and changed.reads_previous:
+            raise UsageError("--summary needs a profile between the rows, and PREVIOUS gives none")
         followed = None
         if follow_up or (changed.events and not typical):
             followed = followed_up(changed, plan.study, follow_up)

@@ -1,5 +1,7 @@
 """Simulated families, Markov chains and event times, against their known laws."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -156,3 +158,31 @@ def test_event_rows_keep_the_covariates_of_their_time(rule, hazard):
     expected = last.DV @ np.log(np.where(last.TIME < 4, *hazard)) - accrued.sum()
     assert ofv(code, rows) == pytest.approx(-2 * expected)
     assert last.DV.sum() == pytest.approx(accrued.sum(), rel=0.07)
+
+
+def test_the_summary_of_a_family_is_that_of_its_prediction():
+    model = parse(DRUG.format("central").replace("EVENT", "POISSON"))
+    summary = pkdsl.simulate(model, dose=10, times="0:100:0.5", summary=True, seed=1)
+    np.testing.assert_allclose(summary.P50[:2], [50, 10], rtol=1e-3)
+
+
+@pytest.mark.parametrize("seen", list(product([0, 2], repeat=3)))
+def test_exact_and_interval_endpoints_mix_into_rows_that_refit(seen):
+    code = """$INPUT SEX, RISK LOCF\n$THETA A = (0, 0.1), B = (0, 0.05), C = (0, 0.2)\n$ERROR
+    IF (DVID == 1) Y ~ EVENT(A*RISK)
+    IF (DVID == 2) Y ~ EVENT(B*(SEX == "F"), terminal)
+    IF (DVID == 3) Y ~ EVENT(C*RISK, repeated)"""
+    design = pd.DataFrame({"TIME": np.repeat([2, 4, 6], 3), "DVID": [1, 2, 3] * 3, "SEX": "F"})
+    design = design.assign(RISK=design.TIME / 4, DV=[*[0] * 6, *seen])
+    fit = pkdsl.fit(parse(code), simulate(code, design, 1000), cov=False)
+    np.testing.assert_allclose(fit.parameters.estimate, [0.1, 0.05, 0.2], rtol=0.2)
+
+
+def test_a_network_learns_a_hazard():
+    design = {"ID": [1, 1, 2], "TIME": [0, 10, 10], "AMT": [5, 0, 0]}
+    rows = simulate(DRUG.format("0.2*EXP(-0.5*central)"), design, 200)
+    rows["ID"] = rows.ID.ne(rows.ID.shift()).cumsum()
+    model = parse("$THETA B = (0, 0.1)" + DRUG.format("B*EXP(NN(central, hidden = 2))"))
+    fit = pkdsl.fit(model, rows)
+    assert fit.parameters.estimate["B"] == pytest.approx(0.2, rel=0.2)
+    assert fit.network("Y_1", [2]).output.item() == pytest.approx(-1, abs=0.3)

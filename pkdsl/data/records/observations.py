@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from sympy import Expr
 
 from pkdsl.data.records.dataset import Dataset
 from pkdsl.data.records.dosing import Dosing
@@ -26,12 +27,15 @@ def read_observations(
     sampled = (dosing.columns["EVID"] == 0) & (dosing.columns["MDV"] == 0)
     measured = sampled & ~np.isnan(dv)
     observed = sampled if design else measured
-    kind = _kinds(model, dosing, values)
+    kind = _decided(model.kind, model, dosing, values)
     dataset.refuse(
         observed & (kind == Kind.NONE),
         "the observation reaches no Y in $ERROR; add a branch, or drop it with $IGNORE or MDV=1",
     )
-    censored, limit = _censoring(dataset, model, dv, sampled, kind, design)
+    # Whether a family takes censoring is for `outcomes` to check, so its rows pass as normal here.
+    has_family = _decided(model.outcome, model, dosing, values) != -1
+    scale = np.where(has_family, Kind.NORMAL, kind)
+    censored, limit = _censoring(dataset, model, dv, sampled, scale, design)
     if not design:
         dataset.note(sampled & ~measured, "an observation without a value is not fitted")
         if model.settings.loss == "WMSE":
@@ -45,13 +49,15 @@ def read_observations(
     return Observations(dv, observed, censored, limit)
 
 
-def _kinds(model: Model, dosing: Dosing, values: dict[str, np.ndarray]) -> np.ndarray:
-    """Each row's `Kind` of observation, or NaN where the data alone do not decide it."""
-    if model.kind.is_Number:
-        return np.array(float(model.kind))
+def _decided(
+    choice: Expr, model: Model, dosing: Dosing, values: dict[str, np.ndarray]
+) -> np.ndarray:
+    """Each row's `Kind` or outcome, or NaN where the data alone do not decide it."""
+    if choice.is_Number:
+        return np.array(float(choice))
     known = {symbol(name): column for name, column in values.items()}
     known[CLOCK] = dosing.columns["TIME"]
-    return evaluate(model.kind, evaluate_code(model.code, [model.kind], known))
+    return evaluate(choice, evaluate_code(model.code, [choice], known))
 
 
 def _censoring(

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkdsl.compiled import inlined, routine
+from pkdsl.data.outcomes import row_outcomes
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import DataError
-from pkdsl.model.ir import Kind
+from pkdsl.model.ir import Kind, Model
 
 MEASURED, CENSORED, GIVEN = range(3)
 ROW = np.dtype(
@@ -33,15 +34,16 @@ Slopes = tuple[float, float, float, float, float, float]
 """A term, and its derivatives by the mean f and the variance R: value, f, R, ff, fR, RR."""
 
 
-def observation_rows(study: Study, kinds: Floats) -> NDArray[np.void]:
+def observation_rows(model: Model, study: Study, kinds: Floats) -> NDArray[np.void]:
     """From the `Kind` of each observed row. `LOG(Y)` rows are logged, with the Jacobian."""
     observed = np.flatnonzero(study.observed)
     dv, limit, side = study.dv[observed], study.limit[observed], study.censored[observed]
     logged, given = kinds == Kind.LOGNORMAL, kinds == Kind.LOGLIKELIHOOD
+    is_written_out = given & (row_outcomes(model, study)[observed] < 0) if model.outcomes else given
     for wrong, cause in (
         (kinds == Kind.NONE, "this observation reaches no Y in $ERROR"),
         (logged & (dv <= 0), "DV must be positive under LOG(Y)"),
-        (given & (side != 0), "CENS cannot be set on a row that has its own LIKELIHOOD"),
+        (is_written_out & (side != 0), "CENS cannot be set on a row that has its own LIKELIHOOD"),
     ):
         for row in observed[wrong][:1]:
             raise DataError(f"{study.place(row)}: {cause}")

@@ -59,7 +59,7 @@ class Bernoulli(Family):
         return np.where(y < 1, 1 - arguments[0], 1.0)
 
     def sample(self, random: np.random.Generator, /, *arguments: Floats) -> NDArray[Any]:
-        return random.binomial(1, *arguments)
+        return random.binomial(1, arguments[0])
 
 
 def _probability(p: Expr) -> Rule:

@@ -1,6 +1,7 @@
 """What every family gives: enough to fit, simulate and check its rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from enum import Enum
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from sympy import Expr
 
 Floats = NDArray[np.float64]
+Namer = Callable[[Expr], Expr]
+"""Gives a value a symbol of its own, which keeps a long recursion shallow."""
 
 
 class Scale(Enum):
@@ -43,6 +46,7 @@ class Family(ABC):
     scale: Scale
     takes_log: bool = False
     """Whether `LOG(Y)` may have this distribution."""
+    takes_censoring: bool = False
 
     @abstractmethod
     def log_density(self, y: Expr, /, *arguments: Expr) -> Expr:
@@ -55,6 +59,11 @@ class Family(ABC):
     @abstractmethod
     def requirements(self, *arguments: Expr) -> list[Rule]:
         """The values that the arguments may have."""
+
+    def log_tail(self, name: Namer, side: Expr, y: Expr, /, *arguments: Expr) -> Expr:
+        """If it `takes_censoring`: the log probability of a value below `y` for a `side` of 1,
+        and of one above for -1."""
+        raise NotImplementedError
 
     @abstractmethod
     def prediction(self, *arguments: Expr) -> Expr:

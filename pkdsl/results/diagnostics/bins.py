@@ -44,7 +44,7 @@ def binned(x: Floats, bins: Bins = None) -> list[Bin]:
         edges = [ordered[0], *(ordered[cuts - 1] + ordered[cuts]) / 2, ordered[-1]]
         bounds = [0, *cuts, len(x)]
     else:
-        edges = list(_edges(bins))
+        edges = list(checked_edges(bins))
         bounds = [*ordered.searchsorted(edges[:-1]), ordered.searchsorted(edges[-1], "right")]
     return [
         Bin(float(start), float(end), order[first:last])
@@ -53,7 +53,7 @@ def binned(x: Floats, bins: Bins = None) -> list[Bin]:
     ]
 
 
-def _edges(bins: object) -> Floats:
+def checked_edges(bins: object) -> Floats:
     try:
         edges = np.array(bins, float)
     except (TypeError, ValueError):

@@ -15,12 +15,7 @@ from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 from pkdsl.model.families.contract import Scale
 from pkdsl.results.diagnostics.bins import Bin, Bins, binned
-from pkdsl.results.diagnostics.measurements import (
-    Axis,
-    Endpoint,
-    Measurements,
-    measurements_of,
-)
+from pkdsl.results.diagnostics.measurements import Axis, Endpoint, Measurements, measurements_of
 from pkdsl.results.diagnostics.outcomes.events import event_panels
 from pkdsl.results.diagnostics.outcomes.frequencies import frequency_panels
 from pkdsl.results.diagnostics.outcomes.panels import Panel
@@ -66,7 +61,8 @@ class Check:
 
     @property
     def table(self) -> pd.DataFrame:
-        return pd.concat([part.table for part in (*self.strata, *self.panels)], ignore_index=True)
+        tables = [stratum.table for stratum in self.strata] + [panel.table for panel in self.panels]
+        return pd.concat(tables, ignore_index=True)
 
 
 def predictive_check(

@@ -86,7 +86,7 @@ def followed_up(model: Model, study: Study, column: str | None = None) -> Follow
         old_ends[people] = np.maximum(old_ends[people], times[last])
         new_ends[people] = np.maximum(new_ends[people], ends)
     longer = np.flatnonzero(new_ends > times[study.starts[1:] - 1])
-    doses = [d for s in longer for d in _further_doses(study, s, old_ends[s], new_ends[s])]
+    doses = [d for s in longer.tolist() for d in _further_doses(study, s, old_ends[s], new_ends[s])]
     if longer.size:
         log.info(
             f"{longer.size} subjects are followed past their last row, with their last covariates"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from numbers import Integral
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 from pkdsl.model.families.event import IN_INTERVAL, NONE
-from pkdsl.results.diagnostics.bins import Bins, binned
+from pkdsl.results.diagnostics.bins import Bins, binned, checked_edges
 from pkdsl.results.diagnostics.measurements import Endpoint
 from pkdsl.results.diagnostics.outcomes.panels import EXPOSURE_BINS, Curve, Panel, check_table
 from pkdsl.results.diagnostics.outcomes.responses import Responses
@@ -50,11 +51,12 @@ def event_panels(
 
     for stratum, members in strata_of(responses, firsts, by, at_baseline=True):
         subjects = np.sort(responses.subjects[members])
-        own, place = observed.of(subjects), {"endpoint": endpoint.name, "stratum": stratum}
+        own = observed.of(subjects)
+        place: dict[str, object] = {"endpoint": endpoint.name, "stratum": stratum}
         if against is None or against.upper() == "TIME":
             times = _times(own, bins)
             values, steps = values_at(subjects, times), Curve(*curve(own, is_repeated), own.at_risk)
-            where = dict.fromkeys(("start", "end", "middle"), times)
+            where: dict[str, object] = dict.fromkeys(("start", "end", "middle"), times)
             where["samples"] = own.at_risk(times)
             table = check_table(place | where, name, values[0], values[1:])
             yield Panel(table, responses.time.label, label, not is_repeated, steps)
@@ -62,7 +64,10 @@ def event_panels(
             groups = [np.sort(responses.subjects[members[b.members]]) for b in found]
             end = np.array([min(observed.exits[group].max() for group in groups)])
             values = np.hstack([values_at(group, end) for group in groups])
-            bounds = {"start": [b.start for b in found], "end": [b.end for b in found]}
+            bounds: dict[str, object] = {
+                "start": [b.start for b in found],
+                "end": [b.end for b in found],
+            }
             bounds["middle"] = [float(np.median(x[b.members])) for b in found]
             bounds["samples"] = [len(group) for group in groups]
             table = check_table(place | bounds, name, values[0], values[1:])
@@ -80,9 +85,11 @@ def _exposure(responses: Responses, members: Integers, name: str) -> Floats:
 
 def _times(own: Histories, bins: Bins) -> Floats:
     """Events between visits say nothing of the times between, so only the visits are compared."""
-    if np.ndim(bins):
-        return np.unique(np.maximum(np.asarray(bins, float), 0))
-    steps = STEPS if bins is None else int(np.clip(bins, 1, 10 * STEPS))
+    if not (bins is None or isinstance(bins, Integral)):
+        return np.unique(np.maximum(checked_edges(bins), 0))
+    steps = STEPS if bins is None else min(int(bins), 10 * STEPS)
+    if steps < 1:
+        raise UsageError(f"there must be at least one bin, not {bins}")
     if not (own.since < own.times).any():
         return np.linspace(0, own.exits.max(), steps + 1)
     visits = np.union1d(own.times, [0, own.exits.max()])

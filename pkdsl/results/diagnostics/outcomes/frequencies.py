@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from numbers import Integral
 
 import numpy as np
 from sympy import Expr
@@ -42,10 +43,10 @@ def frequency_panels(
             continue
         own = x[None] if exposures is None else exposures[:, members]
         edges = np.array([(b.start, b.end) for b in found])
-        if np.ndim(bins) == 0:
+        if bins is None or isinstance(bins, Integral):
             edges[0, 0], edges[-1, 1] = -np.inf, np.inf
         edges[-1, 1] = np.nextafter(edges[-1, 1], np.inf)
-        place = {
+        place: dict[str, object] = {
             "endpoint": endpoint.name,
             "stratum": stratum,
             "start": [b.start for b in found],

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkdsl.data.outcomes import endpoint_codes, first_outcomes, row_outcomes
+from pkdsl.data.study import Study
 from pkdsl.errors import UsageError
 from pkdsl.estimation import Options
 from pkdsl.likelihood.problem import as_estimated
 from pkdsl.model.families.contract import Scale
-from pkdsl.model.ir import Outcome
+from pkdsl.model.ir import Model, Outcome
 from pkdsl.model.outcomes import family_of
 from pkdsl.results.diagnostics.measurements import (
     Endpoint,
@@ -43,7 +44,7 @@ class Responses(Measurements):
         return first_outcomes(self.fit.model, self.study)[self.rows]
 
     @cached_property
-    def estimated(self) -> tuple:
+    def estimated(self) -> tuple[Model, Study]:
         """The model and the study to simulate from."""
         return as_estimated(self.fit.model, self.study, Options(self.fit.method))
 
