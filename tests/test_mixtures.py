@@ -12,6 +12,8 @@ from scipy.stats import norm, poisson
 import pkdsl
 from pkdsl.data import read_study
 from pkdsl.errors import ModelError, PkdslError
+from pkdsl.language.syntax.parser import parse_file
+from pkdsl.language.syntax.printer import print_file
 from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.problem import as_estimated, open_objective
 from tests.reference import CASES, needs_cases
@@ -181,6 +183,26 @@ def test_simulation_draws_each_subjects_class():
     assert_allclose(fixed["PRED"], curve(5, 10), rtol=1e-5)
     with pytest.raises(PkdslError, match="one of slow, fast"):
         pkdsl.simulate(model, set={"WT": 90, "GROUP": "quick"}, **regimen)
+
+
+def test_a_column_of_earlier_classes_forms_no_groups(data, fit):
+    with pytest.raises(PkdslError, match="drawn anew"):
+        pkdsl.simulate(fit, data.assign(GROUP="slow"), summary=True, by="GROUP", seed=1)
+    with pytest.raises(PkdslError, match="drawn anew"):
+        pkdsl.vpc(fit, by="GROUP", replicates=20)
+
+
+def test_the_report_finds_no_trend_in_a_right_model(fit, tmp_path):
+    fit.save(tmp_path / "fit")
+    report = pkdsl.report(tmp_path / "fit")
+    assert not any("trend" in line for line in report.attention)
+    assert "class slow: a share of" in report.path.read_text()
+
+
+def test_the_text_prints_as_it_was_written():
+    text = TEXT.replace("PSLOW, fast", "PSLOW,  ; poor\n   fast")
+    assert print_file(parse_file(text)) == text
+    assert pkdsl.parse(text) == pkdsl.parse(TEXT)
 
 
 def test_event_times_follow_the_class():

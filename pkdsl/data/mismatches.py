@@ -115,6 +115,7 @@ def _without_doses(model: Model, study: Study, rows: np.ndarray) -> tuple[np.nda
         filled |= np.abs(probe(model, model.rates, inputs | _amounts(model, np.e * filled))) > 0
     moved = {symbol(t.name): 1.01 * t.value + 0.01 for t in model.thetas if not t.fixed}
     moved |= {symbol(name): 0.1 for name in model.etas}
+    moved |= {model.mixture.symbol: 1.0} if model.mixture else {}
     (first, kind), (second, _) = (
         probe(model, [model.observation, model.kind], inputs | changes)
         for changes in (_amounts(model, np.e * filled), _amounts(model, np.pi * filled) | moved)

@@ -25,12 +25,14 @@ def data_inputs(model: Model, study: Study, rows: np.ndarray) -> Inputs:
 
 
 def typical_inputs(model: Model, study: Study, rows: np.ndarray) -> Inputs:
-    """The model's parameters, with etas and errors at 0, and distinct positive amounts."""
+    """The model's parameters, with etas and errors at 0, and distinct positive amounts. A mixture
+    is in its first class, unless another is known."""
     inputs = data_inputs(model, study, rows)
     inputs |= {parameter.symbol: parameter.value for parameter in named_parameters(model)}
     inputs |= {symbol(name): 0.0 for name in (*model.etas, *model.errors)}
     inputs |= {dose_symbol(name): 0.0 for name in model.compartments}
     inputs |= {symbol(name): np.pi + k for k, name in enumerate(model.compartments)}
+    inputs |= {model.mixture.symbol: model.mixture.known or 0} if model.mixture else {}
     return inputs | {SINCE_DOSE: 0.0}
 
 

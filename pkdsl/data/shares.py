@@ -4,7 +4,7 @@ import numpy as np
 from sympy import Expr, Symbol
 
 from pkdsl.data.study import Study
-from pkdsl.errors import DataError, ModelError
+from pkdsl.errors import DataError, ModelError, UsageError
 from pkdsl.model.evaluate import Floats, evaluate, evaluate_code
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Assignment, Model
@@ -90,6 +90,15 @@ class Shares:
                 f" once {self._symbols[self.moving[k]]} is estimated"
                 "\nhelp: write the last share as 1 less the others"
             )
+
+
+def refuse_grouping_by_class(model: Model, name: str) -> None:
+    """A column of that name, as in simulated data, says nothing of the classes that are drawn."""
+    if model.mixture and name.upper() == model.mixture.name.upper():
+        raise UsageError(
+            f"{model.mixture.name} is drawn anew for each simulated subject, and cannot form groups"
+            f"\nhelp: simulate one class with --set {model.mixture.name}={model.mixture.classes[0]}"
+        )
 
 
 def commonest_classes(model: Model, study: Study) -> np.ndarray | None:

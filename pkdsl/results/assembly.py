@@ -16,7 +16,7 @@ from pkdsl.language import rewrite
 from pkdsl.likelihood.problem import LOSS_ERROR
 from pkdsl.model.ir import Kind, Model
 from pkdsl.model.parameters import named_parameters
-from pkdsl.results.classes import with_class_columns
+from pkdsl.results.classes import class_sizes, with_class_columns
 from pkdsl.results.fit import Fit
 from pkdsl.results.folder import FORMAT
 from pkdsl.results.posterior import add_posterior, draws_sheet
@@ -96,6 +96,8 @@ def assemble(estimate: Estimate, study: Study, options: Options, notes: Iterable
     if estimate.ofv_with_prior is not None:
         result["ofv_with_prior"] = estimate.ofv_with_prior
     cast(dict[str, float], result).update(estimate.figures)
+    if model.mixture:
+        result["classes"] = class_sizes(estimate)
     if model.settings.loss:
         result["loss"] = _loss(model, study, found)
     if estimate.draws:

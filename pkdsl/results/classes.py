@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pkdsl.data.shares import Shares
 from pkdsl.data.study import Columns
 from pkdsl.engines.contract import Integers
 from pkdsl.estimation import Estimate
@@ -22,6 +23,17 @@ def with_class_columns(sheets: dict[str, Columns], estimate: Estimate) -> dict[s
     return {
         "etas": sheets["etas"] | {name: likeliest} | by_subject,
         "table": table | {name: by_row},
+    }
+
+
+def class_sizes(estimate: Estimate) -> dict[str, dict[str, float]]:
+    """By class, its mean `share` of the subjects, and the `subjects` whose likeliest it is."""
+    problem = estimate.problem
+    shares = Shares(problem.model, problem.study)
+    means = shares.at(estimate.parameters)[0].mean(axis=0)
+    return {
+        name: {"share": float(means[k]), "subjects": int(np.sum(estimate.classes == k))}
+        for k, name in enumerate(shares.mixture.classes)
     }
 
 

@@ -37,6 +37,7 @@ def load_fit(path: PathLike) -> Fit:
         model = load(folder / "model.pkm")
         study = read_study(folder / "data.csv", model)
         texts = {"ID", "", *(h for h, column in study.columns.items() if column.dtype == object)}
+        texts |= {model.mixture.name} if model.mixture else set()
         texts |= {f"{header}_DATA" for header in texts}
         sheets = {
             n: _read_sheet(folder / f"{n}.csv", texts) for n in SHEETS if f"{n}.csv" in stored

@@ -68,6 +68,7 @@ class Result(TypedDict):
     sigma: dict[str, ParameterResult]
     residual_shrinkage: float | None
     lognormal: list[str]
+    classes: NotRequired[dict[str, dict[str, float]]]
     networks: dict[str, NetworkResult]
     other_optima: NotRequired[list[OptimumResult]]
     starts: NotRequired[StartsResult]

@@ -102,7 +102,16 @@ def summary_text(model: Model, result: Result) -> str:
             f"{starts['count']} starts: {starts['converged']} converged, and"
             f" {starts['reached_best']} reached this optimum"
         )
+    lines += class_lines(result)
     return "\n".join([*lines, *optimum_lines(result), *network_lines(result)]).rstrip()
+
+
+def class_lines(result: Result) -> list[str]:
+    return [
+        f"class {name}: a share of {own['share']:.1%}, and the likeliest for {own['subjects']} of"
+        " the subjects"
+        for name, own in result.get("classes", {}).items()
+    ]
 
 
 def optimum_lines(result: Result) -> list[str]:

@@ -19,7 +19,7 @@ MOST_DIRECTIONS = 3
 
 def with_best_classes(searches: Searches, optimum: Optimum) -> Optimum:
     """The lowest optimum. Of those that only swap the classes' names, the nearest to the initial
-    values is taken, and the others are forgotten."""
+    values is taken, and only flip-flops are kept beside it."""
     objective = searches.objective
     assert isinstance(objective, Mixed)
     for x in _divisions(objective, _with_like_classes(searches, objective, optimum)):
@@ -32,7 +32,9 @@ def with_best_classes(searches: Searches, optimum: Optimum) -> Optimum:
     nearest = min(tied, key=lambda end: end.distance)
     is_kept = optimum in tied and optimum.is_near(nearest.progress.point.x)
     searches.optima[:] = [optimum if is_kept else nearest]
-    return searches.best()
+    best = searches.best()
+    searches.optima += [e for e in ends if e.faster_than_absorption != best.faster_than_absorption]
+    return best
 
 
 def _with_like_classes(searches: Searches, objective: Mixed, optimum: Optimum) -> Floats:

@@ -17,7 +17,7 @@ _FORMS = {
     "OMEGA": "write NAME = variance, in plain numbers",
     "SIGMA": "write NAME = variance, in plain numbers",
     "PRIOR": "each line is a parameter and its distribution: TVCL ~ LOGNORMAL(LOG(3), 0.2)",
-    "MIXTURE": "write a name, then each class and its share: GROUP slow = PSLOW, fast = 1 - PSLOW",
+    "MIXTURE": "write GROUP slow = PSLOW, fast = 1 - PSLOW; a line that ends with a comma goes on",
     "TABLE": "list the names of variables: $TABLE CL, V",
     "ESTIMATION": "an option is written NAME = value, such as METHOD = FOCEI",
     "WEIGHTS": "delete $WEIGHTS, and fit the model again",

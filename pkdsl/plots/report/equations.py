@@ -15,7 +15,7 @@ from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model, Network
 from pkdsl.model.notation import Latex, Text
 from pkdsl.model.precedence import Printed
-from pkdsl.model.printing import Code, route_text, text_levels
+from pkdsl.model.printing import Code, route_text, share_lines, text_levels
 from pkdsl.model.symbols import plain_name
 
 MOST_TYPESET = 80
@@ -80,6 +80,7 @@ def equations(model: Model) -> dict[str, list[Line]]:
                 yield Line(*line)
 
     sections = {heading: list(lines(block)) for block, heading in _HEADINGS.items()}
+    sections["Classes"] = [Line(0, "", text) for text in share_lines(model, plain.text)]
     sections["Doses"] = [Line(0, "", route_text(r, model, plain.text)) for r in model.routes]
     return {heading: found for heading, found in sections.items() if found}
 

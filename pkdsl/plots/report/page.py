@@ -12,7 +12,14 @@ from pkdsl.plots.report.equations import equations
 from pkdsl.plots.report.gallery import Section
 from pkdsl.results.cross_validation import summary_rows, title
 from pkdsl.results.fit import Fit
-from pkdsl.results.summary import cells, network_lines, optimum_lines, parameter_rows, table_header
+from pkdsl.results.summary import (
+    cells,
+    class_lines,
+    network_lines,
+    optimum_lines,
+    parameter_rows,
+    table_header,
+)
 
 SIGNATURE = '<meta name="generator" content="pkdsl">'
 
@@ -102,7 +109,11 @@ def _parameters(fit: Fit, intervals: Intervals) -> dict[str, Any]:
     columns = [c for c in order if any(row[c] for rows in groups.values() for row in rows)]
     footnotes = [
         line[0].upper() + line[1:] + "."
-        for line in (*optimum_lines(fit.result), *network_lines(fit.result))
+        for line in (
+            *class_lines(fit.result),
+            *optimum_lines(fit.result),
+            *network_lines(fit.result),
+        )
     ]
     if sampling := fit.result.get("sampling"):
         footnotes.append(

@@ -13,7 +13,7 @@ from pkdsl.data.endpoints import endpoint_columns
 from pkdsl.data.logarithms import log_unit
 from pkdsl.data.outcomes import row_outcomes
 from pkdsl.data.reading.cells import number_cell
-from pkdsl.data.shares import commonest_classes
+from pkdsl.data.shares import commonest_classes, refuse_grouping_by_class
 from pkdsl.data.study import Study
 from pkdsl.data.timeline import time_after_dose
 from pkdsl.engines.classes import with_classes
@@ -96,7 +96,7 @@ class Measurements:
     @cached_property
     def design_pred(self) -> Floats:
         """PRED as the design alone gives it. That of a mixture's table also follows the subject's
-        data, through the likeliest class, and so cannot correct simulated values."""
+        data, through the likeliest class, so simulated values cannot be set against it."""
         model, study = self.fit.model, self.study
         if (classes := commonest_classes(model, study)) is None:
             return self.pred
@@ -160,7 +160,7 @@ class Measurements:
         if key == "TIME":
             return self.time
         if key == "PRED":
-            return Axis("PRED", self.pred)
+            return Axis("PRED", self.design_pred)
         if key == "TAD" and "TAD" not in map(str.upper, self.fit.study.columns):
             return self.after_dose
         values = self.study.column(name)[self.rows] if key == "TAD" else self.column(name)
@@ -173,6 +173,7 @@ class Measurements:
     def column(self, name: str, at_baseline: bool = False) -> np.ndarray:
         """A column of the data. A gap takes the subject's value before it, or else after it."""
         study = self.fit.study
+        refuse_grouping_by_class(self.fit.model, name)
         values = pd.Series(study.column(name))
         if name.upper() in ("AMT", "RATE", "DUR", "II"):
             values = values.where(values != 0)

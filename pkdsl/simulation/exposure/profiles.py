@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pkdsl.data import Study
 from pkdsl.data.endpoints import endpoint_columns
+from pkdsl.data.shares import refuse_grouping_by_class
 from pkdsl.data.timeline import ROUNDING, dose_times, periods, time_after_dose
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
@@ -70,6 +71,8 @@ class Profiles:
         self.sampled = (evid == 0) | (evid == 2)
         self.endpoints = endpoint_columns(model, study)
         names = list({name.upper(): name for name in (*self.endpoints, *by)}.values())
+        for name in by:
+            refuse_grouping_by_class(model, name)
         keys = pd.DataFrame({name: study.column(name) for name in names}, index=range(len(evid)))
         self.groups = np.zeros(len(evid), np.int64)
         if names:

@@ -34,6 +34,10 @@ def _without_networks(model: Model) -> Model:
 
 def check_steady_state(model: Model, study: Study, interval: float) -> None:
     """Refuse equations that read the time, unless they repeat with every dose."""
+    if (mixture := model.mixture) and mixture.known is None:
+        for k in range(len(mixture.classes)):
+            check_steady_state(replace(model, mixture=mixture.only(k)), study, interval)
+        return
     model, outputs = _without_networks(model), [*model.rates, *model.dose_terms]
     clocks = model.reads(outputs) & {CLOCK, symbol("TIME")}
     if not clocks:

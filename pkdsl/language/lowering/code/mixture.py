@@ -34,7 +34,7 @@ def declare_classes(blocks: list[Block], scope: Scope) -> list[Entry]:
                     raise Fault(item.name, f"the class {one_line(item.name)} is given twice")
                 entries.append(item)
                 scope.classes.append(one_line(item.name))
-            if len(entries) < 2:
+            if len(entries) < 2 and not has_broken_row(block):
                 remedy = "write $MIXTURE GROUP slow = PSLOW, fast = 1 - PSLOW"
                 raise Fault(name or block, "a mixture needs two classes or more", remedy)
     return entries
