@@ -24,7 +24,7 @@ def declare_classes(blocks: list[Block], scope: Scope) -> list[Entry]:
                 raise Fault(rows[1], "a model has one mixture, in one statement", remedy)
             if not rows and has_broken_row(block):
                 break
-            name, *items = rows[0].items if rows else [None]
+            name, items = (rows[0].items[0], rows[0].items[1:]) if rows else (None, ())
             if name is not None:
                 scope.declare(name, Role.MIXTURE)
             for item in items:
