@@ -196,7 +196,7 @@ def test_the_report_finds_no_trend_in_a_right_model(fit, tmp_path):
     fit.save(tmp_path / "fit")
     report = pkdsl.report(tmp_path / "fit")
     assert not any("trend" in line for line in report.attention)
-    assert "class slow: a share of" in report.path.read_text()
+    assert "Class slow: a share of" in report.path.read_text()
 
 
 def test_the_text_prints_as_it_was_written():
