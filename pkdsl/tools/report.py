@@ -133,7 +133,9 @@ def _held_out(fit: Fit, folder: Path | None) -> dict[str, Any] | None:
         settle(folder / "cv")
         if stored := stored_summary(folder / "cv", digest(fit.model, fit.study)):
             return stored
-    if not fit.model.networks or sum(fit.result["seconds"].values()) > LONGEST_REFIT:
+    # The first fit after installing also compiles the solver, which no refit does.
+    seconds = sum(time for stage, time in fit.result["seconds"].items() if stage != "compile")
+    if not fit.model.networks or seconds > LONGEST_REFIT:
         return None
     from pkdsl.tools.cv import cross_validate
 

@@ -36,5 +36,6 @@ def test_the_sensitivity_equations_take_the_steps_of_backpropagation(error):
     text = (
         PUBLISHED.replace("Y = central / V", error).replace("WMSE", "MSE").replace("relu", "tanh")
     )
+    text = text.replace("hidden = 4", "hidden = 5")
     native, torch = pkdsl.fit(pkdsl.parse(text), DATA, maxeval=6, seed=1), fitted(text, 6)
     assert parameter_vector(native.model) == pytest.approx(parameter_vector(torch.model), abs=1e-5)

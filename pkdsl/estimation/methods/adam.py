@@ -145,7 +145,7 @@ def _sensitivities(objective: Objective, parameters: Floats) -> Linearised:
     if status.any():
         raise ValueError(f"ID {objective.ids(status != 0)} cannot be solved")
     slopes = np.zeros((len(jets), len(parameters)))
-    slopes[:, directions] = jets[:, 0, 0, 1 + objective.etas :]
+    slopes[:, directions] = jets[:, 0, 0, 1 + objective.etas :][:, : len(directions)]
     return jets[:, 0, 0, 0], partial(np.dot, slopes.T)
 
 
