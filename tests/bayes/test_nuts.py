@@ -16,7 +16,7 @@ from studies import INTERCEPT, ORAL, by_subject, dosed, fit, oral_values
 import pkdsl
 from pkdsl.cli import main
 from pkdsl.errors import UsageError
-from pkdsl.estimation.sampling import chains, libraries
+from pkdsl.estimation.sampling import chains, libraries, schedule
 from pkdsl.likelihood.posterior.density import Density
 
 pytest.importorskip("nutpie")
@@ -249,6 +249,21 @@ def test_a_cliff_diverges_at_any_step():
     text = "$THETA MU = 1\n$PRIOR MU ~ NORMAL(0, 1)\n$ERROR LOGLIKELIHOOD = LOG(MU)/100"
     fitted = fit(text, by_subject([[1]]), **NUTS)
     assert not fitted.converged and fitted.result["stop_reason"] == "divergences"
+
+
+def test_divergences_that_come_only_while_sampling_on_get_smaller_steps_too():
+    random, asked = np.random.default_rng(0), []
+
+    def run(posterior, tasks):
+        asked.append((tasks[0].target_acceptance, tasks[0].start is not None))
+        apart, diverges = 1.0 * (len(asked) == 1), np.full(500, len(asked) == 2)
+        columns = (random.normal(k * apart, 1, (500, 4)) for k in range(len(tasks)))
+        return [chains.Draws(c[:, :3], c[:, 3], diverges, np.zeros(1)) for c in columns]
+
+    posterior = chains.Posterior(pkdsl.parse(HIERARCHY), None, None, None, None)
+    sample = schedule.draw(posterior, 2, 500, 0, run)
+    assert asked == [(0.8, False), (0.8, True), (0.95, False)]
+    assert sample.verdict()[0].is_success and sample.size == 1000
 
 
 def test_chains_in_two_modes_sample_on_and_do_not_converge(monkeypatch):

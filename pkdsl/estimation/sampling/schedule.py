@@ -87,21 +87,21 @@ def draw(posterior: Posterior, chains: int, draws: int, seed: int, run: ChainRun
             found, sample.is_interrupted = interruption.found, True
         found = list(map(_joined, earlier, found)) or found
         kept = [chain for chain in found if chain and len(chain.parameters) >= FEWEST_DRAWS]
-        if sum(len(chain.parameters) for chain in kept) >= max(sample.size, 1):
+        if not sample.is_interrupted or sum(len(chain.parameters) for chain in kept) > sample.size:
             sample.chains = kept
             sample.checks = _checks(posterior, kept)
 
     try:
         for acceptance, allowed in ACCEPTANCES:
             advance(acceptance, [], "Sampling with smaller steps" if sample.size else "Sampling")
+            for doubling in range(DOUBLINGS):
+                if sample.is_interrupted or sample.divergences > allowed * sample.size:
+                    break
+                if not LARGEST_RHAT < sample.worst[0] < (HOPELESS_RHAT if doubling else np.inf):
+                    break
+                advance(acceptance, sample.chains, "Sampling on")
             if sample.is_interrupted or sample.divergences <= allowed * sample.size:
                 break
-        for doubling in range(DOUBLINGS):
-            if sample.is_interrupted or sample.verdict()[0] is not StopReason.CHAINS_DISAGREE:
-                break
-            if doubling and sample.worst[0] > HOPELESS_RHAT:
-                break
-            advance(acceptance, sample.chains, "Sampling on")
     except KeyboardInterrupt:
         sample.is_interrupted = True
         sample.checks = _checks(posterior, sample.chains) if sample.chains else {}
