@@ -148,7 +148,7 @@ def _parse(source: str, split: bool) -> File:
             file.imports.update((module, a.name, a.name) for a in node.names)
         elif split and isinstance(node, ast.ClassDef):
             methods = [m for m in node.body if isinstance(m, ast.FunctionDef)]
-            starts = [(m.decorator_list or [m])[0].lineno - 1 for m in methods]
+            starts = [min([m.lineno, *(d.lineno for d in m.decorator_list)]) - 1 for m in methods]
             head = text(previous.end_lineno, starts[0] if starts else node.end_lineno)
             own = tuple(
                 _definition(text(start, m.end_lineno), "class _:\n")._replace(
