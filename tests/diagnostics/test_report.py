@@ -104,11 +104,11 @@ def test_a_network_has_its_section_and_its_weights_are_folded_away(line_data, li
     assert html.index("<details>") < html.index("$WEIGHTS")
 
 
-def test_likelihood_rows_are_left_out_of_the_plots(line_data, at_truth, library):
+def test_a_likelihood_is_checked_only_if_it_can_be_drawn(line_data, at_truth, library):
     data = line_data(subjects=3).assign(DVID=lambda d: 1 + (d.TIME == 6))
     fit = at_truth(data.assign(DV=np.where(data.DVID == 2, data.ID % 2, data.DV)), MIXED)
     assert pkdsl.npde(fit).notna().equals(data.DVID == 1)
-    assert set(pkdsl.vpc(fit).table.endpoint) == {"DVID 1"}
+    assert set(pkdsl.vpc(fit).table.endpoint) == {"DVID 1", "DVID 2"}
     html = pkdsl.report(library("time_to_event")).html
     assert [figures(html)[name] for name in ("goodness", "structure", "convergence")] == [0, 1, 1]
     assert "every observation of this fit is a LIKELIHOOD" in html

@@ -108,7 +108,7 @@ def test_a_probit_endpoint_is_not_censoring(at_truth, flag):
     likelihood = "P = PHI(0.2*C - 1)\nLIKELIHOOD = DV*P + (1 - DV)*(1 - P)"
     code = f"IF ({flag} == 2) THEN\n{likelihood}\nELSE\nY = C + EPS\nENDIF"
     table = predictive_check(at_truth(data, decay(code, f", {flag}")), replicates=40).table
-    assert list(table.statistic) == ["p5", "p50", "p95"]
+    assert list(table.statistic) == ["p5", "p50", "p95", "share 1"]
 
 
 def test_an_unknown_likelihood_among_the_samples_is_warned_of(at_truth, caplog):
