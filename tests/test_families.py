@@ -244,3 +244,34 @@ def test_a_limit_truncates_a_censored_student_row():
     np.testing.assert_allclose(fit.etas.OBJ, -2 * expected)
     with pytest.raises(DataError, match="CENS cannot be set on a row that is POISSON"):
         at_initial_values("$THETA C = 2\n$ERROR\nY ~ POISSON(C)", data)
+
+
+@pytest.mark.parametrize("option", ["", ", terminal"])
+def test_competing_risks_need_a_row_for_each_cause(option):
+    model = pkdsl.parse(f"""
+        $THETA A = (0, 1), B = (0, 1)
+        $ERROR
+          IF (DVID == 1) THEN
+            Y ~ EVENT(A{option})
+          ELSE
+            Y ~ EVENT(B{option})
+          ENDIF
+    """)
+    times, causes = np.array([2.0, 3, 5, 10]), np.array([1, 2, 1, 0])
+    by_cause = {
+        "ID": range(4),
+        "TIME": times,
+        "DVID": np.maximum(causes, 1),
+        "DV": (causes > 0) * 1,
+    }
+    with pytest.raises(DataError, match="no row for the event of line"):
+        pkdsl.fit(model, by_cause)
+    both = {"ID": np.repeat(range(4), 2), "TIME": times.repeat(2), "DVID": np.tile([1, 2], 4)}
+    fitted = pkdsl.fit(model, both | {"DV": (causes.repeat(2) == both["DVID"]) * 1})
+    assert list(fitted.parameters.estimate) == pytest.approx([2 / 20, 1 / 20], rel=1e-2)
+
+
+def test_a_markov_forecast_goes_one_row_past_the_last_value():
+    model = pkdsl.parse("$THETA P = 0.6\n$ERROR Y ~ BERNOULLI(0.1 + P*PREVIOUS(DV, 0))")
+    rows = pkdsl.predict(model, {"ID": [1] * 4, "TIME": range(4), "DV": [1, *[np.nan] * 3]})
+    assert list(rows.IPRED) == pytest.approx([0.1, 0.7, np.nan, np.nan], nan_ok=True)

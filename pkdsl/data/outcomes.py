@@ -33,6 +33,14 @@ def history(model: Model, study: Study) -> Inputs:
     return {PREVIOUS: np.nan_to_num(study.dv[earlier]), HAS_PREVIOUS: (earlier >= 0) * 1.0}
 
 
+def lacks_previous(model: Model, study: Study) -> NDArray[np.bool_]:
+    """The rows that read `PREVIOUS`, where their endpoint's row before has no value."""
+    readers = [k for k, o in enumerate(model.outcomes) if PREVIOUS in model.reads(o.arguments)]
+    earlier = previous_rows(model, study, study.observed)
+    is_reader = np.isin(row_outcomes(model, study), readers or [-1]) & study.observed
+    return is_reader & (earlier >= 0) & np.isnan(study.dv[earlier])
+
+
 def previous_rows(model: Model, study: Study, among: NDArray[np.bool_]) -> Integers:
     """For each row, the subject's latest earlier one of the same endpoint `among` these, or -1."""
     endpoints, subjects = endpoint_codes(model, study), subjects_of(study)
@@ -100,6 +108,23 @@ def outcome_problems(model: Model, study: Study, is_design: bool) -> Problems:
         if k in model.events:
             yield from _event_problems(model, study, outcome, own, is_design)
     yield from _mixed_endpoints(model, study, outcomes)
+    if not is_design and _labels(model, study).any():
+        yield from _missing_risks(model, study, outcomes)
+
+
+def _missing_risks(model: Model, study: Study, outcomes: Integers) -> Problems:
+    """With one row for each subject and its cause, a hazard would miss most of its time at risk."""
+    subjects, are_events = subjects_of(study), np.isin(outcomes, list(model.events))
+    are_terminal = np.isin(outcomes, [k for k, e in model.events.items() if e.is_terminal])
+    for k, event in model.events.items():
+        own = outcomes == k
+        is_never_censored = not (study.dv[own] == NONE).any()
+        others = are_events if is_never_censored else are_terminal & event.is_terminal
+        yield (
+            others & own.any() & ~np.isin(subjects, subjects[own]),
+            f"the subject has no row for the event of line {event.line}, so its time at that risk "
+            "would not count; add one with DV 0 at the end of its follow-up",
+        )
 
 
 def _event_problems(

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pkdsl.data import read_study
+from pkdsl.data.outcomes import lacks_previous
 from pkdsl.engines.contract import Floats
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import parameter_vector
@@ -20,6 +21,10 @@ from pkdsl.simulation.random_effects import correlated, error_factor, quasi_rand
 from pkdsl.simulation.simulator import Simulator
 
 BOUNDS = ("IPRED_LOW", "IPRED_HIGH", "DV_LOW", "DV_HIGH")
+
+BEYOND_ONE_STEP = (
+    "a row whose PREVIOUS value is not known gets no prediction; pkdsl simulate draws whole chains"
+)
 
 
 def forecast(
@@ -61,6 +66,10 @@ def forecast(
     added: dict[str, np.ndarray] = {"PRED": typical.ipred, "IPRED": individual.ipred}
     bounds = _intervals(simulator, posteriors, level, samples, seed)
     added |= zip(BOUNDS, bounds, strict=True)
+    if model.reads_previous and (unknown := lacks_previous(model, study)).any():
+        added = {name: np.where(unknown, np.nan, values) for name, values in added.items()}
+        place = study.place(int(unknown.argmax()))
+        show_notes([f"{place}: {BEYOND_ONE_STEP}"])
     added |= zip(names, etas.repeat(np.diff(study.starts), axis=0).T[: len(names)], strict=True)
     added |= classes
     added |= dict.fromkeys(marked, (typical.marks | individual.marks).astype(int))
