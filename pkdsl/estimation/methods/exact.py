@@ -87,7 +87,7 @@ def _try_from(
     minimise_in_rounds(objective, rival, prior, maxeval)
     ends = progress.point, rival.point
     own, other = (end.ofv + (prior.penalty(end.x)[0] if prior else 0) for end in ends)
-    noise = np.hypot(*(objective.figures(end).get("ofv_se", 0) for end in ends))
+    noise = np.linalg.norm([objective.figures(end).get("ofv_se", 0) for end in ends])
     if rival.converged and other < own - 2 * noise - GRID_ERROR:
         progress.advance(rival.point)
 
