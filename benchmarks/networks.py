@@ -97,6 +97,15 @@ def unseen(options: argparse.Namespace) -> Iterator[Figure]:
     yield Figure("not converged", sum(not fitted(c)[0].converged for c in cases), "{:.0f}", 0)
 
 
+def folds(options: argparse.Namespace) -> Iterator[Figure]:
+    """The same as the worst fold error, where the truth is above 1% of its peak"""
+    for case in folders(options, "node"):
+        rows = pkdsl.simulate(fitted(case)[0], case / "truth.csv", typical=True).query("EVID == 0")
+        rows = rows[rows["TRUTH"] > 0.01 * rows.groupby("ID")["TRUTH"].transform("max")]
+        logs = np.log(rows["PRED"].clip(lower=1e-12) / rows["TRUTH"])
+        yield Figure(case.name, np.exp(logs.abs().max()), "{:.2f}", 1.5)
+
+
 def varied(options: argparse.Namespace) -> Iterator[Figure]:
     """Generated cases with other noise, rates and units"""
     errors, unconverged = {}, []
@@ -182,17 +191,22 @@ def warfarin(options: argparse.Namespace) -> Iterator[Figure]:
     case = options.cases / "nlmixr2" / "warfarin_pk"
     text, data = (case / "model.pkm").read_text(), case / "data.csv"
     lagged = (f"{text}\n$DOSE depot LAG = TLAG\n$THETA TLAG = (0, {lag})" for lag in (0.3, 0.8))
-    best = min(pkdsl.fit(pkdsl.parse(model), data).ofv for model in lagged)
+    best = min((pkdsl.fit(pkdsl.parse(model), data) for model in lagged), key=lambda fit: fit.ofv)
     neural = text.replace("-KA*depot", "DOSE(depot)*NN(t, neg) - KA*depot")
     fit, seconds = timed_fit(pkdsl.parse(f"{neural}\n$DOSE depot NOBOLUS"), data)
     yield Figure("OFV without a delay", pkdsl.fit(case / "model.pkm", data).ofv, PLAIN)
-    yield Figure("OFV with a lag time", best, PLAIN)
-    yield Figure("OFV with a network", fit.ofv, PLAIN, best + 4)
+    yield Figure("OFV with a lag time", best.ofv, PLAIN)
+    yield Figure("OFV with a network", fit.ofv, PLAIN, best.ofv + 4)
+    held_out = pkdsl.cv({"lag": best, "network": fit}, threads=1).table["held_out"]
+    yield Figure("held-out OFV with a lag time", held_out["lag"], PLAIN)
+    yield Figure("held-out OFV with a network", held_out["network"], PLAIN, held_out["lag"] + 10)
     yield Figure("its time", seconds, SECONDS)
     yield Figure("not converged", not fit.converged, "{:.0f}", 0)
 
 
-PARTS = {f.__name__: f for f in (unseen, varied, repeated, tails, speed, recipe, hybrid, warfarin)}
+PARTS = {
+    f.__name__: f for f in (unseen, folds, varied, repeated, tails, speed, recipe, hybrid, warfarin)
+}
 
 
 def main() -> int:

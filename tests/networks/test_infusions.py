@@ -13,7 +13,7 @@ from pkdsl.models.simulate_data import LIBRARY
 import pkdsl
 from pkdsl.language import rewrite
 
-FOLDER = LIBRARY / "neural_infusion"
+FOLDER = LIBRARY / "neural_bolus"
 TIMES = [0.3, 1.7, 2.9, 3.2, 5, 11]
 TEXT = """
 $COMPARTMENTS central
@@ -81,8 +81,15 @@ def test_an_eta_on_the_duration_has_exact_derivatives(trained, engine):
 
 @cache
 def fitted(option=""):
+    """To infusions of 6 hours into two compartments."""
     text = (FOLDER / "model.pkm").read_text().replace("NN(t, neg)", f"NN(t, neg{option})")
-    return pkdsl.fit(pkdsl.parse(text), FOLDER / "data.csv")
+    times, random = [0.3, 1, 2, 4, 6, 6.3, 7, 8, 10, 14, 24], np.random.default_rng(0)
+    doses = [{"TIME": 0, "AMT": amount, "RATE": amount / 6} for amount in [6, 60] * 6]
+    data = pd.concat(rows(dose, times=times).assign(ID=k) for k, dose in enumerate(doses))
+    true = predicted(FOLDER / "truth.pkm", data)
+    data["DV"] = np.nan
+    data.loc[(data.EVID == 0).to_numpy(), "DV"] = true * random.lognormal(0, 0.03, len(true))
+    return pkdsl.fit(pkdsl.parse(text), data)
 
 
 @pytest.mark.parametrize("duration", [0, 1, 10])

@@ -43,6 +43,7 @@ class Role:
     """Why that sign is inferred, if it is."""
 
 
+@np.errstate(all="ignore")
 def find_roles(model: Model, study: Study | None) -> list[Role]:
     """At typical values, and with the other networks at 0. Without a study, the doses are taken to
     go to the first compartment and to those of `$DOSE`."""

@@ -1,0 +1,66 @@
+"""Curves that are far from a network's start, and the bands around them."""
+
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_allclose
+
+import pkdsl
+
+TIMES = np.array([0.25, 0.5, 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24])
+
+
+def study(curve, doses, noise):
+    random, parts = np.random.default_rng(0), []
+    for subject, dose in enumerate(np.repeat(doses, 5)):
+        dv = curve(dose, TIMES) * random.lognormal(0, noise, len(TIMES))
+        columns = {"TIME": [0, *TIMES], "AMT": [dose, *0 * TIMES], "DV": [np.nan, *dv]}
+        parts.append(pd.DataFrame(columns).assign(ID=subject))
+    return pd.concat(parts)
+
+
+def typical(fit, dose):
+    return pkdsl.simulate(fit, dose=dose, times=TIMES, typical=True).PRED.to_numpy()[1:]
+
+
+def test_a_latent_state_is_found():
+    def effect(dose, t):
+        site = dose * 0.2 / 0.3 * (np.exp(-0.2 * t) - np.exp(-0.5 * t))
+        return 10 + 40 * site / (15 + site)
+
+    text = """
+    $COMPARTMENTS central, site
+    $THETA BASE = (0, 8)
+    $SIGMA E = 0.01
+    $DES
+      DADT(central) = -0.5*central
+      DADT(site) = NN(central, site)
+    $ERROR LOG(Y) = LOG(BASE + NN(site)) + E
+    """
+    fit = pkdsl.fit(pkdsl.parse(text), study(effect, [20, 80, 300], 0.03))
+    assert fit.converged and not fit.result["networks"]["Y_1"]["on_start"]
+    assert_allclose(typical(fit, 150), effect(150, TIMES), rtol=0.06)
+
+
+def test_a_loss_does_not_hide_a_terminal_phase_a_thousand_times_below_the_peak():
+    def concentration(dose, t):
+        return dose * (np.exp(-1.5 * t) + 0.002 * np.exp(-0.1 * t))
+
+    text = """
+    $COMPARTMENTS central
+    $DES DADT(central) = -NN(central) - DOSE(central)*NN(t, neg)
+    $ERROR Y = central
+    $ESTIMATION LOSS = WMSE
+    """
+    fit = pkdsl.fit(pkdsl.parse(text), study(concentration, [10, 50], 0.05))
+    assert_allclose(typical(fit, 25), concentration(25, TIMES), rtol=0.25)
+
+
+def test_a_band_covers_a_curve_that_the_data_hardly_tell_from_a_line():
+    weight, inputs = np.geomspace(15, 120, 61), np.array([16.0, 25, 60, 115])
+    model = pkdsl.parse("$INPUT WT\n$THETA B = 1\n$SIGMA E = 0.1\n$ERROR Y = B + NN(WT) + E")
+    true, covered = 0.75 * np.log(inputs / weight[30]), []
+    for noise in np.random.default_rng(0).normal(0, 0.3, (20, 61)):
+        fit = pkdsl.fit(model, {"ID": range(61), "WT": weight, "DV": 0.75 * np.log(weight) + noise})
+        band = fit.network("Y_1", inputs)
+        covered.append((band.lower <= true) & (true <= band.upper))
+    assert np.mean(covered) > 0.85
