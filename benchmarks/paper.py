@@ -83,7 +83,6 @@ def without_penalty(fit: pkdsl.Fit) -> pkdsl.Model:
         lambda x: jets(x)[:, 0] - study.dv[study.observed],
         vector[weights],
         lambda x: jets(x)[:, 1 : 1 + count],
-        x_scale="jac",
         max_nfev=500,
     )
     return with_parameters(model, np.append(vector[:-count], found.x))

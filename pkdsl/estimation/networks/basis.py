@@ -205,7 +205,7 @@ def _knees(
         curvature = abs(np.gradient(np.gradient(function(grid[:, None]), grid), grid))
         size = np.ptp(function(grid[:, None]))
         if curvature @ np.gradient(grid) > 0.1 * size > 0:
-            parts += [cumulative(is_resolved * curvature**0.4)] * 2
+            parts += [cumulative(np.where(is_resolved, curvature**0.4, 0.0))] * 2
     fractions = np.arange(count + 1) / (count + (0.02 if network.negative else 1))
     edges = np.interp(fractions, np.mean(parts, axis=0) + 1e-9 * grid, grid)
     gaps = np.maximum(np.diff(edges), SMALLEST / 10)

@@ -35,7 +35,7 @@ LOG_FRACTION_SD = 10.0
 PINNED = 0.005
 """The relative prior SD of an absorbed fraction that the data leave open."""
 
-ROUGHLY, MOST_EVALUATIONS = 0.01, 80
+ROUGHLY, MOST_EVALUATIONS = 1e-3, 80
 """The predicted decrease of the OFV, and the count, at which the search for a start ends."""
 
 TRANSITS = ((0.2, 0.5), (0.7, 4.0))

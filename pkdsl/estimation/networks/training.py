@@ -119,7 +119,7 @@ class Training:
             if not self._move_knees():
                 break
         self._hold_amounts(self._best)
-        self._best.descend(ROUGHLY, MOST_ITERATIONS, self._allowance(self._best))
+        self._best.descend(TRAINED, MOST_ITERATIONS, self._allowance(self._best))
 
     def _allowance(self, stage: Stage) -> float:
         """The limit on a stage's own count of evaluations."""
