@@ -275,3 +275,24 @@ def test_a_markov_forecast_goes_one_row_past_the_last_value():
     model = pkdsl.parse("$THETA P = 0.6\n$ERROR Y ~ BERNOULLI(0.1 + P*PREVIOUS(DV, 0))")
     rows = pkdsl.predict(model, {"ID": [1] * 4, "TIME": range(4), "DV": [1, *[np.nan] * 3]})
     assert list(rows.IPRED) == pytest.approx([0.1, 0.7, np.nan, np.nan], nan_ok=True)
+
+
+def test_repeated_events_need_the_end_of_follow_up():
+    data = {"ID": [1, 1, 2], "TIME": [1, 3, 2], "DV": [1, 1, 1]}
+    with pytest.raises(DataError, match="end of its follow-up"):
+        at_initial_values("$THETA A = (0, 1)\n$ERROR Y ~ EVENT(A, repeated)", data)
+
+
+def test_an_else_that_may_be_zero_or_the_highest_category_is_not_guessed():
+    model = parse("""
+        $THETA P = 0.2
+        $ERROR
+          LIKELIHOOD = 0.7 - P
+          IF (DV == 1) LIKELIHOOD = P
+          IF (DV == 2) LIKELIHOOD = 0.3
+    """)
+    with pytest.raises(ModelError, match="the lowest of them"):
+        pkdsl.simulate(model, {"ID": [1], "TIME": [1]}, seed=1)
+    for shown, drawn in ((0, {0, 1, 2}), (3, {1, 2, 3})):
+        design = {"ID": [1], "TIME": [1], "DV": [shown]}
+        assert set(pkdsl.simulate(model, design, replicates=60, seed=1).DV) == drawn

@@ -154,6 +154,12 @@ def _event_problems(
         own & (study.dv > EXACT) & (times == since),
         "DV 2 is an event since the endpoint's previous row, but no time has passed since then",
     )
+    if event.is_repeated and len(study.ids) > 1 and (study.dv[own] == EXACT).all():
+        yield (
+            np.arange(len(own)) == last[subjects],
+            "no subject has a row for the end of its follow-up, so the rate would come out too "
+            "high; add one with DV 0 for each, also for those without an event",
+        )
     if not event.is_repeated:
         yield (
             happened & earlier(happened),

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from pkdsl.drawing import marks, style
 
 
-def band(axes: Axes, table: pd.DataFrame, color: str, label: str) -> None:
+def band(axes: Axes, table: pd.DataFrame, color: str, label: str, steps: bool = False) -> None:
     if axes.get_yscale() == "log":
         table = table.assign(**table[["lower", "upper"]].clip(lower=axes.get_ylim()[0] / 2))
     if len(table) > 1:
@@ -17,6 +17,7 @@ def band(axes: Axes, table: pd.DataFrame, color: str, label: str) -> None:
             color=color,
             alpha=0.35,
             linewidth=0,
+            step="post" if steps else None,
             label=label,
         )
     else:

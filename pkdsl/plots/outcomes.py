@@ -49,8 +49,10 @@ def draw_panels(figure: Figure, place: SubplotSpec, panels: Sequence[Panel]) -> 
 
 def _curve(axes: Axes, table: pd.DataFrame, curve: Curve) -> None:
     times, values, end = curve.times, curve.values, table["middle"].max()
-    bands.band(axes, table, style.BLUE, BAND)
     shown = times <= end
+    # Where events are seen only at visits, every replicate's curve is level between them too.
+    is_by_visit = bool(np.isin(times[shown], [0, *table["middle"]]).all())
+    bands.band(axes, table, style.BLUE, BAND, steps=is_by_visit)
     x, y = np.append(times[shown], end), np.append(values[shown], values[shown][-1])
     axes.plot(x, y, drawstyle="steps-post", color=style.INK, linewidth=1.2, label="Observed")
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=(1, 2, 2.5, 5, 10)))

@@ -114,7 +114,7 @@ class Run:
             has_no_y &= ~self.simulator.drawn_rows(model) & ~reads_history(model, study)
         if has_no_y.any():
             cause = f"{model.source}: simulation cannot draw a row that has a LIKELIHOOD, not a Y"
-            cause += ", unless it sums to 1 over whole numbers"
+            cause += ", unless it sums to 1 over whole numbers, and the lowest of them is clear"
             if not self.typical and has_no_y.sum() == study.observed.sum():
                 raise ModelError(
                     f"{cause}\nhelp: --typical still gives the variables of $TABLE, such as a"

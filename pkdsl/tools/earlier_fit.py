@@ -7,17 +7,20 @@ whose etas were seen exactly. The covariances between thetas and variances are l
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from pkdsl.data.study import Study
 from pkdsl.errors import UsageError
+from pkdsl.estimation import Options, estimate
 from pkdsl.inputs.arguments import FitLike, read_fit
 from pkdsl.language.edits.priors import with_priors
 from pkdsl.language.lowering.declarations.priors import is_definite
 from pkdsl.model.ir import Block, Model
 from pkdsl.model.parameters import covariance_matrix, named_parameters
 from pkdsl.model.priors import Prior, Quantity
+from pkdsl.results.assembly import assemble
 from pkdsl.results.fit import Fit
 
 
@@ -31,7 +34,7 @@ def with_prior_from(given: FitLike, model: Model, study: Study) -> tuple[Model, 
             f"--prior needs estimates with their covariance, and {label} {cause}\n"
             "help: fit it without --no-cov and --maxeval 0, and put right what its warnings say"
         )
-    earlier = _Earlier(fit)
+    earlier = _Earlier(_with_observed_information(fit))
     priors = [*earlier.of_thetas(model, label)]
     for blocks, own in ((model.omegas, fit.model.omegas), (model.sigmas, fit.model.sigmas)):
         priors += [p for block in blocks if not block.fixed for p in earlier.of_block(block, own)]
@@ -52,6 +55,19 @@ def with_prior_from(given: FitLike, model: Model, study: Study) -> tuple[Model, 
     if np.array_equal(study.dv[study.observed], fit.study.dv[fit.study.observed]):
         notes.append(f"the observations are those of {label}, and so count twice")
     return with_priors(model, priors, "from an earlier fit", replaced), notes
+
+
+def _with_observed_information(fit: Fit) -> Fit:
+    """A prior stands for the earlier likelihood, whose curvature is the R matrix. A sandwich
+    estimate would weigh that study by chance."""
+    settings = fit.model.settings
+    if settings.covariance == "R" or fit.model.priors or fit.model.networks:
+        return fit
+    model = replace(fit.model, settings=replace(settings, covariance="R"))
+    options = Options(fit.method, local=True)
+    found = replace(estimate(model, fit.study, options), model=fit.model)
+    again = assemble(found, fit.study, options)
+    return fit if again.covariance is None else again
 
 
 def _replaced(model: Model, priors: list[Prior], covered: set[str]) -> list[Prior]:

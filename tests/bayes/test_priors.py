@@ -201,7 +201,7 @@ def test_the_bootstrap_keeps_the_prior_and_compare_makes_no_test():
 def test_an_earlier_fit_as_prior_is_nearly_a_fit_of_both_studies(text):
     first, second = oral_values(60, seed=5), oral_values(20, seed=6)
     both = fit(text + "$ESTIMATION COVARIANCE = R", dosed(np.vstack([first, second])))
-    earlier = fit(text + "$ESTIMATION COVARIANCE = R", dosed(first))
+    earlier = fit(text, dosed(first))
     later = fit(text, dosed(second), prior=earlier)
     assert later.converged and later.warnings == []
     errors = both.parameters["se"]

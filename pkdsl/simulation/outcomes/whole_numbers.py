@@ -45,13 +45,19 @@ def lowest_value(probabilities: Probabilities, count: int, seen: Floats) -> int:
 
     An ELSE that is meant for the highest category also catches 0. The values that were `seen` in
     the data show that: the sum is complete before one of them, which yet has a probability.
+    Where they do not decide it, only a scale of two values is taken to start at 0.
     """
     if (seen != np.floor(seen)).any() or (seen < 0).any():
         return -1
+    possible = {}
     for lowest in range(2 if seen.all() else 1):
         last = quantiles(probabilities, np.full(count, float(lowest)), np.ones(count))
         values = np.tile(np.unique(seen), (count, 1))
         beyond = probabilities(np.arange(count)[:, None], values)[values > last[:, None]]
         if not np.isnan(last).any() and (np.abs(beyond) <= ROUNDING).all():
-            return lowest
-    return -1
+            possible[lowest] = last
+    if len(possible) == 2 and (possible[0] > 1).any():
+        at_zero = probabilities(np.arange(count)[:, None], np.zeros((count, 1)))
+        if (at_zero > 2 * ROUNDING).any():
+            return -1
+    return min(possible, default=-1)
