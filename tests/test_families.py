@@ -16,7 +16,7 @@ from pkdsl.language.syntax.parser import parse_file
 from pkdsl.language.syntax.printer import print_file
 from pkdsl.model.evaluate import evaluate, evaluate_code
 from pkdsl.model.functions import symbol
-from pkdsl.model.printing import describe
+from pkdsl.model.text.printing import describe
 
 
 def at_initial_values(text, data, **options):

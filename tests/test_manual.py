@@ -32,8 +32,8 @@ from click.testing import CliRunner
 
 import pkdsl
 from pkdsl.cli import main
-from pkdsl.results.checksums import FILES
-from pkdsl.results.ownership import DERIVED
+from pkdsl.results.storage.checksums import FILES
+from pkdsl.results.storage.ownership import DERIVED
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])

@@ -15,9 +15,9 @@ from pkdsl.nonmem import is_control_stream, named_data, translate
 from pkdsl.output.files import PathLike
 from pkdsl.output.messages import show_notes
 from pkdsl.output.swap import settle
-from pkdsl.results.checksums import FILES
 from pkdsl.results.fit import Fit
 from pkdsl.results.loading import checked_result, load_fit
+from pkdsl.results.storage.checksums import FILES
 
 if TYPE_CHECKING:
     from pkdsl.nonmem.translation.recursion.other_rows import KeptColumns

@@ -11,8 +11,8 @@ from pkdsl.estimation.networks.roles import inferences
 from pkdsl.inputs.arguments import ModelLike, has_own_data, read_model, read_pair
 from pkdsl.language import warnings
 from pkdsl.model.ir import Model
-from pkdsl.model.printing import describe
 from pkdsl.model.stages.program import MEAN, VARIANCE, lower
+from pkdsl.model.text.printing import describe
 from pkdsl.output.messages import show_notes
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pkdsl.model.precedence import number_text
+from pkdsl.model.text.precedence import number_text
 
 SCALAR_ARGUMENTS = {
     "NORMAL": ("MEAN", "SD"),

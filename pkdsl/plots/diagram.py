@@ -13,8 +13,8 @@ from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
 from pkdsl.model.flows import Flow, flows
 from pkdsl.model.ir import Model
-from pkdsl.model.notation import Text
 from pkdsl.model.symbols import plain_name
+from pkdsl.model.text.notation import Text
 from pkdsl.results.fit import Fit
 
 MOST_COMPARTMENTS = 30

@@ -18,10 +18,10 @@ from pkdsl.model.ir import Kind, Model
 from pkdsl.model.parameters import named_parameters
 from pkdsl.results.classes import class_sizes, with_class_columns
 from pkdsl.results.fit import Fit
-from pkdsl.results.folder import FORMAT
 from pkdsl.results.posterior import add_posterior, draws_sheet
 from pkdsl.results.residuals import Diagnostics, diagnose
 from pkdsl.results.result import ParameterResult, Result
+from pkdsl.results.storage.folder import FORMAT
 from pkdsl.results.summary import WIDEST_ETA
 from pkdsl.version import VERSION
 

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from pkdsl.data.study import Columns, Study, as_frame
 from pkdsl.model.ir import Model
 from pkdsl.output.files import PathLike
-from pkdsl.results.folder import save_fit
 from pkdsl.results.posterior import as_dataset
 from pkdsl.results.result import Result
+from pkdsl.results.storage.folder import save_fit
 from pkdsl.results.summary import parameter_rows, summary_text
 
 if TYPE_CHECKING:

@@ -22,10 +22,10 @@ from pkdsl.model.ir import Model
 from pkdsl.model.parameters import named_parameters
 from pkdsl.output.files import PathLike
 from pkdsl.output.swap import settle
-from pkdsl.results.checksums import FILES, RESULTS, SHEETS, changed_files
 from pkdsl.results.fit import Fit
-from pkdsl.results.folder import FORMAT
 from pkdsl.results.result import Result
+from pkdsl.results.storage.checksums import FILES, RESULTS, SHEETS, changed_files
+from pkdsl.results.storage.folder import FORMAT
 
 
 def load_fit(path: PathLike) -> Fit:

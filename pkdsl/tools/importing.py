@@ -7,7 +7,7 @@ from pkdsl.nonmem import named_data, translate
 from pkdsl.output.files import PathLike, check_folder, new_folder
 from pkdsl.output.messages import show_notes
 from pkdsl.output.seals import write_sealed
-from pkdsl.results.ownership import imported_files
+from pkdsl.results.storage.ownership import imported_files
 
 FILES = ("model.pkm", "data.csv")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pkdsl.errors import UsageError
 from pkdsl.output.files import Earlier, PathLike, new_folder
-from pkdsl.results.ownership import fit_files
+from pkdsl.results.storage.ownership import fit_files
 
 FILES = ("model.pkm", "data.csv", "truth.pkm")
 """The last is the mechanism that a neural model has to learn. Other models have none."""

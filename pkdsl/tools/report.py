@@ -17,7 +17,8 @@ from pkdsl.output.files import PathLike, check_file, new_file
 from pkdsl.output.swap import settle
 from pkdsl.plots.report.gallery import gallery
 from pkdsl.plots.report.page import Intervals, page
-from pkdsl.results.cross_validation import stored_summary
+from pkdsl.results.analyses.cross_validation import stored_summary
+from pkdsl.results.analyses.intervals import stored_intervals
 from pkdsl.results.diagnostics.concerns import concerns, trend_text
 from pkdsl.results.diagnostics.measurements import Measurements, measurements_of
 from pkdsl.results.diagnostics.npde import sample_npde
@@ -25,9 +26,8 @@ from pkdsl.results.diagnostics.outcomes.responses import responses_of
 from pkdsl.results.diagnostics.replicates import chosen_seed, replicate_count
 from pkdsl.results.diagnostics.trends import trends
 from pkdsl.results.fit import Fit
-from pkdsl.results.intervals import stored_intervals
 from pkdsl.results.loading import check_not_replaced
-from pkdsl.results.ownership import is_own
+from pkdsl.results.storage.ownership import is_own
 from pkdsl.tools.approximation import exact_check
 from pkdsl.tools.runner import Journal, Runner, digest
 from pkdsl.version import VERSION
@@ -137,7 +137,7 @@ def _held_out(fit: Fit, folder: Path | None) -> dict[str, Any] | None:
     seconds = sum(time for stage, time in fit.result["seconds"].items() if stage != "compile")
     if not fit.model.networks or seconds > LONGEST_REFIT:
         return None
-    from pkdsl.tools.cv import cross_validate
+    from pkdsl.tools.resampling.cv import cross_validate
 
     with suppress(DataError), Runner() as runner:  # it takes two subjects
         return cross_validate({"this fit": fit}, runner, Journal({})).result

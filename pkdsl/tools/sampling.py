@@ -6,8 +6,8 @@ from pathlib import Path
 from pkdsl.errors import UsageError
 from pkdsl.inputs.arguments import FitLike
 from pkdsl.output.files import PathLike, new_folder
+from pkdsl.results.analyses.samples import Samples
 from pkdsl.results.fit import Fit
-from pkdsl.results.samples import Samples
 
 log = logging.getLogger("pkdsl")
 

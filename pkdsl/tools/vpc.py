@@ -14,7 +14,7 @@ from pkdsl.output.files import PathLike, check_file, new_files
 from pkdsl.plots.predictive import check_figure
 from pkdsl.results.diagnostics.measurements import measurements_of
 from pkdsl.results.diagnostics.predictive import predictive_check
-from pkdsl.results.ownership import is_own
+from pkdsl.results.storage.ownership import is_own
 
 
 class Vpc(NamedTuple):

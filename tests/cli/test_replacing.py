@@ -14,8 +14,8 @@ import pytest
 import pkdsl
 from pkdsl.output.files import NextFree, check_folder, new_file, new_files, new_folder
 from pkdsl.output.seals import write_sealed
-from pkdsl.results.folder import save_fit
-from pkdsl.results.ownership import imported_files, run_files
+from pkdsl.results.storage.folder import save_fit
+from pkdsl.results.storage.ownership import imported_files, run_files
 
 RELEASED = Path(__file__).parents[1] / "released"
 NAMES = ("a", "b", "c", "inner/d")

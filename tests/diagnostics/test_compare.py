@@ -7,7 +7,7 @@ from scipy import stats
 
 import pkdsl
 from pkdsl.cli import main
-from pkdsl.results.comparison import DIFFERENCES
+from pkdsl.results.analyses.comparison import DIFFERENCES
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from pkdsl import parse
 from pkdsl.language import warnings
 from pkdsl.model.functions import Equal, NetworkCall, symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Kind, dose_symbol
-from pkdsl.model.printing import describe
+from pkdsl.model.text.printing import describe
 
 VARIABLES = st.sampled_from("PQR")
 OPERANDS = st.sampled_from(["P", "Q", "R", "A", "B", "1"])

@@ -10,7 +10,7 @@ from matplotlib.mathtext import MathTextParser
 
 from pkdsl import ModelError, parse
 from pkdsl.model.functions import BUILT_IN, symbol
-from pkdsl.model.printing import describe, latex_of, text_of
+from pkdsl.model.text.printing import describe, latex_of, text_of
 
 POINT = {"A": 0.7, "B": 1.9, "C": -2.6}
 

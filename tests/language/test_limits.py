@@ -8,7 +8,7 @@ from language.support import FULL, STORED, formula, message_of, value_of
 
 from pkdsl import ModelError, parse
 from pkdsl.language import rewrite, warnings
-from pkdsl.model.printing import describe
+from pkdsl.model.text.printing import describe
 
 
 def repeated(line, count, separator="\n"):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pkdsl import ModelError, parse
-from pkdsl.model.printing import describe
+from pkdsl.model.text.printing import describe
 
 CASES = sorted(Path(__file__).parent.glob("*/*.pkm"))
 

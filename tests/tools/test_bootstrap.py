@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import pkdsl
 from pkdsl.cli import main
-from pkdsl.tools.bootstrap import resampled
+from pkdsl.tools.resampling.bootstrap import resampled
 
 
 def closed_form(values):

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
 import pkdsl
-from pkdsl.tools import cv as tool
+from pkdsl.tools.resampling import cv as tool
 
 CURVE = """
 $INPUT X

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import pkdsl
-from pkdsl.results.intervals import stored_intervals
-from pkdsl.tools import bootstrap as bootstrapping
+from pkdsl.results.analyses.intervals import stored_intervals
+from pkdsl.tools.resampling import bootstrap as bootstrapping
 from pkdsl.tools.runner import Journal
 
 SAMPLES = 30

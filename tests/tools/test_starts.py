@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import pkdsl
 from pkdsl.cli import main
 from pkdsl.estimation import Options
-from pkdsl.tools import starts
+from pkdsl.tools.fitting import starts
 
 TIMES = np.linspace(0, 12, 40)
 NOISE = 0.05 * np.random.default_rng(1).standard_normal(40)

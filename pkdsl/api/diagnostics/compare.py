@@ -12,7 +12,7 @@ from pkdsl.errors import UsageError
 
 if TYPE_CHECKING:
     from pkdsl.inputs.arguments import FitLike
-    from pkdsl.results.comparison import Comparison
+    from pkdsl.results.analyses.comparison import Comparison
 
 
 def compare(
@@ -25,7 +25,7 @@ def compare(
     name, and more. `nested` vouches that one is a special case of the other whatever the names.
     """
     from pkdsl.inputs.arguments import read_named_fits
-    from pkdsl.results.comparison import compared
+    from pkdsl.results.analyses.comparison import compared
 
     if not (named := read_named_fits(fits)):
         raise UsageError("give the fits to compare")

@@ -8,7 +8,7 @@ from pkdsl.api.declaration import Argument, Force, Option, Reply, Scheduler, Thr
 if TYPE_CHECKING:
     from pkdsl.inputs.arguments import FitLike
     from pkdsl.output.files import PathLike
-    from pkdsl.results.cross_validation import CrossValidation
+    from pkdsl.results.analyses.cross_validation import CrossValidation
 
 
 def cv(
@@ -26,7 +26,7 @@ def cv(
     The results go to `out`, by default `cv` in the first fit's folder, and the same call resumes an
     interrupted run. `scheduler` is the address of a Dask scheduler, or a `distributed.Client`.
     """
-    from pkdsl.tools.cv import run_cv
+    from pkdsl.tools.resampling.cv import run_cv
 
     return run_cv(
         fits, folds=folds, seed=seed, scheduler=scheduler, threads=threads, out=out, force=force

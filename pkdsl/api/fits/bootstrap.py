@@ -15,7 +15,7 @@ from pkdsl.api.declaration import (
 if TYPE_CHECKING:
     from pkdsl.inputs.arguments import FitLike
     from pkdsl.output.files import PathLike
-    from pkdsl.results.samples import Samples
+    from pkdsl.results.analyses.samples import Samples
 
 
 def bootstrap(
@@ -37,7 +37,7 @@ def bootstrap(
     `out`, by default `bootstrap` in the fit's folder, and the same call resumes an interrupted run.
     `scheduler` is the address of a Dask scheduler, or a `distributed.Client`.
     """
-    from pkdsl.tools.bootstrap import run_bootstrap
+    from pkdsl.tools.resampling.bootstrap import run_bootstrap
 
     return run_bootstrap(
         fit,

@@ -69,7 +69,7 @@ def fit(
     parameters of the same names.
     `fix_from` is one at whose estimates they are fixed, as in sequential PK/PD.
     """
-    from pkdsl.tools.fitting import run_fit
+    from pkdsl.tools.fitting.run import run_fit
 
     options = Options(
         method,

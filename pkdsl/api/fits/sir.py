@@ -15,7 +15,7 @@ from pkdsl.api.declaration import (
 if TYPE_CHECKING:
     from pkdsl.inputs.arguments import FitLike
     from pkdsl.output.files import PathLike
-    from pkdsl.results.samples import Samples
+    from pkdsl.results.analyses.samples import Samples
 
 
 def sir(
@@ -34,7 +34,7 @@ def sir(
     The OFV is evaluated at `draws` parameter vectors (by default four for each sample, and at least
     1,000), and `samples` of them are kept. The other options are those of `bootstrap`.
     """
-    from pkdsl.tools.sir import run_sir
+    from pkdsl.tools.resampling.sir import run_sir
 
     return run_sir(
         fit,

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from pkdsl.model.precedence import number_text
+from pkdsl.model.text.precedence import number_text
 
 MISSING = frozenset({"", ".", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"})
 NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eEdD][-+]?\d+)?")

@@ -12,8 +12,8 @@ from sympy import Expr, Symbol
 from pkdsl.engines.export.names import Names, is_anonymous
 from pkdsl.engines.export.partials import NetworkSlope
 from pkdsl.model import functions as f
-from pkdsl.model.precedence import Level, Printed
 from pkdsl.model.stages.steps import BareNetwork, Step
+from pkdsl.model.text.precedence import Level, Printed
 
 WIDTH = 100
 LONGEST_INLINED = 60

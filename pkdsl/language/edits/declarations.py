@@ -18,7 +18,7 @@ from pkdsl.language.syntax.tree import (
     spelled,
 )
 from pkdsl.model.ir import Theta
-from pkdsl.model.precedence import number_text
+from pkdsl.model.text.precedence import number_text
 
 
 def declaration(name: str, value: Expression, label: str = "", *, fixed: bool = False) -> Row:

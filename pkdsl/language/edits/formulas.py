@@ -6,7 +6,7 @@ from pkdsl.errors import ModelError
 from pkdsl.language.syntax.parser import parse_expression, parse_items
 from pkdsl.language.syntax.printer import Printer, show
 from pkdsl.language.syntax.tree import Name, Node, nodes, substitute
-from pkdsl.model.precedence import Level
+from pkdsl.model.text.precedence import Level
 
 
 def free_names(formula: str) -> list[str]:

@@ -32,7 +32,7 @@ from pkdsl.language.syntax.tree import (
     Verbatim,
     standard_operator,
 )
-from pkdsl.model.precedence import Level, Printed, number_text
+from pkdsl.model.text.precedence import Level, Printed, number_text
 
 INDENT = "  "
 LEVELS = {

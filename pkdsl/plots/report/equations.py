@@ -13,10 +13,10 @@ from sympy import Add, Expr
 from pkdsl.drawing import style
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model, Network
-from pkdsl.model.notation import Latex, Text
-from pkdsl.model.precedence import Printed
-from pkdsl.model.printing import Code, route_text, share_lines, text_levels
 from pkdsl.model.symbols import plain_name
+from pkdsl.model.text.notation import Latex, Text
+from pkdsl.model.text.precedence import Printed
+from pkdsl.model.text.printing import Code, route_text, share_lines, text_levels
 
 MOST_TYPESET = 80
 LONGEST = 160

@@ -10,7 +10,7 @@ import jinja2
 from pkdsl.model.priors import prior_lines
 from pkdsl.plots.report.equations import equations
 from pkdsl.plots.report.gallery import Section
-from pkdsl.results.cross_validation import summary_rows, title
+from pkdsl.results.analyses.cross_validation import summary_rows, title
 from pkdsl.results.fit import Fit
 from pkdsl.results.summary import (
     cells,

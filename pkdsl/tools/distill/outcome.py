@@ -14,7 +14,7 @@ from pkdsl.data.study import Columns, as_frame
 from pkdsl.output.seals import write_sealed
 from pkdsl.output.tables import table_lines
 from pkdsl.results.fit import Fit
-from pkdsl.results.folder import write_fit
+from pkdsl.results.storage.folder import write_fit
 from pkdsl.tools.distill.search import CLOSE, GIVEN_UP, Candidate
 
 if TYPE_CHECKING:

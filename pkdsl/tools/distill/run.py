@@ -15,10 +15,10 @@ from pkdsl.language import parse
 from pkdsl.model.ir import Model
 from pkdsl.output.files import PathLike
 from pkdsl.output.messages import show_progress
-from pkdsl.results import checksums
 from pkdsl.results.assembly import assemble
 from pkdsl.results.fit import Fit
 from pkdsl.results.loading import check_not_replaced
+from pkdsl.results.storage import checksums
 from pkdsl.tools.distill.forms import read_form
 from pkdsl.tools.distill.outcome import Distillation
 from pkdsl.tools.distill.search import data_columns, search

@@ -18,8 +18,8 @@ from pkdsl.errors import UsageError
 from pkdsl.model.ir import Model
 from pkdsl.output.files import PathLike, check_folder, naming, new_file, new_folder
 from pkdsl.output.swap import settle
-from pkdsl.results.checksums import checksum
-from pkdsl.results.ownership import JOURNAL, NEXT_JOURNAL, is_own, run_files
+from pkdsl.results.storage.checksums import checksum
+from pkdsl.results.storage.ownership import JOURNAL, NEXT_JOURNAL, is_own, run_files
 from pkdsl.version import VERSION
 
 log = logging.getLogger("pkdsl")

@@ -20,10 +20,10 @@ from pkdsl.model.ir import (
     Settings,
     Theta,
 )
-from pkdsl.model.notation import Text, latex_of, text_of
-from pkdsl.model.precedence import Printed, number_text
 from pkdsl.model.priors import prior_lines
 from pkdsl.model.symbols import CONDITION, PART, PATH, is_unnamed, stem_of
+from pkdsl.model.text.notation import Text, latex_of, text_of
+from pkdsl.model.text.precedence import Printed, number_text
 from pkdsl.output.tables import table_lines
 
 __all__ = ["describe", "latex_of", "text_of"]

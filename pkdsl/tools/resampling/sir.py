@@ -26,9 +26,9 @@ from pkdsl.likelihood.options import checked_count, checked_seed
 from pkdsl.likelihood.problem import as_estimated, open_objective
 from pkdsl.model.parameters import cholesky
 from pkdsl.output.files import PathLike
+from pkdsl.results.analyses.intervals import intervals_checksum
+from pkdsl.results.analyses.samples import FILES, Samples, interval_sheet, sample_sheet
 from pkdsl.results.fit import Fit
-from pkdsl.results.intervals import intervals_checksum
-from pkdsl.results.samples import FILES, Samples, interval_sheet, sample_sheet
 from pkdsl.tools.runner import FitInputs, FolderJournal, Journal, Runner, digest, refit_options
 from pkdsl.tools.sampling import (
     MOST_SAMPLES,

@@ -19,8 +19,8 @@ from pkdsl.likelihood.problem import as_estimated, open_objective
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import parameter_vector, with_parameters
 from pkdsl.output.files import PathLike
-from pkdsl.results.comparison import disagreements
-from pkdsl.results.cross_validation import FILES, CrossValidation, finite
+from pkdsl.results.analyses.comparison import disagreements
+from pkdsl.results.analyses.cross_validation import FILES, CrossValidation, finite
 from pkdsl.results.fit import Fit
 from pkdsl.simulation.extrapolation import range_check
 from pkdsl.tools.runner import (

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from pkdsl.data import write_csv
 from pkdsl.data.study import Columns, as_frame
 from pkdsl.output.tables import table_lines
-from pkdsl.results.checksums import checksum
+from pkdsl.results.storage.checksums import checksum
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -19,16 +19,16 @@ from pkdsl.inputs.arguments import FitLike, input_files, read_fit
 from pkdsl.likelihood.options import checked_count, checked_seed
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.output.files import PathLike, new_file
-from pkdsl.results import samples as tables
-from pkdsl.results.fit import Fit
-from pkdsl.results.intervals import intervals_checksum
-from pkdsl.results.samples import (
+from pkdsl.results.analyses import samples as tables
+from pkdsl.results.analyses.intervals import intervals_checksum
+from pkdsl.results.analyses.samples import (
     Samples,
     band_sheet,
     interval_sheet,
     sample_sheet,
     summary_statistics,
 )
+from pkdsl.results.fit import Fit
 from pkdsl.tools.runner import (
     FitInputs,
     FolderJournal,

@@ -10,8 +10,8 @@ from pkdsl.data.study import Columns, Study
 from pkdsl.language import check_text
 from pkdsl.model.ir import Model
 from pkdsl.output.files import FolderTaken, NextFree, PathLike, check_folder, new_folder
-from pkdsl.results.checksums import FILES, checksums
-from pkdsl.results.ownership import fit_files, network_files
+from pkdsl.results.storage.checksums import FILES, checksums
+from pkdsl.results.storage.ownership import fit_files, network_files
 
 FORMAT = 1
 """The version of the folder's format."""

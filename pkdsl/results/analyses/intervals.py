@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pkdsl.data.study import Columns
 from pkdsl.model.parameters import named_parameters
-from pkdsl.results.checksums import checksum
 from pkdsl.results.fit import Fit
+from pkdsl.results.storage.checksums import checksum
 
 Bounds = dict[str, tuple[float, float]]
 

@@ -15,7 +15,7 @@ from pkdsl.model.ir import Model
 from pkdsl.output.files import Earlier, Finder
 from pkdsl.output.seals import edited_files
 from pkdsl.output.swap import settle
-from pkdsl.results.checksums import FILES, changed_files
+from pkdsl.results.storage.checksums import FILES, changed_files
 
 JOURNAL, NEXT_JOURNAL = "run.jsonl", "next.jsonl"
 

@@ -12,7 +12,7 @@ from pkdsl.output.files import PathLike
 from pkdsl.output.messages import show_progress
 from pkdsl.results.assembly import assemble
 from pkdsl.results.fit import Fit
-from pkdsl.results.folder import check_fit_folder, save_fit
+from pkdsl.results.storage.folder import check_fit_folder, save_fit
 
 log = logging.getLogger("pkdsl")
 
@@ -33,12 +33,12 @@ def run_fit(
     model, study, notes = read_pair(model, data, options.method)
     is_sampled = _is_sampled(model, options, starts, scheduler)
     if fix_from is not None:
-        from pkdsl.tools.sequential import with_values_from
+        from pkdsl.tools.fitting.sequential import with_values_from
 
         model, fixing_notes = with_values_from(fix_from, model)
         notes = [*notes, *fixing_notes]
     if prior is not None:
-        from pkdsl.tools.earlier_fit import with_prior_from
+        from pkdsl.tools.fitting.earlier_fit import with_prior_from
 
         model, prior_notes = with_prior_from(prior, model, study)
         notes = [*notes, *prior_notes]
@@ -48,7 +48,7 @@ def run_fit(
         log.warning(note)
 
     if is_sampled and scheduler is not None:
-        from pkdsl.tools.cluster_chains import on_cluster
+        from pkdsl.tools.fitting.cluster_chains import on_cluster
 
         with on_cluster(scheduler) as run_chains:
             found = estimate(model, study, options, _show_iteration, run_chains=run_chains)
@@ -57,7 +57,7 @@ def run_fit(
         found = estimate(model, study, options, _show_iteration)
         result = assemble(found, study, options, notes)
     else:
-        from pkdsl.tools.starts import run_starts
+        from pkdsl.tools.fitting.starts import run_starts
 
         others = run_starts(model, study, options, starts, scheduler, out)
         found = others.estimate(model, study, options, _show_iteration)

@@ -7,8 +7,8 @@ from sympy import Expr, S, Symbol
 
 from pkdsl.model import functions as f
 from pkdsl.model.ir import HAS_PREVIOUS
-from pkdsl.model.precedence import Level, Printed, number_text
 from pkdsl.model.symbols import plain_name
+from pkdsl.model.text.precedence import Level, Printed, number_text
 
 _FUNCTIONS = {
     f.Minimum: "MIN",

@@ -1,0 +1,1 @@
+"""Models and expressions as text for people to read."""

@@ -1,0 +1,1 @@
+"""What analyses of finished fits give: comparisons, held-out scores and intervals."""

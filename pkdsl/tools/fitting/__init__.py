@@ -1,0 +1,1 @@
+"""`pkdsl fit`, and the options that need more than one fit."""

@@ -1,0 +1,1 @@
+"""The bootstrap, SIR and cross-validation."""
