@@ -35,7 +35,7 @@ LOG_FRACTION_SD = 10.0
 PINNED = 0.005
 """The relative prior SD of an absorbed fraction that the data leave open."""
 
-ROUGHLY, MOST_EVALUATIONS = 1e-3, 80
+ROUGHLY, MOST_EVALUATIONS = 0.01, 80
 """The predicted decrease of the OFV, and the count, at which the search for a start ends."""
 
 TRANSITS = ((0.2, 0.5), (0.7, 4.0))
@@ -197,7 +197,9 @@ def _fitted(
         x[fractions] += np.log(ratio) if 0 < ratio < np.inf else 0.0
     prior, first = Prior(transform.start, np.diag(precision)), first_point(objective, x, ROUGH)
     progress = Progress(first)
-    minimise(objective, progress, MOST_EVALUATIONS, prior, ROUGHLY)
+    # Under a loss, a rough start would leave the predictions depending on the data's units.
+    tolerance = ROUGHLY / 10 if model.settings.loss else ROUGHLY
+    minimise(objective, progress, MOST_EVALUATIONS, prior, tolerance)
 
     curvature = objective.information(progress.point) / 2 + prior.precision
     variances = np.linalg.inv(curvature + np.diag(1e-12 * curvature.diagonal() + 1e-30)).diagonal()
