@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sympy import Expr, Symbol
 
+from pkdsl.engines.events.plan import PACES, PIECES
 from pkdsl.engines.export.linking import RUNTIME_MARKER, link
 from pkdsl.engines.export.names import Names
 from pkdsl.engines.export.printer import Printer, literal
@@ -16,7 +17,7 @@ from pkdsl.engines.torch.interface import container_key
 from pkdsl.model.functions import Select, symbol
 from pkdsl.model.ir import CLOCK, SHARPNESS, SINCE_DOSE, Model, Network
 from pkdsl.model.parameters import parameter_symbols, parameter_vector
-from pkdsl.model.stages.program import DOSE_AMOUNT, plain_equations
+from pkdsl.model.stages.program import DOSE_AMOUNT, averages_infusions, plain_equations
 from pkdsl.model.stages.steps import BareNetwork, Graph, Stage
 from pkdsl.model.stages.switches import DOSE_CLOCK
 from pkdsl.version import VERSION
@@ -36,6 +37,8 @@ class Method(NamedTuple):
     body: Body
     per_dose: dict[str, Body]
     is_guarded: bool
+    averaged: list[str]
+    """The compartments whose per-dose terms are averaged over an infusion."""
 
 
 def bare_source(model: Model) -> str:
@@ -54,6 +57,8 @@ def bare_source(model: Model) -> str:
         forward=writer.method(rates, terms),
         initial=writer.method(initial, {}) if any(value != 0 for value in initial) else None,
         output=writer.method([predicted], {}),
+        paces=PACES.tolist(),
+        pieces=PIECES.tolist(),
         runtime_marker=RUNTIME_MARKER,
     )
     return link(source, {})
@@ -115,6 +120,7 @@ class _Writer:
             self._body(main, outputs, shared),
             {self.model.compartments[k]: self._body(s, s.outputs, []) for k, s in own.items()},
             any(isinstance(value, Select) for value in values),
+            [self.model.compartments[k] for k in own if averages_infusions(self.model, own[k])],
         )
 
     def _body(self, stage: Stage, outputs: Sequence[Expr], named: Sequence[Expr]) -> Body:

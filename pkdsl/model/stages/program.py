@@ -182,7 +182,7 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
         initial=initial,
         rates=rate_stage,
         per_dose=per_dose,
-        averaged=frozenset(k for k, stage in per_dose.items() if _averages(model, stage)),
+        averaged=frozenset(k for k, stage in per_dose.items() if averages_infusions(model, stage)),
         decay=decay,
         too_long=step_stages[0],
         too_long_for_dose=step_stages[1],
@@ -200,7 +200,7 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
     )
 
 
-def _averages(model: Model, terms: Stage) -> bool:
+def averages_infusions(model: Model, terms: Stage) -> bool:
     calls = (step.value for step in terms.steps if isinstance(step.value, BareNetwork))
     weights = (model.networks[int(call.args[0])].weights for call in calls)
     return any(own and own.averages_infusions for own in weights)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pkdsl.engines.events.plan import ON_CLOCK, ON_EACH_DOSE, ON_LATEST
+from pkdsl.engines.events.plan import AVERAGED, ON_CLOCK, ON_EACH_DOSE, ON_LATEST, PACES, PIECES
 from pkdsl.engines.portable.backend import Array, Backend
 from pkdsl.engines.portable.interface.columns import as_numbers
 from pkdsl.engines.portable.interface.population import by_name
@@ -13,8 +13,8 @@ from pkdsl.engines.portable.interface.predictor import Named, Predictor
 from pkdsl.engines.portable.solving.segments import flag_of
 from pkdsl.engines.portable.system import Stage
 
-Doses = Sequence[tuple[Any, Any, str]]
-"""For each dose: when it began to enter, its `F * AMT`, and its compartment."""
+Doses = Sequence[tuple[Any, Any, str] | tuple[Any, Any, str, Any]]
+"""For each dose: when it began to enter, its `F * AMT`, its compartment, and any duration."""
 
 
 class Moment:
@@ -47,8 +47,8 @@ class Moment:
             known[system.columns[k]] = value
         statics = self.call(system.individual, known)
         known |= zip([*system.statics, *system.amounts], [*statics, *amounts], strict=True)
-        given = [(t - time, amount, name) for time, amount, name in doses if time <= t]
-        known |= {"T": t, "TAD": min((age for age, _, _ in given), default=0.0)}
+        given = [(t - dose[0], *dose[1:]) for dose in doses if dose[0] <= t]
+        known |= {"T": t, "TAD": min((dose[0] for dose in given), default=0.0)}
         if len(system.timers):
             known |= self._timed(
                 statics, {ON_CLOCK: t, ON_LATEST: known["TAD"], ON_EACH_DOSE: -np.inf}
@@ -58,12 +58,19 @@ class Moment:
         self.terms = [(system.rates, known)]
         """The stages whose results add up to the DADTs, each with what it reads."""
         if system.per_dose:
-            for age, amount, name in given:
+            averaged = system.routes["target"][system.routes["term"] == AVERAGED]
+            for age, amount, name, *lasts in given:
                 source = list(rules.compartments).index(min(by_name({name: 0}, rules.compartments)))
-                own = {"dose_age": age, "dose_amount": amount} | self._timed(
-                    statics, {ON_EACH_DOSE: age}
-                )
-                if source in system.per_dose:
+                boluses = [(age, amount)]
+                if lasts and lasts[0] > 0 and source in averaged:
+                    run = min(age, lasts[0])
+                    boluses = [
+                        (age - (1 - pace) * run, amount * piece * run / lasts[0])
+                        for pace, piece in zip(PACES.tolist(), PIECES.tolist(), strict=True)
+                    ]
+                for own_age, part in boluses if source in system.per_dose else ():
+                    flags = self._timed(statics, {ON_EACH_DOSE: own_age})
+                    own = {"dose_age": own_age, "dose_amount": part} | flags
                     self.terms.append((system.per_dose[source], known | own))
 
     def rates(self, tasks: int) -> Array:
