@@ -61,8 +61,8 @@ class Fitted(NamedTuple):
         return {
             "output": output,
             "se": se,
-            "lower": np.maximum(output - Z_95 * se, least),
-            "upper": np.minimum(output + Z_95 * se, most),
+            "lower": np.clip(output - Z_95 * se, least, most),
+            "upper": np.clip(output + Z_95 * se, least, most),
         }
 
     def curves(self) -> dict[str, Columns]:

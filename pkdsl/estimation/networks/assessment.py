@@ -3,7 +3,13 @@
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.estimation.covariance.matrix import Covariance, covariance_step
+from pkdsl.estimation.covariance.matrix import (
+    INVOLVED,
+    SINGULAR_OBSERVED,
+    Covariance,
+    covariance_step,
+)
+from pkdsl.estimation.networks.evidence import informed_inverse
 from pkdsl.estimation.networks.stage import Stage
 from pkdsl.likelihood.marginal.objective import Objective, Point
 from pkdsl.likelihood.transform import trained_weights
@@ -46,9 +52,32 @@ class Assessment:
         weights = list(range(place.start, place.stop))
         found = covariance_step(objective, point, kind, held + weights, np.zeros((size, size)))
         found.unknown.difference_update(weights)
+        found.warnings += self._confounded(objective, point, found.unknown)
         if kind != "NONE":
             given = np.zeros((size, size)) if found.matrix is None else found.matrix
             following = np.eye(size)[:, place] - given @ objective.information(point)[:, place] / 2
             root = following @ self.evidence.averaged_root(self.variances)
             found.matrix = given + root @ root.T
         return found
+
+    def _confounded(self, objective: Objective, point: Point, unknown: set[int]) -> list[str]:
+        """A parameter that does what a network's slope or bias does is held by the prior alone."""
+        transform, vague = objective.transform, self.evidence.prior.vague
+        others = [k for k in range(transform.of_weights.start) if k not in unknown]
+        if not (vague and others):
+            return []
+        information, place = objective.information(point), transform.of_weights
+        directions, own = np.hstack(vague), information[np.ix_(others, others)]
+        shared = information[others, place] @ directions
+        inverse = informed_inverse(directions.T @ information[place, place] @ directions)
+        sizes = np.sqrt(own.diagonal())
+        values, vectors = np.linalg.eigh(
+            (own - shared @ inverse @ shared.T) / np.outer(sizes, sizes)
+        )
+        is_involved = np.linalg.norm(vectors[:, values <= SINGULAR_OBSERVED], axis=1) > INVOLVED
+        owners = transform.owners[others][is_involved]
+        return [
+            f"the data cannot tell {name} apart from a network's slope or bias, so its estimate and"
+            " standard error mean nothing: fix it, or leave it out"
+            for name in dict.fromkeys(transform.named[k].name for k in owners)
+        ]

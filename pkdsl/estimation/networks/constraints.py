@@ -22,7 +22,7 @@ class OwnConstraints:
     """Those that a network's weights decide alone."""
 
     def __init__(self, basis: Basis, coordinates: slice, size: int) -> None:
-        self.coordinates, self.size = coordinates, size
+        self.basis, self.coordinates, self.size = basis, coordinates, size
         self.trained = np.array(trained_weights(basis.network))
         self.weights = np.array(basis.weights.values)
         self.shape = Shape(

@@ -16,6 +16,9 @@ from pkdsl.engines.shapes import shortest_step
 from pkdsl.estimation.optimiser.steps import MOST_SHRINKING, Stepper
 from pkdsl.likelihood.marginal.objective import Objective, Point
 
+FEASIBLE = 1e-7
+"""A violation of the constraints above this is corrected, though the OFV gains nothing by it."""
+
 REACH = 2.0
 """How many times as far as its tangent a step may move the predictions."""
 
@@ -53,6 +56,22 @@ class PenalisedStepper(Stepper):
     def violation(self, point: Point) -> float:
         return -min((c.values(point).min(initial=0) for c in self.constraints), default=0.0)
 
+    def _linearised(self, point: Point) -> tuple[Floats, Floats]:
+        rows = np.vstack([c.slopes(point) for c in self.constraints])
+        return rows, np.concatenate([c.values(point) for c in self.constraints])
+
+    def _bind(self, point: Point, rows: Floats, levels: Floats) -> None:
+        place = self.objective.transform.of_weights
+        self.binding = rows[:, place], rows[:, place] @ (point.x[place] - self.mean) - levels
+
+    def find_binding(self, point: Point) -> None:
+        """Before any step, the constraints that bind are those on which the point rests."""
+        if self.constraints:
+            rows, levels = self._linearised(point)
+            rests = np.flatnonzero((abs(levels) < FEASIBLE) & rows.any(axis=1))
+            rests = rests[:: 1 + len(rests) // len(self.mean)]  # more than the weights add nothing
+            self._bind(point, rows[rests], levels[rests])
+
     def penalised(self, point: Point) -> tuple[float, Floats]:
         penalty, slope = self.penalty(point)
         value = point.ofv + penalty + self.price * self.violation(point)
@@ -88,13 +107,11 @@ class PenalisedStepper(Stepper):
         slope = root.T @ gradient
         step, violation = -slope, self.violation(point)
         if self.constraints:
-            rows = np.vstack([c.slopes(point) for c in self.constraints])
-            levels = np.concatenate([c.values(point) for c in self.constraints])
+            rows, levels = self._linearised(point)
             correction, multipliers = shortest_step(rows @ root, levels + rows @ (root @ step))
             step += correction
             self.price = max(2 * float(multipliers.sum()), self.price / 4)
-            rows, levels = rows[multipliers > 0, place], levels[multipliers > 0]
-            self.binding = rows, rows @ (point.x[place] - self.mean) - levels
+            self._bind(point, rows[multipliers > 0], levels[multipliers > 0])
         decrease = float(self.price * violation - slope @ step - step @ step / 2)
         step = root @ step
         self._restoring = -self.price * violation * step / (step @ step + 1e-300)

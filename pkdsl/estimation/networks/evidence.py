@@ -48,6 +48,8 @@ class WeightPrior:
     least: Floats
     """Each one's least variance."""
     moves_knees: NDArray[np.bool_]
+    vague: tuple[Floats, ...] = ()
+    """The directions that the prior means to leave free: a start's slopes, and a bias."""
 
     def factor(self, variances: Floats) -> Floats:
         """The lower Cholesky factor of the covariance."""
@@ -75,7 +77,8 @@ def weight_prior(
     noise = 1 / ((design**2).sum(axis=0) / (NEGLIGIBLE / len(mean)) + 1e8 / (whole + 1e-12))
     fixed.append(np.diag(np.sqrt(noise)))
     moves_knees = np.array([c.moves_knees for c in components if c.is_estimated])
-    return WeightPrior(mean, np.hstack(fixed), roots, np.array(least), moves_knees)
+    vague = tuple(c.root for c in components if not (c.is_estimated or c.has_size))
+    return WeightPrior(mean, np.hstack(fixed), roots, np.array(least), moves_knees, vague)
 
 
 def sensitivities(objective: Objective, point: Point) -> tuple[Floats, float]:
@@ -102,7 +105,7 @@ class Evidence:
     ) -> None:
         self.prior, place = prior, objective.transform.of_weights
         information, others = objective.information(point) / 2, slice(place.start)
-        following = _inverse(information[others, others]) @ information[others, place]
+        following = informed_inverse(information[others, others]) @ information[others, place]
         own = information[place, place] - information[place, others] @ following
         scores = (point.scores[:, others] @ following - point.scores[:, place]) / 2
 
@@ -213,7 +216,7 @@ def _triangular(root: Floats) -> Floats:
     return np.asarray(np.linalg.qr(root.T, mode="r")).T
 
 
-def _inverse(information: Floats) -> Floats:
+def informed_inverse(information: Floats) -> Floats:
     """Directions that the data say nothing about are left out."""
     sizes = np.sqrt(np.maximum(information.diagonal(), 0)) + 1e-100
     unit = np.outer(sizes, sizes)

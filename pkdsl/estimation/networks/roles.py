@@ -7,7 +7,7 @@ from sympy import Expr, S
 
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
-from pkdsl.engines.learned import network_uses
+from pkdsl.engines.learned import follows_amounts, network_uses
 from pkdsl.engines.overshoot import dosed_compartments
 from pkdsl.model.evaluate import evaluate, evaluate_code
 from pkdsl.model.feeding import fed_by
@@ -80,7 +80,9 @@ def find_roles(model: Model, study: Study | None) -> list[Role]:
         if any(on_amounts) and not per_dose:
             role = replace(probe.with_drain(network, role), feeds=probe.feeds(plain))
         roles.append(role)
-    for k in sorted(probe.drug):
+    # A substance that is there before any dose is also made by the body, so its net rate of loss
+    # may have either sign.
+    for k in sorted(k for k in probe.drug if model.initial[k] == 0):
         for index, sign in probe.only_way_out(k):
             reason = f"it is the only way out of {model.compartments[k]}"
             roles[index] = replace(roles[index], sign=sign, reason=reason)
@@ -170,11 +172,16 @@ class _Probe:
         with_it, without = (self.values(rate, self.full | {own: a})[0] for a in (self.size, 0.0))
         return not with_it >= without
 
+    def _when_empty(self, network: Network) -> Floats:
+        """The inputs that follow compartments, while those are empty. The others count as 0."""
+        return np.where(follows_amounts(self.model, network), self.values(network.inputs, {}), 0.0)
+
     def with_drain(self, network: Network, role: Role) -> Role:
         """A state that is there from the start, and has no inflow, may as well grow."""
         for k, amount in enumerate(self.amounts):
             alone = {amount: self.size}
             effect, levels = self.effect(network, changes=alone), self.values(network.inputs, alone)
+            levels -= np.nan_to_num(self._when_empty(network), posinf=0.0, neginf=0.0)
             is_filled = k in self.drug or self.model.initial[k] == 0
             is_filled |= self.values(self.model.rates, alone)[k] > 0
             for j in np.flatnonzero(role.on_amounts):
@@ -195,7 +202,7 @@ class _Probe:
         """The network that alone can empty a compartment, if any, with the sign that does so.
 
         Per-dose terms do not count. A network that reads other drug may also be the way in, and
-        one that is zero for the median subject cannot keep a sign.
+        one that is anchored anywhere but at the empty compartment cannot keep a sign.
         """
         alone, others = {self.amounts[k]: self.size}, {self.amounts[j] for j in self.drug - {k}}
         acting = []
@@ -204,7 +211,8 @@ class _Probe:
             when_empty = self.effect(network, changes={self.amounts[k]: 0.0})[k]
             is_inflow = self.amounts[k] not in read and effect == when_empty
             if effect != 0 and not is_inflow:
-                can_keep_sign = self.amounts[k] in read or network.bias or network.negative
+                is_from_empty = self.amounts[k] in read and not self._when_empty(network).any()
+                can_keep_sign = is_from_empty or network.bias or network.negative
                 is_plain = can_keep_sign and read.isdisjoint(others) and np.isfinite(effect)
                 acting.append((index, int(-np.sign(effect)) if is_plain else 0))
         return acting if len(acting) == 1 and acting[0][1] and not self._has_other_loss(k) else []

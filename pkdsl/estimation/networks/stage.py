@@ -10,7 +10,7 @@ from pkdsl.engines.contract import Floats
 from pkdsl.estimation.contract import StopReason
 from pkdsl.estimation.networks.basis import Basis
 from pkdsl.estimation.networks.constraints import OwnConstraints
-from pkdsl.estimation.networks.descent import PenalisedStepper
+from pkdsl.estimation.networks.descent import FEASIBLE, PenalisedStepper
 from pkdsl.estimation.networks.evidence import Evidence, WeightPrior, weight_prior
 from pkdsl.estimation.networks.prior import NetworkPrior
 from pkdsl.estimation.optimiser.iterations import MEMORY, Progress
@@ -32,9 +32,6 @@ SETTLED = 0.5
 
 MOST_UPDATES = 30
 """Of the variances."""
-
-FEASIBLE = 1e-7
-"""A violation of the constraints above this is corrected, though the OFV gains nothing by it."""
 
 LEVEL = 0.1
 """Where no step helps, or several gain next to nothing, a search within this has converged."""
@@ -70,7 +67,8 @@ class Stage:
         return Evidence(self.objective, self.progress.point, self.prior, self.variances)
 
     def estimate_variances(self, with_knees: bool = True) -> None:
-        """For weights that are trained already."""
+        """For weights that are trained already, and may rest on constraints."""
+        self.stepper.find_binding(self.progress.point)
         for turn in range(4):
             if turn == 2 and with_knees:
                 self.free_knees()

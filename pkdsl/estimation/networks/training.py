@@ -19,6 +19,7 @@ from pkdsl.estimation.networks.constraints import (
     OVERSHOOT,
     NonNegativeAmounts,
 )
+from pkdsl.estimation.networks.contradictions import contradictions
 from pkdsl.estimation.networks.designs import Design, Designer, with_values
 from pkdsl.estimation.networks.evidence import WeightPrior
 from pkdsl.estimation.networks.prior import prior_of
@@ -103,6 +104,8 @@ class Training:
         self.assessment = Assessment(self._best)
         self._last = self._last_stage()
         self.objective = self._last.objective
+        if not is_interrupted:
+            self._last.progress.notes += contradictions(self._best)
         self._last.progress.stop(StopReason.INTERRUPTED if is_interrupted else StopReason.CONVERGED)
         return self._last.progress
 
