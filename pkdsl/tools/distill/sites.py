@@ -8,6 +8,7 @@ from sympy import Add, Expr, Mul, S, Symbol, exp
 
 from pkdsl.data.study import Columns
 from pkdsl.engines.contract import Floats
+from pkdsl.engines.durations import distinct_durations
 from pkdsl.engines.learned import network_uses
 from pkdsl.errors import UsageError
 from pkdsl.estimation.networks.roles import Role, find_roles
@@ -91,6 +92,15 @@ def _site(fit: Fit, index: int, role: Role, which: int) -> Site:
         offered = forms.of_eta()
     if is_free and (network.bias or not is_clock):
         offered += [forms.plus_constant(form) for form in offered if not form.structure]
+    is_infused = any(distinct_durations(fit.study.records))
+    if is_clock and role.per_dose and network.weights.averages_infusions and is_infused:
+        # A formula of TAD takes an infusion as a whole, and so fits only the study's durations.
+        offered = [form for form in offered if form.structure or form is forms.NONE]
+        if not any(form.structure for form in offered):
+            raise UsageError(
+                f"{model.source}: {network.name} is averaged over each infusion, which no formula"
+                " of TAD is\nhelp: fit it with infusion = whole, or write the compartments yourself"
+            )
     if role.inputs[which] != network.inputs[which]:
         text = renamed(text, {"T": "TAD"})
     name = network.name if is_alone else f"{network.name}({network.input_texts[which]})"
