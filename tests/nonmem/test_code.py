@@ -182,7 +182,7 @@ def test_a_method_that_we_lack_needs_a_choice(pred, steps):
     settings = pred(steps=steps, method="focei").model.settings
     assert (settings.method, settings.maxeval) == ("FOCEI", None)
     with pytest.raises(UsageError):
-        pred(steps=steps, method="saem")
+        pred(steps=steps, method="its")
 
 
 @pytest.mark.parametrize(("option", "modes"), [("", "NEAREST"), ("MCETA=10", "BEST")])

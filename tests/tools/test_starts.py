@@ -11,10 +11,11 @@ from pkdsl.cli import main
 from pkdsl.estimation import Options
 from pkdsl.tools.fitting import starts
 
-TIMES = np.linspace(0, 12, 40)
-NOISE = 0.05 * np.random.default_rng(1).standard_normal(40)
-WAVE = {"ID": np.ones(40), "TIME": TIMES, "DV": np.sin(3 * TIMES) + NOISE}
-MODEL = pkdsl.parse("$THETA W = (0, 1)\n$SIGMA ERR = 1\n$ERROR Y = SIN(W*TIME) + ERR")
+TIMES = np.linspace(0, 30, 100)
+NOISE = 0.05 * np.random.default_rng(1).standard_normal(100)
+WAVE = {"ID": np.ones(100), "TIME": TIMES, "X": TIMES, "DV": np.sin(3 * TIMES) + NOISE}
+MODEL = pkdsl.parse("$INPUT X\n$THETA W = (0, 1)\n$SIGMA ERR = 1\n$ERROR Y = SIN(W*X) + ERR")
+"""A fit scans the periods of a wave in time by itself, but not those of one in a covariate."""
 
 
 def test_other_starts_leave_a_local_minimum(tmp_path):
