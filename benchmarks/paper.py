@@ -15,7 +15,7 @@ from scipy.optimize import least_squares
 import pkdsl
 from pkdsl.drawing import style
 from pkdsl.engines.contract import Job, open_engine
-from pkdsl.engines.learned import Learned
+from pkdsl.engines.networks.learned import Learned
 from pkdsl.model.parameters import parameter_vector, with_parameters
 from pkdsl.model.stages.program import MEAN
 from pkdsl.plots.networks import network_curves

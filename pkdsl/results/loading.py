@@ -15,7 +15,7 @@ from pkdsl.data import read_study
 from pkdsl.data.reading.cells import clean
 from pkdsl.data.study import Columns, Study
 from pkdsl.engines.durations import distinct_durations
-from pkdsl.engines.learned import network_uses
+from pkdsl.engines.networks.learned import network_uses
 from pkdsl.errors import UsageError
 from pkdsl.language import load
 from pkdsl.model.ir import Model

@@ -11,8 +11,8 @@ from sympy import Expr
 
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import TOLERANCE, Floats, Integers, Job, open_engine
-from pkdsl.engines.learned import Learned
-from pkdsl.engines.network_inputs import at_probes, network_inputs
+from pkdsl.engines.networks.learned import Learned
+from pkdsl.engines.networks.network_inputs import at_probes, network_inputs
 from pkdsl.engines.ranges import Probes, probe
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model, Network

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pkdsl.data import Study
 from pkdsl.engines.contract import TOLERANCE, Floats, Integers, Job, open_engine
-from pkdsl.engines.network_inputs import NetworkInputs, at_probes, network_inputs
+from pkdsl.engines.networks.network_inputs import NetworkInputs, at_probes, network_inputs
 from pkdsl.engines.ranges import RangeCheck
 from pkdsl.errors import ModelError
 from pkdsl.model.ir import Model

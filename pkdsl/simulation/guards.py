@@ -7,7 +7,7 @@ from sympy import Expr
 
 from pkdsl.data import Study
 from pkdsl.engines.contract import Floats, Integers
-from pkdsl.engines.negative_amounts import overshoot_factors
+from pkdsl.engines.networks.negative_amounts import overshoot_factors
 from pkdsl.engines.overshoot import dosed_compartments, lowest_amounts
 from pkdsl.errors import ModelError
 from pkdsl.model.feeding import fed_by

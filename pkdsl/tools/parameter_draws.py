@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from pkdsl.engines.shapes import mended_draw
+from pkdsl.engines.networks.shapes import mended_draw
 from pkdsl.engines.tables import EtaLayout
 from pkdsl.errors import UsageError
 from pkdsl.inputs.arguments import is_fit, read_fit

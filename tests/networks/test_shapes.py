@@ -8,7 +8,7 @@ from scipy.integrate import cumulative_trapezoid
 from scipy.optimize import minimize
 
 import pkdsl
-from pkdsl.engines.shapes import shortest_step
+from pkdsl.engines.networks.shapes import shortest_step
 
 ELIMINATION = """
 $COMPARTMENTS central

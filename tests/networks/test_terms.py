@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import pkdsl
 from pkdsl.engines.events import scheduler
 from pkdsl.engines.failures import PLAN_FULL
-from pkdsl.engines.learned import Learned
+from pkdsl.engines.networks.learned import Learned
 from pkdsl.engines.portable.solving import plans
 
 ENGINES = ["native", "scipy", "torch"]

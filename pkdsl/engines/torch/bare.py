@@ -12,7 +12,7 @@ from pkdsl.engines.export.names import Names
 from pkdsl.engines.export.printer import Printer, literal
 from pkdsl.engines.export.source import Body, template
 from pkdsl.engines.export.standalone import parameter_lines, prediction
-from pkdsl.engines.learned import Learned
+from pkdsl.engines.networks.learned import Learned
 from pkdsl.engines.torch.interface import container_key
 from pkdsl.model.functions import Select, symbol
 from pkdsl.model.ir import CLOCK, SHARPNESS, SINCE_DOSE, Model, Network

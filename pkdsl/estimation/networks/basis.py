@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.engines.learned import Learned
+from pkdsl.engines.networks.learned import Learned
 from pkdsl.estimation.networks.roles import Role
 from pkdsl.model.ir import SHARPNESS, Model, Network, Weights
 

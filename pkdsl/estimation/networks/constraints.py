@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.engines.shapes import Shape
+from pkdsl.engines.networks.shapes import Shape
 from pkdsl.estimation.networks.basis import Basis
 from pkdsl.estimation.networks.trajectories import between_records
 from pkdsl.likelihood.jobs import open_job

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from pkdsl.engines.contract import Floats
-from pkdsl.engines.shapes import shortest_step
+from pkdsl.engines.networks.shapes import shortest_step
 from pkdsl.estimation.networks.basis import Basis
 from pkdsl.estimation.networks.constraints import OwnConstraints
 from pkdsl.estimation.networks.stage import Stage

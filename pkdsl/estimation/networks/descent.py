@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
 from pkdsl.engines.contract import Floats
-from pkdsl.engines.shapes import shortest_step
+from pkdsl.engines.networks.shapes import shortest_step
 from pkdsl.estimation.optimiser.steps import MOST_SHRINKING, Stepper
 from pkdsl.likelihood.marginal.objective import Objective, Point
 

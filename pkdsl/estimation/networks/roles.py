@@ -7,7 +7,7 @@ from sympy import Expr, S
 
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
-from pkdsl.engines.learned import follows_amounts, network_uses
+from pkdsl.engines.networks.learned import follows_amounts, network_uses
 from pkdsl.engines.overshoot import dosed_compartments
 from pkdsl.model.evaluate import evaluate, evaluate_code
 from pkdsl.model.feeding import fed_by

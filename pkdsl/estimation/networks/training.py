@@ -7,7 +7,7 @@ import numpy as np
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
 from pkdsl.engines.durations import distinct_durations
-from pkdsl.engines.learned import Learned
+from pkdsl.engines.networks.learned import Learned
 from pkdsl.errors import PkdslError, UsageError
 from pkdsl.estimation.contract import Reporter, StopReason
 from pkdsl.estimation.networks.assessment import Assessment

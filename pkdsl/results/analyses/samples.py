@@ -12,7 +12,7 @@ import numpy as np
 
 from pkdsl.data import write_csv
 from pkdsl.data.study import Columns, as_frame
-from pkdsl.engines.learned import Learned
+from pkdsl.engines.networks.learned import Learned
 from pkdsl.model.parameters import named_parameters, with_parameters
 from pkdsl.output.tables import table_lines
 from pkdsl.results.fit import Fit

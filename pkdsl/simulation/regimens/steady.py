@@ -7,7 +7,7 @@ from sympy import Add, Expr, S
 
 from pkdsl.data import Study
 from pkdsl.data.probe import probe, typical_inputs
-from pkdsl.engines.learned import network_uses
+from pkdsl.engines.networks.learned import network_uses
 from pkdsl.errors import UsageError
 from pkdsl.model.functions import NetworkCall, symbol
 from pkdsl.model.ir import CLOCK, Model

@@ -9,7 +9,7 @@ from sympy import Add, Expr, Mul, S, Symbol, exp
 from pkdsl.data.study import Columns
 from pkdsl.engines.contract import Floats
 from pkdsl.engines.durations import distinct_durations
-from pkdsl.engines.learned import network_uses
+from pkdsl.engines.networks.learned import network_uses
 from pkdsl.errors import UsageError
 from pkdsl.estimation.networks.roles import Role, find_roles
 from pkdsl.language.edits.formulas import free_names, renamed

@@ -9,7 +9,7 @@ from sympy import Expr, S, Symbol
 
 from pkdsl.data.grid import covariates_between
 from pkdsl.data.study import Study
-from pkdsl.engines.learned import Learned, follows_amounts, network_uses
+from pkdsl.engines.networks.learned import Learned, follows_amounts, network_uses
 from pkdsl.engines.ranges import Limit, Probes
 from pkdsl.model.functions import And, LessEqual, Select, symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Column, Model

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.engines.learned import Learned
+from pkdsl.engines.networks.learned import Learned
 from pkdsl.model.evaluate import evaluate, evaluate_code
 from pkdsl.model.functions import NetworkCall, symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model, Network, dose_symbol

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.engines.learned import Learned
+from pkdsl.engines.networks.learned import Learned
 from pkdsl.model.ir import Model, Network
 
 BEYOND = 0.25

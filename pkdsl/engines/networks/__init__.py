@@ -1,0 +1,1 @@
+"""Trained networks as NumPy functions, their shapes, and the limits on their use."""
