@@ -1,8 +1,11 @@
 """The shape of the package's imports."""
 
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 
 import grimp
+import pytest
 
 
 def test_no_modules_import_each_other():
@@ -11,3 +14,16 @@ def test_no_modules_import_each_other():
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     order = list(TopologicalSorter(imports).static_order())  # a CycleError names the modules
     assert order.index("pkdsl.data.reading.cells") < order.index("pkdsl.results.fit")
+
+
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [
+        ("tools.library", "sympy"),
+        ("inputs.checking", "numba"),
+        ("results.analyses.comparison", "numba"),
+    ],
+)
+def test_a_command_that_solves_nothing_starts_without_the_heavy_libraries(module, heavy):
+    code = f"import sys, pkdsl.{module}; sys.exit({heavy!r} in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -7,7 +7,6 @@ import numpy as np
 
 from pkdsl.data import Study
 from pkdsl.data.shares import Shares
-from pkdsl.estimation.networks.roles import inferences
 from pkdsl.inputs.arguments import ModelLike, has_own_data, read_model, read_pair
 from pkdsl.language import warnings
 from pkdsl.model.ir import Model
@@ -46,6 +45,10 @@ def check_inputs(model: ModelLike, data: Any, method: str | None) -> Checked:
     lower(model, [MEAN, VARIANCE])  # what no engine could solve is refused here
     found = (*warnings(model), *notes)
     show_notes(found)
+    if not model.networks:
+        return Checked(model, counts, found, ())
+    from pkdsl.estimation.networks.roles import inferences
+
     return Checked(model, counts, found, tuple(inferences(model, study)))
 
 

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from pkdsl.data.study import Columns, Study, as_frame
 from pkdsl.model.ir import Model
 from pkdsl.output.files import PathLike
-from pkdsl.results.posterior import as_dataset
 from pkdsl.results.result import Result
 from pkdsl.results.storage.folder import save_fit
 from pkdsl.results.summary import parameter_rows, summary_text
@@ -125,6 +124,8 @@ class Fit:
     @cached_property
     def posterior(self) -> "xarray.Dataset | None":
         """The same by chain and draw, as ArviZ takes them: `arviz.summary(fit.posterior)`."""
+        from pkdsl.results.posterior import as_dataset
+
         return as_dataset(self.sheets["draws"]) if "draws" in self.sheets else None
 
     @cached_property

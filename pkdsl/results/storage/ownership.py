@@ -8,14 +8,16 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pkdsl.errors import PkdslError
-from pkdsl.language import load
-from pkdsl.model.ir import Model
 from pkdsl.output.files import Earlier, Finder
 from pkdsl.output.seals import edited_files
 from pkdsl.output.swap import settle
 from pkdsl.results.storage.checksums import FILES, changed_files
+
+if TYPE_CHECKING:
+    from pkdsl.model.ir import Model
 
 JOURNAL, NEXT_JOURNAL = "run.jsonl", "next.jsonl"
 
@@ -80,6 +82,8 @@ def fit_files(folder: Path) -> Earlier:
         # A fit whose result.json is damaged.
         names, edited = [n for n in FILES if n != "draws.csv" or is_own(folder / n)], set()
     if any(folder.glob("*.png")) or (folder / "networks.csv").exists():
+        from pkdsl.language import load
+
         with suppress(PkdslError):
             names += network_files(load(folder / "model.pkm"))
     report, *runs = DERIVED
@@ -91,7 +95,7 @@ def fit_files(folder: Path) -> Earlier:
     return found
 
 
-def network_files(model: Model) -> list[str]:
+def network_files(model: "Model") -> list[str]:
     """What a fit folder holds of this model's networks."""
     curves = [f"network_{network.name}.png" for network in model.networks]
     derivatives = [f"derivative_{name}.png" for name in model.compartments]
