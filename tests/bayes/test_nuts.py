@@ -1,6 +1,7 @@
 """NUTS through the product, against posteriors that are known in closed form or by a grid."""
 
 import json
+import signal
 import sys
 from _thread import interrupt_main
 
@@ -277,6 +278,15 @@ def test_chains_in_two_modes_sample_on_and_do_not_converge(monkeypatch):
     assert fitted.result["sampling"]["draws"] == 100
 
 
+@pytest.fixture
+def interruptible():
+    """A process that a shell starts in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("iterations", [50, 1500])
 def test_ctrl_c_keeps_the_draws_so_far(monkeypatch, tmp_path, iterations):
     calls, values_at = iter(range(10**9)), Density.values_at
