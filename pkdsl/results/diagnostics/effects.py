@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from pkdsl.data.outcomes import subjects_of
 from pkdsl.data.records.dataset import STANDARD
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
@@ -50,7 +51,7 @@ def effects(fit: Fit) -> list[Effect]:
 def covariates(fit: Fit) -> Iterator[Covariate]:
     """The columns that the model declares, and any other that is constant within each subject."""
     study = measurements_of(fit).study
-    owners = np.repeat(np.arange(len(study.ids)), np.diff(study.starts))
+    owners = subjects_of(study)
     standard = {study.headers.get(name) for name in (*STANDARD, *fit.model.occasion_columns)}
     declared = set(study.headers.values()) - {study.headers.get(measurements_of(fit).flag or "")}
     for header, column in study.columns.items():

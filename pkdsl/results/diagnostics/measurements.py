@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pkdsl.data.endpoints import endpoint_columns
 from pkdsl.data.logarithms import log_unit
-from pkdsl.data.outcomes import row_outcomes
+from pkdsl.data.outcomes import row_outcomes, subjects_of
 from pkdsl.data.reading.cells import number_cell
 from pkdsl.data.shares import commonest_classes, refuse_grouping_by_class
 from pkdsl.data.study import Study
@@ -177,7 +177,7 @@ class Measurements:
         values = pd.Series(study.column(name))
         if name.upper() in ("AMT", "RATE", "DUR", "II"):
             values = values.where(values != 0)
-        owners = np.repeat(np.arange(len(study.ids)), np.diff(study.starts))
+        owners = subjects_of(study)
         filled = values.groupby(owners).ffill().groupby(owners).bfill().to_numpy()
         return filled[study.starts[self.subjects] if at_baseline else self.rows]
 
