@@ -8,20 +8,30 @@
 That `--help` imports the module, so the code that does the work is imported inside the function.
 """
 
-COMMANDS = {
-    "examples": ("models.examples", "List the model library, or copy one of its models."),
-    "check": ("models.check", "Show a model as it is understood, and check its data."),
-    "fit": ("fits.fit", "Estimate a model's parameters, and write a fit folder."),
-    "report": ("diagnostics.report", "Write a fit's report as one HTML page."),
-    "vpc": ("diagnostics.vpc", "Draw a visual predictive check."),
-    "compare": ("diagnostics.compare", "Set fits side by side."),
-    "cv": ("diagnostics.cv", "Score fits on subjects that they have not seen."),
-    "simulate": ("simulations.simulate", "Simulate a design or a dosing regimen."),
-    "predict": ("simulations.predict", "Forecast new patients from their own samples."),
-    "distill": ("fits.distill", "Replace networks by formulas, and rank the refits."),
-    "bootstrap": ("fits.bootstrap", "Intervals from refits to resampled subjects."),
-    "sir": ("fits.sir", "Intervals by sampling importance resampling."),
-    "export": ("models.export", "Write a model as a standalone SciPy or PyTorch module."),
-    "import": ("models.import_nonmem", "Translate a NONMEM control stream and its data."),
+GROUPS = {
+    "1. Data": {
+        "examples": ("models.examples", "List the model library, or copy one of its models."),
+        "import": ("models.import_nonmem", "Translate a NONMEM control stream and its data."),
+        "check": ("models.check", "Show a model as it is understood, and check its data."),
+    },
+    "2. Search and fit": {
+        "fit": ("fits.fit", "Estimate a model's parameters, and write a fit folder."),
+        "distill": ("fits.distill", "Replace networks by formulas, and rank the refits."),
+    },
+    "3. Check": {
+        "report": ("diagnostics.report", "Write a fit's report as one HTML page."),
+        "vpc": ("diagnostics.vpc", "Draw a visual predictive check."),
+        "compare": ("diagnostics.compare", "Set fits side by side."),
+        "cv": ("diagnostics.cv", "Score fits on subjects that they have not seen."),
+        "bootstrap": ("fits.bootstrap", "Intervals from refits to resampled subjects."),
+        "sir": ("fits.sir", "Intervals by sampling importance resampling."),
+    },
+    "4. Decide": {
+        "simulate": ("simulations.simulate", "Simulate a design or a dosing regimen."),
+        "predict": ("simulations.predict", "Forecast new patients from their own samples."),
+        "export": ("models.export", "Write a model as a standalone SciPy or PyTorch module."),
+    },
 }
-"""Each command's module in this package, and its line in `pkdsl --help`, which keeps this order."""
+"""Under each heading of `pkdsl --help`, each command's module in this package, and its line."""
+
+COMMANDS = {name: entry for group in GROUPS.values() for name, entry in group.items()}

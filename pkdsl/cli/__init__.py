@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from pkdsl.api import COMMANDS
+from pkdsl.api import COMMANDS, GROUPS
 from pkdsl.cli.terminal import messages, show_error
 from pkdsl.errors import PkdslError
 from pkdsl.version import VERSION
@@ -37,8 +37,10 @@ class _LazyCommands(Mapping[str, click.Command]):
 
 class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, line) for name, (_, line) in COMMANDS.items()])
+        width = max(map(len, COMMANDS))
+        for heading, group in GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), line) for name, (_, line) in group.items()])
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
