@@ -51,6 +51,9 @@ class Job:
     step_budget: bool = False
     """Whether a subject fails once it needs far more solver steps than its first solution did.
     That ends an optimiser's wild trial early, but makes a result depend on earlier calls."""
+    measured: Floats | None = None
+    """By wanted row, the measured value or NaN. With these, `MEAN` and `VARIANCE` are conditional
+    on the earlier rows that share a row's residual errors, as `samples` says."""
 
     @cached_property
     def etas(self) -> EtaLayout:
@@ -156,6 +159,8 @@ def _opened(name: str, job: Job) -> Engine:
         raise UsageError(f"there is no engine {name!r}; choose from {', '.join(ENGINES)}")
     if job.device is not None and name != "torch":
         raise UsageError("a device can be chosen only with the torch engine")
+    if job.measured is not None and job.model.sample_column:
+        return import_module("pkdsl.engines.samples").sample_engine(job, partial(_opened, name))
     module, engine = ENGINES[name]
     open_job = getattr(import_module(module), engine)
     model, study, wanted = job.model, job.study, job.wanted

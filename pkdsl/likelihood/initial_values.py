@@ -6,6 +6,7 @@ from pkdsl.data.outcomes import row_outcomes
 from pkdsl.data.study import Study
 from pkdsl.engines.classes import in_classes
 from pkdsl.engines.contract import Floats, Integers, Job
+from pkdsl.engines.samples import unconditioned
 from pkdsl.errors import DataError, ModelError, UsageError
 from pkdsl.likelihood.families.normal import GIVEN, MEASURED, has_likelihood
 from pkdsl.likelihood.jobs import open_job, typical_values
@@ -60,6 +61,13 @@ def refuse_rows_without_likelihood(objective: Objective, parameters: Floats, whe
             " before the first dose; leave the row out with MDV = 1 or $IGNORE"
         )
     for k in np.flatnonzero(~has_likelihood(rows, mean, variance))[:1]:
+        if variance[k] == 0 < typical_values(unconditioned(objective.engine), parameters)[k, 1]:
+            raise DataError(
+                f"{job.study.place(observed[k])}: this row's residual error is decided by the other"
+                f" rows with its {job.model.sample_column}: no objective function value exists"
+                f" {where}\nhelp: add an error from a $SIGMA without PER to Y, or give the row"
+                " a sample of its own"
+            )
         raise DataError(
             f"{job.study.place(observed[k])}: the prediction is {mean[k]:g} and so the residual"
             f" variance is {variance[k]:g}: no objective function value exists {where}\n"
@@ -91,7 +99,8 @@ def with_best_variance(objective: Objective, point: Point) -> Point:
 
 def units_warning(objective: Objective) -> list[str]:
     """The commonest cause of a failed fit shows in the predictions at the initial values."""
-    predicted = typical_values(objective.engine, parameter_vector(objective.engine.job.model))[:, 0]
+    engine = unconditioned(objective.engine)
+    predicted = typical_values(engine, parameter_vector(engine.job.model))[:, 0]
     usable = (objective.rows["kind"] == MEASURED) & (objective.rows["constant"] == 0)
     ratio = abs(predicted[usable]).sum() / abs(objective.rows["y"][usable]).sum()
     warning = (

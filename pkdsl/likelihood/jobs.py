@@ -22,12 +22,13 @@ def open_job(
     wanted: np.ndarray,
     derivatives: bool = False,
     step_budget: bool = False,
+    measured: Floats | None = None,
 ) -> Engine:
     tolerance = model.settings.tol or (
         TOLERANCE if options.gradient == "exact" else TOLERANCE_FOR_DIFFERENCES
     )
-    job = Job(model, study, outputs, wanted, tolerance, options.device, derivatives, step_budget)
-    return open_engine(options.engine, job)
+    settings = tolerance, options.device, derivatives, step_budget, measured
+    return open_engine(options.engine, Job(model, study, outputs, wanted, *settings))
 
 
 def typical_values(engine: Engine, parameters: Floats) -> Floats:

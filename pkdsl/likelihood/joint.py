@@ -10,7 +10,7 @@ from pkdsl.compiled import entry_point
 from pkdsl.data.study import Study, row_positions
 from pkdsl.engines.contract import Engine, Floats, Integers, Solution
 from pkdsl.likelihood.families import normal
-from pkdsl.likelihood.families.normal import Rows, observation_rows, row_term
+from pkdsl.likelihood.families.normal import Rows, measured_values, observation_rows, row_term
 from pkdsl.likelihood.jobs import open_job, row_kinds
 from pkdsl.likelihood.options import Options
 from pkdsl.model.ir import Model
@@ -85,8 +85,10 @@ class JointDensity:
 
     def __init__(self, model: Model, study: Study, options: Options) -> None:
         self.rows = observation_rows(model, study, row_kinds(model, study, options, study.observed))
-        outputs = [MEAN, VARIANCE]
-        self.engine = open_job(model, study, options, outputs, study.observed, derivatives=True)
+        outputs, measured = [MEAN, VARIANCE], measured_values(model, study, self.rows)
+        self.engine = open_job(
+            model, study, options, outputs, study.observed, derivatives=True, measured=measured
+        )
         self.parameters, self.factor = parameter_vector(model), self.engine.job.etas.factor(model)
 
     def __call__(self, subjects: Integers, z: Floats) -> Floats:

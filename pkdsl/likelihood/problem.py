@@ -12,13 +12,13 @@ from pkdsl.data.study import Study
 from pkdsl.engines.contract import Engine
 from pkdsl.engines.tables import EtaLayout
 from pkdsl.errors import DataError, ModelError, UsageError
-from pkdsl.likelihood.families.normal import GIVEN, MEASURED, observation_rows
+from pkdsl.likelihood.families.normal import GIVEN, MEASURED, measured_values, observation_rows
 from pkdsl.likelihood.jobs import open_job, row_kinds
 from pkdsl.likelihood.marginal.objective import Objective
 from pkdsl.likelihood.options import Options
 from pkdsl.model.functions import Power, symbol
 from pkdsl.model.ir import Block, Column, Kind, Model
-from pkdsl.model.methods import LAPLACE, POOLED, Method, default_method, steps
+from pkdsl.model.methods import FOCEI, LAPLACE, POOLED, Method, default_method, steps
 from pkdsl.model.stages.program import MEAN, VARIANCE
 
 LOSS_ERROR, LOSS_FLOOR = "loss#1", "loss#2"
@@ -55,7 +55,8 @@ def as_estimated(model: Model, study: Study, options: Options) -> tuple[Model, S
         model = replace(model, columns=(*model.columns, Column("DV#1", "DV")))
         study = replace(study, values=np.column_stack([study.values, study.dv]))
     floor = Block((LOSS_FLOOR,), ((SMALLEST_RESIDUAL**2 * size,),), fixed=True)
-    sigmas = (*_switched_off(model.sigmas), Block((LOSS_ERROR,), ((0.1 * size,),)), floor)
+    unused = (replace(block, per=None) for block in _switched_off(model.sigmas))
+    sigmas = (*unused, Block((LOSS_ERROR,), ((0.1 * size,),)), floor)
     return replace(model, sigmas=sigmas, observation=model.observation + error), study
 
 
@@ -88,7 +89,14 @@ def open_objective(model: Model, study: Study, options: Options) -> Objective:
             " squares with $ESTIMATION LOSS = MSE"
         )
     engine = open_job(
-        model, study, options, [MEAN, VARIANCE], study.observed, derivatives=True, step_budget=True
+        model,
+        study,
+        options,
+        [MEAN, VARIANCE],
+        study.observed,
+        derivatives=True,
+        step_budget=True,
+        measured=measured_values(model, study, rows),
     )
     not_normal = np.flatnonzero(study.observed)[rows["kind"] != MEASURED]
     has_etas = bool(engine.job.etas.size)
@@ -104,6 +112,8 @@ def open_objective(model: Model, study: Study, options: Options) -> Objective:
     if model.mixture and (model.settings.loss or options.gradient != "exact"):
         asked = "LOSS" if model.settings.loss else f"--gradient {options.gradient}"
         raise UsageError(f"{model.source}: a $MIXTURE cannot be fitted with {asked}")
+    if model.sample_column and options.gradient != "exact":
+        raise UsageError(f"{model.source}: $SIGMA PER needs --gradient exact")
     seed = (model.settings.seed if options.seed is None else options.seed) or 0
     return _opened(
         marginal,
@@ -127,6 +137,10 @@ def reopened(objective: Objective, method: Method) -> Objective:
 
 def _opened(marginal: type[Objective], engine: Engine, *settings: Any) -> Objective:
     mixture = engine.job.model.mixture
+    if engine.job.model.sample_column and engine.job.etas.size and settings[1] is FOCEI:
+        from pkdsl.likelihood.marginal.samples import WithSamples
+
+        marginal = WithSamples
     if mixture is None or mixture.known is not None:
         return marginal(engine, *settings)
     from pkdsl.likelihood.marginal.mixture import mixed

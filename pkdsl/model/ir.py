@@ -62,7 +62,8 @@ class Block:
     zeros: frozenset[tuple[int, int]] = frozenset()
     """Structural zeros below the diagonal, as (row, column)."""
     per: str | None = None
-    """The column whose values are the occasions. It is one of `Model.columns`."""
+    """The column whose values are the occasions, or for residual errors the samples. It is one of
+    `Model.columns`."""
     labels: tuple[str, ...] = field(default=(), compare=False)
 
     def entries(self) -> Iterator[tuple[int, int]]:
@@ -308,6 +309,11 @@ class Model:
     @cached_property
     def occasion_columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(block.per for block in self.omegas if block.per))
+
+    @cached_property
+    def sample_column(self) -> str | None:
+        """That of `$SIGMA PER`. A subject's rows with one value of it share those errors."""
+        return next((block.per for block in self.sigmas if block.per), None)
 
     @cached_property
     def dose_terms(self) -> tuple[Expr, ...]:

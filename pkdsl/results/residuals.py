@@ -1,14 +1,17 @@
 """Predictions and residuals at the estimates, as NONMEM defines them."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from sympy import Expr, S
 
 from pkdsl.data.outcomes import row_outcomes
+from pkdsl.data.samples import first_sharers
 from pkdsl.engines.classes import in_classes
 from pkdsl.engines.contract import Engine, Floats, Integers
+from pkdsl.engines.samples import covariance_outputs
 from pkdsl.estimation import Estimate
 from pkdsl.likelihood.families.normal import MEASURED, observation_rows
 from pkdsl.likelihood.jobs import open_job, row_kinds
@@ -45,7 +48,8 @@ def diagnose(estimate: Estimate) -> Diagnostics:
         model = replace(model, networks=estimate.model.networks)
     parameters, etas = estimate.parameters, estimate.etas
     everywhere = np.ones(len(study.records), bool)
-    engine = _engine(estimate, model, [MEAN, VARIANCE], everywhere, derivatives=True)
+    outputs = [MEAN, VARIANCE, *covariance_outputs(model)]
+    engine = _engine(estimate, model, outputs, everywhere, derivatives=True)
     typical, own = (_values(engine, parameters, e) for e in (np.zeros_like(etas), etas))
 
     kinds = row_kinds(model, study, options, everywhere)
@@ -151,6 +155,8 @@ def _conditional_residuals(estimate: Estimate, engine: Engine, y: Floats) -> Flo
     factor = engine.job.etas.factor(with_parameters(engine.job.model, parameters))
     modes = estimate.etas * (not estimate.method.is_linearised)
     residuals = np.full(len(y), np.nan)
+    job = engine.job
+    samples = first_sharers(job.model, job.study, job.wanted) if job.model.sample_column else None
     for first in range(0, len(modes), SUBJECTS_AT_ONCE):
         subjects = np.arange(first, min(first + SUBJECTS_AT_ONCE, len(modes)))
         etas, offset = modes[subjects], engine.job.starts[first]
@@ -163,8 +169,26 @@ def _conditional_residuals(estimate: Estimate, engine: Engine, y: Floats) -> Flo
         used = np.flatnonzero(np.isfinite(errors) & np.isfinite(jets).all(axis=(1, 2, 3)))
         loadings = jets[used, 0, 0, 1 : 1 + size] @ factor
         bounds = np.searchsorted(used, starts)
-        residuals[offset + used] = decorrelated(errors[used], loadings, jets[used, 1, 0, 0], bounds)
+        rows, values = offset + used, jets[used, :, 0, 0]
+        if samples is None:
+            residuals[rows] = decorrelated(errors[used], loadings, values[:, 1], bounds)
+        else:
+            residuals[rows] = _with_samples(errors[used], loadings, values, samples[rows], bounds)
     return residuals
+
+
+def _with_samples(
+    errors: Floats, loadings: Floats, outputs: Floats, samples: Integers, starts: Integers
+) -> Floats:
+    """As `decorrelated`, where `R` also has the covariances of the rows of a sample."""
+    result = np.empty_like(errors)
+    for own in (slice(first, end) for first, end in pairwise(starts)):
+        slopes, products = np.hsplit(outputs[own, 2:], 2)
+        covariance = slopes @ products.T * (samples[own, None] == samples[own])
+        np.fill_diagonal(covariance, outputs[own, 1])
+        values, vectors = np.linalg.eigh(covariance + loadings[own] @ loadings[own].T)
+        result[own] = vectors @ (errors[own] @ vectors / np.sqrt(values))
+    return result
 
 
 def decorrelated(errors: Floats, loadings: Floats, variances: Floats, starts: Integers) -> Floats:

@@ -7,12 +7,14 @@ so a seed fixes the result however the work is split. For `Y ~`, each batch has 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from sympy import Expr
 
+from pkdsl.data.samples import first_sharers
 from pkdsl.data.shares import Shares, commonest_classes
 from pkdsl.data.study import Study, row_positions
 from pkdsl.engines.classes import with_classes
@@ -137,6 +139,8 @@ class Simulator:
                 if random is not None:
                     etas = draw_normal(random.etas, len(chosen), eta_factor)
                     errors = draw_normal(random.errors, self._sizes[chosen].sum(), residual_factor)
+                    if model.sample_column:
+                        self._share(errors, chosen)
                 own = random.outcomes.spawn(1)[0] if random and self.draws else None
                 if shares is not None:
                     stream = random.classes if random else None
@@ -144,6 +148,17 @@ class Simulator:
                 yield chosen, parameters, etas, errors, numbers, own
 
         return _in_order(self.solve, work(), 1 if len(tasks) <= size else threads)
+
+    def _share(self, errors: Floats, subjects: Integers) -> None:
+        """Give each row of a sample the first one's draw of the errors of `$SIGMA PER`."""
+        places = row_positions(self.job.starts, subjects)
+        firsts = np.arange(len(places)) + self._first_sharers[places] - places
+        is_shared = [bool(block.per) for block in self.job.model.sigmas for _ in block.names]
+        errors[:, is_shared] = errors[firsts][:, is_shared]
+
+    @cached_property
+    def _first_sharers(self) -> Integers:
+        return first_sharers(self.job.model, self.study, self.job.wanted)
 
     def drawn_rows(self, model: Model) -> NDArray[np.bool_]:
         """The study's rows with a `LIKELIHOOD` that can be drawn, judged at eta = 0."""

@@ -32,6 +32,11 @@ TOLERANCE = 1e-8
 
 
 def module_source(model: Model, target: str) -> str:
+    if model.sample_column:
+        raise UsageError(
+            f"{model.source}: a model with $SIGMA PER cannot be exported to {target}\n"
+            "help: export a copy without PER, which has the same predictions"
+        )
     outputs = _outputs(model, target)
     check = self_check(model, outputs["the prediction"], target)
     inputs = network_inputs(model)

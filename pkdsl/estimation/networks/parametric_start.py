@@ -12,6 +12,7 @@ from sympy import Add, Expr, Symbol, exp
 
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
+from pkdsl.engines.samples import unconditioned
 from pkdsl.errors import PkdslError
 from pkdsl.estimation.networks.roles import Role
 from pkdsl.estimation.optimiser.iterations import Progress, minimise
@@ -192,7 +193,7 @@ def _fitted(
     precision, x = np.zeros(transform.size), transform.start.copy()
     precision[rates], precision[fractions] = LOG_SD**-2, LOG_FRACTION_SD**-2
     if fractions:
-        predicted = typical_values(objective.engine, parameter_vector(model))[:, 0]
+        predicted = typical_values(unconditioned(objective.engine), parameter_vector(model))[:, 0]
         ratio = np.abs(objective.rows["y"]).mean() / np.abs(predicted).mean()
         x[fractions] += np.log(ratio) if 0 < ratio < np.inf else 0.0
     prior, first = Prior(transform.start, np.diag(precision)), first_point(objective, x, ROUGH)

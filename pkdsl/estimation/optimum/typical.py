@@ -13,6 +13,7 @@ import numpy as np
 
 from pkdsl.data.study import row_positions
 from pkdsl.engines.contract import NO_DIRECTIONS, Floats, Integers
+from pkdsl.engines.samples import unconditioned
 from pkdsl.estimation.optimum.scale import LogScale, free_thetas
 from pkdsl.likelihood.families.normal import CENSORED, GIVEN, MEASURED, has_likelihood
 from pkdsl.likelihood.marginal.objective import Objective
@@ -63,7 +64,7 @@ class TypicalCurve:
 
     def __init__(self, objective: Objective, subjects: Integers, initial: Floats) -> None:
         job = objective.engine.job
-        self.engine, self.subjects = objective.engine.coarse(), subjects
+        self.engine, self.subjects = unconditioned(objective.engine).coarse(), subjects
         self.scale = LogScale(job.model, free_thetas(job.model), initial)
         positions = row_positions(job.starts, subjects)
         self._rows, in_study = objective.rows[positions], np.flatnonzero(job.wanted)[positions]

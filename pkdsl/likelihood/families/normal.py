@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from pkdsl.compiled import inlined, routine
 from pkdsl.data.outcomes import row_outcomes
+from pkdsl.data.samples import first_sharers
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import DataError
@@ -58,6 +59,22 @@ def observation_rows(model: Model, study: Study, kinds: Floats) -> NDArray[np.vo
         far = np.where(np.isfinite(limit), limit, np.where(side > 0, -np.inf, np.inf))
         rows["low"], rows["high"] = np.minimum(dv, far), np.maximum(dv, far)
     return rows
+
+
+def measured_values(model: Model, study: Study, rows: Rows) -> Floats | None:
+    """`Job.measured`, for a model whose rows share residual errors."""
+    if not model.sample_column:
+        return None
+    censored = np.flatnonzero(rows["kind"] == CENSORED)
+    samples = first_sharers(model, study, study.observed)[censored]
+    for second in np.delete(censored, np.unique(samples, return_index=True)[1])[:1]:
+        raise DataError(
+            f"{study.place(np.flatnonzero(study.observed)[second])}: two censored rows share"
+            f" their residual errors ($SIGMA PER {model.sample_column}), and the chance that both"
+            " are beyond their limits cannot be computed\nhelp: to take them as independent, as"
+            " NONMEM's M3 does, group the rows by a column that is empty on these"
+        )
+    return np.where(rows["kind"] == MEASURED, rows["y"], np.nan)
 
 
 def has_likelihood(rows: NDArray[np.void], means: Floats, variances: Floats) -> NDArray[np.bool_]:

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkdsl.engines.contract import NO_DIRECTIONS, Engine, Floats, Integers
+from pkdsl.engines.samples import Samples, unconditioned
 from pkdsl.likelihood.families.normal import MEASURED
 from pkdsl.likelihood.marginal.contributions import (
     absorbed_by_etas,
@@ -120,6 +121,8 @@ class Objective:
         self.penalty = Penalty(engine.job.model)
         self.etas, self.subjects = engine.job.etas.size, np.arange(len(engine.job.study.ids))
         self.seeks_best = engine.job.model.settings.modes == "BEST"
+        self.samples = None if engine.job.measured is None else Samples.of(engine.job)
+        """Where rows share residual errors."""
         self.evaluations = 0
         counted = np.cumsum((rows["kind"] == MEASURED) & engine.job.model.settings.lntwopi)
         self.constants = np.log(2 * np.pi) * np.diff(np.append(0, counted)[engine.job.starts])
@@ -275,9 +278,12 @@ class Objective:
         order: int,
         directions: Integers,
     ) -> ModeSearch:
-        solver = self.solver(engine, position.parameters, order if self.etas else 1, directions)
+        plain = unconditioned(engine)
+        solver = self.solver(plain, position.parameters, order if self.etas else 1, directions)
         if self.etas and not self.interaction:
             solver = without_interaction(engine, solver, subjects, self.method.is_linearised)
+        if self.samples:
+            solver = self.samples.conditioning(solver)
         return ModeSearch(engine, self.rows, solver, position.factor)
 
     def in_batches(self, work: Callable[[slice], Result]) -> list[Result]:

@@ -173,7 +173,7 @@ def without_interaction(
     have them. If `linearised`, the means are linear in the etas too, which makes FOCE into FO."""
     size = engine.job.etas.size
     typical = solver(batch, np.zeros((len(batch), size)))
-    typical.jets[:, 1, 1:] = typical.jets[:, 1, 0, 1 : 1 + size] = 0
+    typical.jets[:, 1:, 1:] = typical.jets[:, 1:, 0, 1 : 1 + size] = 0
     if linearised:
         typical.jets[:, 0, 1:, : 1 + size] = 0
 
@@ -182,7 +182,7 @@ def without_interaction(
         fixed = typical.jets[row_positions(typical.starts, chosen)]
         if not linearised:
             jets, starts, status = solver(subjects, etas)
-            jets[:, 1] = fixed[:, 1]
+            jets[:, 1:] = fixed[:, 1:]
             return Solution(jets, starts, status | typical.status[chosen])
         sizes = np.diff(typical.starts)[chosen]
         mean, at_rows = fixed[:, 0], np.repeat(etas, sizes, axis=0)

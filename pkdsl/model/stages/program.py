@@ -39,6 +39,12 @@ VARIANCE = symbol("#variance")
 """Outputs that can be asked for: `Model.observation` without its errors, and its linearised
 variance. Any expression of the model's symbols can be asked for too."""
 
+
+def slope_symbol(error: str) -> Symbol:
+    """The observation's derivative by a residual error. It can be asked for with `VARIANCE`."""
+    return symbol(f"#slope_{error}")
+
+
 DOSE_AMOUNT = symbol("#dose_amount")
 """In a per-dose term, that dose's `F * AMT`."""
 
@@ -357,6 +363,7 @@ class _Code:
                 raise ModelError(f"{self.model.source}: a residual error is a network's input")
             slopes = [graph.derivative([observation], error)[0] for error in self.errors]
             slope = dict(zip(self.model.errors, graph.substitute(slopes, no_errors), strict=True))
+            self.defined |= {slope_symbol(name): value for name, value in slope.items()}
             pairs = (
                 (block.names[i], block.names[j])
                 for block in self.model.sigmas

@@ -10,7 +10,7 @@ from pkdsl.data.outcomes import subjects_of
 from pkdsl.data.records.dataset import STANDARD
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
-from pkdsl.results.diagnostics.measurements import levels, measurements_of
+from pkdsl.results.diagnostics.measurements import measurements_of
 from pkdsl.results.fit import Fit
 
 MOST_NUMBERS = 4
@@ -52,7 +52,8 @@ def covariates(fit: Fit) -> Iterator[Covariate]:
     """The columns that the model declares, and any other that is constant within each subject."""
     study = measurements_of(fit).study
     owners = subjects_of(study)
-    standard = {study.headers.get(name) for name in (*STANDARD, *fit.model.occasion_columns)}
+    levels = (*fit.model.occasion_columns, fit.model.sample_column or "")
+    standard = {study.headers.get(name) for name in (*STANDARD, *levels)}
     declared = set(study.headers.values()) - {study.headers.get(measurements_of(fit).flag or "")}
     for header, column in study.columns.items():
         if header in standard:

@@ -38,6 +38,8 @@ def read_covariates(source: Any, model: Model, replaced: Collection[str]) -> dic
     dataset.refuse(pd.isna(ids), f"{dataset.label('ID')} is missing; give one")
     dataset.stop_if_wrong()
     firsts, taken = subject_starts(ids)[:-1], {*_OF_ROWS, *replaced}
+    if model.sample_column and model.sample_column not in usage_of(model).by_code:
+        taken.add(model.sample_column.upper())  # the study's samples are not the regimen's
     subjects = np.searchsorted(firsts, np.arange(len(dataset)), side="right")
 
     names = {header: name for name, header in dataset.headers.items()}

@@ -43,6 +43,7 @@ class Estimates:
         self.report = scope.report
         self.places: list[tuple[int, int, float]] = []
         """The start, end and value of each estimate."""
+        self._samples: str | None = None
 
     def thetas(self, sections: list[tree.Block]) -> tuple[Theta, ...]:
         thetas: list[Theta] = []
@@ -108,8 +109,8 @@ class Estimates:
                 is_block = True
             elif node.word in FIX:
                 fixed = True
-            elif node.word == "PER" and block == "OMEGA" and per is None:
-                per = self._occasion_column(node, next(rest, node))
+            elif node.word == "PER" and per is None:
+                per = self._column_after(node, next(rest, node), block)
             elif isinstance(node, Bracket) and is_block:
                 remedy = f"write ${block} BLOCK, then a named row a line: B = covariance, variance"
                 raise Fault(node, "BLOCK takes no size", remedy)
@@ -117,12 +118,19 @@ class Estimates:
                 self._refuse([node, *rest], block)
         return is_block, fixed, per
 
-    def _occasion_column(self, per: Expression, column: Expression) -> str:
+    def _column_after(self, per: Expression, column: Expression, block: str) -> str:
         if column is per or not isinstance(column, Name):
-            raise Fault(per, "PER needs the column of occasions", "write $OMEGA PER OCC")
+            values, example = ("occasions", "OCC") if block == "OMEGA" else ("samples", "SAMPLE")
+            raise Fault(per, f"PER needs the column of {values}", f"write ${block} PER {example}")
         if self.scope.role(column) is None:
             self.scope.declare(column, Role.COLUMN)
-        return self.scope.column(column).name
+        name = self.scope.column(column).name
+        if block == "SIGMA":
+            self._samples = self._samples or name
+            if name != self._samples:
+                message = f"residual errors are shared by {self._samples} already"
+                raise Fault(column, message, f"make the wider level an eta: $OMEGA PER {name}")
+        return name
 
     def _block(self, entries: list[Declaration], fixed: bool, kind: str) -> Block:
         rows, zeros = [], set()
