@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pkdsl.data.reading.sources import cell_text
 from pkdsl.data.records.dataset import STANDARD
 from pkdsl.data.records.usage import usage_of
 from pkdsl.data.study import Study
@@ -36,3 +37,10 @@ def endpoint_columns(model: Model, study: Study) -> list[str]:
         if changes or (name in STANDARD and len(values) > 1):
             found.append(name)
     return found
+
+
+def only_endpoint(study: Study, rows: np.ndarray) -> str:
+    """The `DVID`, or else the `CMT`, of samples that all measure the same; or nothing."""
+    for name in (name for name in ("DVID", "CMT") if name in study.headers):
+        return next(filter(None, map(cell_text, study.column(name)[rows][:1].tolist())), "")
+    return ""

@@ -288,6 +288,8 @@ class Model:
     outcomes: tuple[Outcome, ...] = ()
     outcome: Expr = S.NegativeOne
     """A row's index into `outcomes`, or -1. The data alone decide it."""
+    units: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    """`$UNITS`: each name in upper case, with its unit."""
     text: str = field(default="", compare=False)
     source: str = field(default="<model>", compare=False)
     """The file's name, for messages."""

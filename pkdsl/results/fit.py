@@ -77,7 +77,7 @@ class Fit:
 
         The columns are `kind, estimate, se, rse, lower, upper, cv, correlation, shrinkage, fixed`
         and `label`. `lower` and `upper` are the 95% interval; `rse` and `cv` are in percent. A
-        sampled fit has `rhat` and `ess` too.
+        sampled fit has `rhat` and `ess` too, and `unit` is there if `$UNITS` gives a parameter one.
         """
         import pandas as pd
 

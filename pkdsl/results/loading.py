@@ -24,7 +24,7 @@ from pkdsl.output.files import PathLike
 from pkdsl.output.swap import settle
 from pkdsl.results.fit import Fit
 from pkdsl.results.result import Result
-from pkdsl.results.storage.checksums import FILES, RESULTS, SHEETS, changed_files
+from pkdsl.results.storage.checksums import READ_BACK, RESULTS, SHEETS, changed_files
 from pkdsl.results.storage.folder import FORMAT
 
 
@@ -63,7 +63,7 @@ def _with_durations(model: Model, study: Study) -> Model:
     return replace(model, networks=tuple(networks))
 
 
-def checked_result(folder: Path, needed: Sequence[str] = FILES) -> dict[str, Any]:
+def checked_result(folder: Path, needed: Sequence[str] = READ_BACK) -> dict[str, Any]:
     """What `result.json` holds. Refuses a folder whose `needed` files have changed."""
     settle(folder)
     if not (folder / "result.json").is_file():

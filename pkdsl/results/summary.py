@@ -6,6 +6,7 @@ from typing import Any
 from pkdsl.model.ir import Model, Theta
 from pkdsl.model.methods import METHODS
 from pkdsl.model.parameters import named_parameters
+from pkdsl.model.units import data_units
 from pkdsl.output.tables import table_lines
 from pkdsl.results.result import Result
 
@@ -22,7 +23,8 @@ def parameter_rows(model: Model, result: Result) -> list[dict[str, Any]]:
     a theta which would otherwise cross a bound. A sampled fit has its draws' own quantiles.
     """
     rows, thetas = [], {theta.name: theta for theta in model.thetas}
-    for parameter in named_parameters(model):
+    units = [dict(model.units).get(p.name.upper(), "") for p in named_parameters(model)]
+    for parameter, unit in zip(named_parameters(model), units, strict=True):
         group = result[parameter.group]
         entry = group[parameter.name]
         value, se = entry["estimate"], _or_nan(entry["se"])
@@ -45,6 +47,7 @@ def parameter_rows(model: Model, result: Result) -> list[dict[str, Any]]:
                 "name": parameter.name,
                 "kind": parameter.group,
                 "estimate": value,
+                **({"unit": unit} if any(units) else {}),
                 "se": se,
                 "rse": 100 * se / abs(value) if value else math.nan,
                 "lower": entry.get("lower", lower),
@@ -76,6 +79,19 @@ def _interval_within(theta: Theta, value: float, half_width: float) -> tuple[flo
     return max(lower, theta.lower), min(upper, theta.upper)
 
 
+def _used_rows(model: Model, result: Result) -> list[dict[str, Any]]:
+    unused = {"omega": not METHODS[result["method"]].has_etas, "sigma": bool(model.settings.loss)}
+    return [row for row in parameter_rows(model, result) if not unused.get(row["kind"])]
+
+
+def parameter_sheet(model: Model, result: Result) -> dict[str, list[Any]]:
+    """The columns of `parameters.csv`: the printed table, with a number in each cell."""
+    rows = _used_rows(model, result)
+    others = [key for key in rows[0] if key != "name"] if rows else ["kind", "estimate"]
+    names = [row["name"] for row in rows]
+    return {"parameter": names, **{key: [row[key] for row in rows] for key in others}}
+
+
 def summary_text(model: Model, result: Result) -> str:
     figures = [f"OFV {result['ofv']:.3f}", f"AIC {result['aic']:.2f}", f"BIC {result['bic']:.2f}"]
     if "ofv_with_prior" in result:
@@ -87,13 +103,13 @@ def summary_text(model: Model, result: Result) -> str:
     iterations = f" after {result['iterations']} iterations"
     iterations *= result["converged"] and "sampling" not in result
     header = table_header(result)
-    unused = {"omega": not METHODS[result["method"]].has_etas, "sigma": bool(model.settings.loss)}
-    rows = [row for row in parameter_rows(model, result) if not unused.get(row["kind"])]
+    rows = _used_rows(model, result)
     lines = [
         *([model.title] if model.title else []),
         f"{result['method']} on {result['subjects']} subjects and {result['observations']}"
         f" observations: {result['message']}{iterations}",
         "   ".join(figures),
+        *filter(None, [data_units(model)]),
         "",
         *table_lines([header, *map(cells, rows)], right=range(1, len(header) - 1), has_header=True),
     ]
@@ -133,7 +149,17 @@ def network_lines(result: Result) -> list[str]:
     return lines
 
 
-HEADER = ("Parameter", "Estimate", "SE", "RSE", "95% interval", "Spread", "Shrinkage", "Label")
+HEADER = (
+    "Parameter",
+    "Estimate",
+    "Unit",
+    "SE",
+    "RSE",
+    "95% interval",
+    "Spread",
+    "Shrinkage",
+    "Label",
+)
 
 
 def table_header(result: Result) -> tuple[str, ...]:
@@ -150,6 +176,7 @@ def cells(row: dict[str, Any]) -> tuple[str, ...]:
     return (
         row["name"],
         f"{row['estimate']:.4g}",
+        row.get("unit", ""),
         "fixed" if row["fixed"] else shown("se", "{:.3g}"),
         shown("rse", "{:.1f}%"),
         shown("lower", "{:.4g} to ") + shown("upper", "{:.4g}"),

@@ -23,8 +23,9 @@ from pkdsl.simulation.exposure.profiles import Profiles
 from pkdsl.simulation.exposure.summary import Bands, Exposure
 from pkdsl.simulation.outcomes.follow_up import followed_up
 from pkdsl.simulation.random_effects import streams
+from pkdsl.simulation.regimens.amounts import read_amounts
 from pkdsl.simulation.regimens.design import Design, apply_settings, read_design, with_columns
-from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design
+from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design, settings_of_dose
 from pkdsl.simulation.rows import Part, Run
 from pkdsl.tools.parameter_draws import drawn_models
 
@@ -68,7 +69,11 @@ def run_simulation(
     with new_files([path for path in (out, plot) if path], force=force, inputs=inputs) as drafts:
         rows_file, plot_file = drafts[0] if out else None, drafts[-1] if plot else None
         given = read_inputs(model, regimen.covariates if design is None else design)
-        changed, plan = _planned(given, regimen if design is None else None, settings)
+        if regimen.dose is not None:
+            regimen = replace(regimen, dose=read_amounts(regimen.dose))
+        of_dose = settings_of_dose(regimen, given.model, settings)
+        settings = {name: value for name, value in settings.items() if name not in of_dose}
+        changed, plan = _planned(given, regimen if design is None else None, settings, of_dose)
         if summary and changed.reads_previous:
             raise UsageError("--summary needs a profile between the rows, and PREVIOUS gives none")
         followed = None
@@ -84,7 +89,7 @@ def run_simulation(
         random, drawn = streams(seed), None
         if uncertainty:
             drawn = drawn_models(model, settings, random.parameters, replicates)
-        grouping = [name for name in (plan.arms, by) if name]
+        grouping = [name for name in (*plan.arms, by) if name]
         profiles = Profiles(changed, plan.study, grouping) if summary or plot else None
         bands = _bands(profiles) if profiles and plot else None
         run = Run(
@@ -109,7 +114,7 @@ def run_simulation(
 
 
 def _planned(
-    given: Inputs, regimen: Regimen | None, settings: Mapping[str, Any]
+    given: Inputs, regimen: Regimen | None, settings: Mapping[str, Any], of_dose: Mapping[str, Any]
 ) -> tuple[Model, Design]:
     """The model with `settings`, and the regimen's rows or else those of the given design."""
     model, covariates = apply_settings(given.model, settings)
@@ -122,7 +127,9 @@ def _planned(
     kept.refuse_outdated(model, [column for column in outdated if column in lost])
     covariates |= dict.fromkeys(anew, 0.0)
     if regimen:
-        plan = regimen_design(replace(regimen, covariates=given.data), model, covariates)
+        plan = regimen_design(
+            replace(regimen, covariates=given.data), model, {**covariates, **of_dose}
+        )
     else:
         plan = read_design(given.data, model, covariates)
     if anew and given.kept:

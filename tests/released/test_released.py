@@ -51,7 +51,15 @@ def test_force_replaces_all_of_it(copy, name):
     kept = set(folder.glob("distill/models/*.edited.pkm"))
     assert len(kept) == len(list(HERE.glob(f"{name}/distill/models/*")))
     left = {path.name for path in folder.rglob("*") if path.is_file() and path not in kept}
-    assert left == {"model.pkm", "data.csv", "result.json", "table.csv", "etas.csv", "trace.csv"}
+    assert left == {
+        "model.pkm",
+        "data.csv",
+        "result.json",
+        "table.csv",
+        "etas.csv",
+        "trace.csv",
+        "parameters.csv",
+    }
 
 
 @pytest.mark.parametrize("keys", ["ofv", "bic", "theta TVCL estimate", "omega ETA_CL se"])

@@ -40,8 +40,8 @@ def simulate(
     *,
     out: Annotated["PathLike | None", Option("Where the rows go.", "FILE.csv")] = None,
     dose: Annotated[
-        float | Sequence[float] | str | None,
-        Option("The dose, or a dose for each arm.", "AMT[,AMT...]"),
+        float | Sequence[float | str] | str | None,
+        Option("The dose, or one for each arm: a number, or as in 5*WT.", "AMT[,AMT...]"),
     ] = None,
     every: Annotated[float | None, Option("The time between doses.", "II")] = None,
     doses: Annotated[int | None, Option("How many doses; by default 1.", "N", least=1)] = None,
@@ -59,7 +59,7 @@ def simulate(
     set: Annotated[
         Mapping[str, Any] | None,
         Option(
-            "Set a covariate, a theta or a variance. May be repeated.",
+            "A covariate, a theta or a variance; WT=50,70 makes arms. May be repeated.",
             "NAME=VALUE",
             repeated=True,
             read=_read_settings,

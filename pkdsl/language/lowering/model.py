@@ -13,6 +13,7 @@ from pkdsl.language.lowering.declarations.columns import read_columns, read_comp
 from pkdsl.language.lowering.declarations.estimates import Estimates
 from pkdsl.language.lowering.declarations.priors import read_priors
 from pkdsl.language.lowering.declarations.settings import read_settings
+from pkdsl.language.lowering.declarations.units import read_units
 from pkdsl.language.lowering.declarations.weights import read_weights
 from pkdsl.language.lowering.items import (
     items_of,
@@ -89,6 +90,7 @@ def lower(file: File, report: Report) -> Model:
         outcomes=tuple(statements.distributions.outcomes),
         outcome=outcome,
         mixture=mixture,
+        units=read_units(file.named("UNITS"), scope),
         text=report.text,
         source=report.source,
         layout=Layout(tuple(estimates.places), _extent(file.named("WEIGHTS"))),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pkdsl.language import hints
 from pkdsl.language.diagnostics import Report, Span, suggestion
 
-REPEATABLE = ("INPUT", "IGNORE", "DOSE", "THETA", "OMEGA", "SIGMA", "PRIOR")
+REPEATABLE = ("INPUT", "IGNORE", "DOSE", "THETA", "OMEGA", "SIGMA", "PRIOR", "UNITS")
 SINGLE = (
     *("PROBLEM", "COMPARTMENTS", "MIXTURE", "PK", "DES", "ERROR"),
     *("TABLE", "ESTIMATION", "WEIGHTS"),

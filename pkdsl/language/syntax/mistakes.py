@@ -18,6 +18,7 @@ _FORMS = {
     "SIGMA": "write NAME = variance, in plain numbers",
     "PRIOR": "each line is a parameter and its distribution: TVCL ~ LOGNORMAL(LOG(3), 0.2)",
     "MIXTURE": "write GROUP slow = PSLOW, fast = 1 - PSLOW; a line that ends with a comma goes on",
+    "UNITS": 'write each unit in quotes: $UNITS TIME = "h", DV = "mg/L"',
     "TABLE": "list the names of variables: $TABLE CL, V",
     "ESTIMATION": "an option is written NAME = value, such as METHOD = FOCEI",
     "WEIGHTS": "delete $WEIGHTS, and fit the model again",

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from pkdsl.model.priors import prior_lines
+from pkdsl.model.units import data_units
 from pkdsl.plots.report.equations import equations
 from pkdsl.plots.report.gallery import Section
 from pkdsl.results.analyses.cross_validation import summary_rows, title
@@ -115,6 +116,7 @@ def _parameters(fit: Fit, intervals: Intervals) -> dict[str, Any]:
             *network_lines(fit.result),
         )
     ]
+    footnotes += [f"The data have {units}." for units in [data_units(fit.model)] if units]
     if sampling := fit.result.get("sampling"):
         footnotes.append(
             "The estimate is the posterior mean, the SE its SD, and the interval holds the central"

@@ -10,7 +10,12 @@ from typing import Any
 
 SHEETS = ("table", "etas", "trace", "covariance", "weights_covariance", "draws")
 
-FILES = ("model.pkm", "data.csv", "result.json", *(f"{name}.csv" for name in SHEETS))
+READ_BACK = ("model.pkm", "data.csv", "result.json", *(f"{name}.csv" for name in SHEETS))
+
+PARAMETERS = "parameters.csv"
+"""It is for the user alone, so a fit opens without it, or after an edit of it."""
+
+FILES = (*READ_BACK, PARAMETERS)
 
 RESULTS = "results"
 """Among the checksums, the key for the rest of `result.json` itself."""

@@ -1,7 +1,7 @@
 """Writing a fit folder."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,8 +10,10 @@ from pkdsl.data.study import Columns, Study
 from pkdsl.language import check_text
 from pkdsl.model.ir import Model
 from pkdsl.output.files import FolderTaken, NextFree, PathLike, check_folder, new_folder
-from pkdsl.results.storage.checksums import FILES, checksums
+from pkdsl.results.result import Result
+from pkdsl.results.storage.checksums import FILES, PARAMETERS, checksums
 from pkdsl.results.storage.ownership import fit_files, network_files
+from pkdsl.results.summary import parameter_sheet
 
 FORMAT = 1
 """The version of the folder's format."""
@@ -25,7 +27,7 @@ class Savable(Protocol):
     @property
     def study(self) -> Study: ...
     @property
-    def result(self) -> Mapping[str, Any]: ...
+    def result(self) -> Result: ...
     @property
     def sheets(self) -> dict[str, Columns]: ...
     @property
@@ -78,6 +80,7 @@ def write_fit(fit: Savable, folder: Path) -> None:
     write_data(fit.study, folder / "data.csv")
     for name, columns in fit.sheets.items():
         write_csv(columns, folder / f"{name}.csv")
+    write_csv(parameter_sheet(fit.model, fit.result), folder / PARAMETERS)
     stored = {**fit.result, "checksums": checksums(folder, fit.result)}
     text = json.dumps(stored, indent=2, allow_nan=False)
     (folder / "result.json").write_text(text + "\n", encoding="utf-8")

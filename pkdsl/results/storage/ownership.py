@@ -14,7 +14,7 @@ from pkdsl.errors import PkdslError
 from pkdsl.output.files import Earlier, Finder
 from pkdsl.output.seals import edited_files
 from pkdsl.output.swap import settle
-from pkdsl.results.storage.checksums import FILES, changed_files
+from pkdsl.results.storage.checksums import FILES, PARAMETERS, changed_files
 
 if TYPE_CHECKING:
     from pkdsl.model.ir import Model
@@ -25,6 +25,7 @@ _RUN = rb'\{\s*"command": "(bootstrap|cv|sir|distill)",'
 _OPENINGS = {
     "result.json": rb'\{\s*"format": \d+,\s*"pkdsl":',
     "trace.csv": rb"iteration,ofv\b",
+    PARAMETERS: rb"parameter,kind,estimate\b",
     "draws.csv": rb"chain,draw,",
     "report.html": rb'(?s).*<meta name="generator" content="pkdsl">',
     JOURNAL: _RUN,
@@ -80,7 +81,8 @@ def fit_files(folder: Path) -> Earlier:
         if not (is_own(folder / "result.json") or is_own(folder / "trace.csv")):
             return Earlier()
         # A fit whose result.json is damaged.
-        names, edited = [n for n in FILES if n != "draws.csv" or is_own(folder / n)], set()
+        names = [n for n in FILES if n not in ("draws.csv", PARAMETERS) or is_own(folder / n)]
+        edited = set()
     if any(folder.glob("*.png")) or (folder / "networks.csv").exists():
         from pkdsl.language import load
 

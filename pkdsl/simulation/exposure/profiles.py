@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pkdsl.data import Study
-from pkdsl.data.endpoints import endpoint_columns
+from pkdsl.data.endpoints import endpoint_columns, only_endpoint
+from pkdsl.data.reading.sources import cell_text
 from pkdsl.data.shares import refuse_grouping_by_class
 from pkdsl.data.timeline import ROUNDING, dose_times, periods, time_after_dose
 from pkdsl.engines.contract import Floats, Integers
@@ -70,6 +71,7 @@ class Profiles:
         evid, self.times = study.records["evid"], study.records["time"]
         self.sampled = (evid == 0) | (evid == 2)
         self.endpoints = endpoint_columns(model, study)
+        self._only_endpoint = only_endpoint(study, self.sampled)
         names = list({name.upper(): name for name in (*self.endpoints, *by)}.values())
         for name in by:
             refuse_grouping_by_class(model, name)
@@ -122,6 +124,12 @@ class Profiles:
                 trough = ((start + end) / 2, end + slack)
                 self.troughs[rows] = (times > trough[0]) & (times <= trough[1]) & self.sampled[rows]
         return Profile(rows, dose_rows, doses, trough)
+
+    def endpoint_of(self, group: int) -> str:
+        """The group's value of the first column that tells endpoints apart, or else of `DVID`."""
+        if not self.endpoints:
+            return self._only_endpoint
+        return cell_text(self.labels.iat[group, 0]) or ""
 
     def points(self, batch: Batch) -> Points:
         """The points at the design's own rows."""

@@ -1,6 +1,7 @@
 """Simulated profiles by group: their exposure, and their percentiles over time."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from pkdsl.engines.classes import with_classes
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.model.parameters import parameter_vector
+from pkdsl.model.units import unit_of
 from pkdsl.simulation.exposure.between import Between
 from pkdsl.simulation.exposure.profiles import Points, Profiles
 from pkdsl.simulation.exposure.scales import Scales
@@ -28,6 +30,7 @@ class Exposure:
 
     def __init__(self, profiles: Profiles, simulator: Simulator, engine: str) -> None:
         self.profiles, self.parts = profiles, list[pd.DataFrame]()
+        self.model = simulator.job.model
         self.scales = Scales(simulator.job.model, simulator.study, profiles)
         has_doses = simulator.job.model.compartments
         self.between = Between(profiles, simulator, engine) if has_doses else None
@@ -91,8 +94,15 @@ class Exposure:
             for metric, values in profiles.items():
                 spread = {f"P{p}": values.quantile(p / 100) for p in PERCENTILES}
                 figures = {"METRIC": metric, "N": values.count(), "MEAN": values.mean(), **spread}
-                rows.append(label | figures)
+                rows.append(label | figures | self._unit(group, str(metric)))
         return pd.DataFrame(rows)
+
+    def _unit(self, group: Any, metric: str) -> dict[str, str]:
+        """Where the data are logarithms, the unit of `DV` is not that of the measures."""
+        if not self.model.units:
+            return {}
+        is_known = metric == "Tmax" or not self.scales.units[group]
+        return {"UNIT": unit_of(self.model, metric, self.profiles.endpoint_of(group)) * is_known}
 
 
 class Bands:

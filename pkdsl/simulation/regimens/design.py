@@ -4,6 +4,7 @@ import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from pkdsl.errors import UsageError
 from pkdsl.model.ir import Block, Mixture, Model, Theta, entry_name
 from pkdsl.model.parameters import covariance_matrix, named_parameters
 from pkdsl.output.messages import show_notes
+from pkdsl.simulation.regimens.lists import listed_arms, refuse_decimal_comma
 
 ENDPOINTS = ("DVID", "CMT")
 
@@ -31,12 +33,28 @@ class Design:
     """For each subject of a replicate, the subject of `study` whose rows it has."""
     numbered: bool = False
     """Whether the subjects' IDs are 1, 2, ... and not those of `study`."""
-    arms: str | None = None
-    """The column that tells a regimen's several doses apart."""
+    arms: tuple[str, ...] = ()
+    """The columns that tell the arms apart: that of the doses, and those of `--set`."""
+
+
+class Values(tuple[Any, ...]):
+    """The several values of a covariate, each of which makes an arm."""
+
+
+def arms_of(covariates: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The covariates of each arm: every combination of those that have several values."""
+    choices = (given if isinstance(given, Values) else [given] for given in covariates.values())
+    return [dict(zip(covariates, chosen, strict=True)) for chosen in product(*choices)]
+
+
+def varied(covariates: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(name for name, given in covariates.items() if isinstance(given, Values))
 
 
 def read_design(data: Any, model: Model, covariates: Mapping[str, Any]) -> Design:
     """A data file or table, with each of `covariates` in place of its column."""
+    if varied(covariates):
+        return _in_arms(data, model, covariates)
     if covariates:
         table = kept_rows(Dataset(read_table(data, wanted_by(model)), model), model).table
         headers = (header_of(model, name) for name in covariates)
@@ -45,6 +63,24 @@ def read_design(data: Any, model: Model, covariates: Mapping[str, Any]) -> Desig
         model = replace(model, ignore=())  # it has tested the data's own values
     study = read_study(data, model, design=True)
     return Design(study, np.arange(len(study.ids)))
+
+
+def _in_arms(data: Any, model: Model, covariates: Mapping[str, Any]) -> Design:
+    """All of the design's subjects in each arm. They keep their IDs, unless arms would run on."""
+    arms, names = arms_of(covariates), varied(covariates)
+    first = read_design(data, model, arms[0]).study
+    columns = {h: np.tile(c, len(arms)) for h, c in first.columns.items() if h != first.date_header}
+    for name in names:
+        values = np.array([arm[name] for arm in arms], object)
+        columns[first.headers.get(name, name)] = values.repeat(len(first.records))
+    subjects = np.arange(len(arms) * len(first.ids))
+    if first.ids[0] == first.ids[-1]:
+        numbers = (subjects + 1).repeat(np.tile(np.diff(first.starts), len(arms)))
+        header = first.headers.get("ID", header_of(model, "ID"))
+        columns = {header: numbers, **columns} | {header: numbers}
+    table = FileColumns(columns, first.source, np.tile(first.lines, len(arms)))
+    study = read_study(table, replace(model, ignore=()), design=True)
+    return Design(replace(study, notes=first.notes), subjects, arms=names)
 
 
 def with_columns(design: Design, model: Model, columns: Mapping[str, np.ndarray]) -> Design:
@@ -71,19 +107,26 @@ def header_of(model: Model, name: str) -> str:
 
 
 def apply_settings(model: Model, settings: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
-    """The model with the parameters that `settings` name, and the rest by their columns' names."""
+    """The model with the parameters that `settings` name, and the rest by their columns' names.
+
+    A covariate that was given several values has them as `Values`.
+    """
     columns = {name.upper(): name for column in model.columns for name in column.sources}
     columns |= {column.name.upper(): column.name for column in model.columns}
     parameters = {p.name.upper(): p.name for p in named_parameters(model)}
-    texts = {*ENDPOINTS, *model.occasion_columns, *(c.name for c in model.columns if c.levels)}
     covariates, values = {}, {}
     for name, value in settings.items():
         if name.upper() in columns:
             column = columns[name.upper()]
-            covariates[column] = value if column in texts else finite_number(value, f"--set {name}")
+            covariates[column] = covariate_value(model, column, value)
         elif model.mixture and name.upper() == model.mixture.name.upper():
             model = replace(model, mixture=_in_class(model.mixture, value))
         elif name.upper() in parameters:
+            if len(listed_arms(value, f"--set {name}")) > 1:
+                raise UsageError(
+                    f"--set {name} needs a number, not {value!r}: only a covariate makes arms, so"
+                    " simulate once for each value of a parameter, with the same --seed"
+                )
             values[parameters[name.upper()]] = finite_number(value, f"--set {name}")
         else:
             raise UsageError(_unknown(name, [*columns.values(), *parameters.values()]))
@@ -95,6 +138,21 @@ def apply_settings(model: Model, settings: Mapping[str, Any]) -> tuple[Model, di
             sigmas=tuple(_with_variances(block, values) for block in model.sigmas),
         )
     return model, covariates
+
+
+def covariate_value(model: Model, name: str, given: Any, *, may_be_text: bool = False) -> Any:
+    """What `--set` gives a column: one value, or the `Values` of its arms."""
+    option = f"--set {name}"
+    levels = next((column.levels for column in model.columns if column.name == name), ())
+    if name in ENDPOINTS or (isinstance(given, str) and given in levels):
+        return given
+    refuse_decimal_comma(given, option)
+    values = listed_arms(given, option) or [given]
+    if not (levels or may_be_text or name in model.occasion_columns):
+        values = [finite_number(value, option) for value in values]
+    if "" in values[1:] or len(set(values)) < len(values):
+        raise UsageError(f"{option}={given}: each arm needs a value of its own")
+    return Values(values) if len(values) > 1 else values[0]
 
 
 def _in_class(mixture: Mixture, value: Any) -> Mixture:

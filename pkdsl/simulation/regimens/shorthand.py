@@ -2,16 +2,13 @@
 
 import logging
 import math
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from pkdsl.data import read_study
-from pkdsl.data.reading.cells import read_number
 from pkdsl.data.reading.sources import FileColumns
 from pkdsl.data.records.dataset import STANDARD
 from pkdsl.data.records.dosing import EVENT_COLUMNS
@@ -19,8 +16,19 @@ from pkdsl.data.records.usage import default_compartment, usage_of
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
 from pkdsl.model.ir import Model
+from pkdsl.model.parameters import named_parameters
+from pkdsl.simulation.regimens.amounts import Amount, read_amounts
 from pkdsl.simulation.regimens.covariates import read_covariates
-from pkdsl.simulation.regimens.design import ENDPOINTS, Design, finite_number, header_of
+from pkdsl.simulation.regimens.design import (
+    ENDPOINTS,
+    Design,
+    arms_of,
+    covariate_value,
+    finite_number,
+    header_of,
+    varied,
+)
+from pkdsl.simulation.regimens.lists import listed
 from pkdsl.simulation.regimens.steady import check_steady_state
 
 log = logging.getLogger("pkdsl")
@@ -48,28 +56,41 @@ class Regimen:
 
 
 def regimen_design(regimen: Regimen, model: Model, settings: Mapping[str, Any]) -> Design:
-    """An arm for each dose, all with the same covariates. Identical subjects share their rows."""
-    amounts = [finite_number(amount, "--dose") for amount in _listed(regimen.dose, "--dose")]
+    """An arm for each dose and each set value, all with the same other covariates.
+
+    Identical subjects share their rows.
+    """
+    amounts = read_amounts(regimen.dose)
     _check(regimen, model, amounts)
     for name in settings.keys() & {"ID", "DV", *EVENT_COLUMNS}:
         raise UsageError(f"--set {name}: the regimen writes that column; give a design instead")
     rows, is_dose = _rows(regimen, model, settings)
-    arm = _arm_column(model, settings)
-    people = _covariates(regimen.covariates, model, settings, [arm] if amounts else [])
+    of_amount, of_arm = _dose_columns(model, settings, amounts)
+    people: Columns = {"ID": np.ones(1)}
+    if regimen.covariates is not None:
+        written = {name.upper() for name in (*settings, of_amount, of_arm) if name}
+        people = read_covariates(regimen.covariates, model, written)
     count = len(people["ID"])
     used, chosen = np.unique(_spread(regimen.subjects or count, count), return_inverse=True)
-    arms, size = max(1, len(amounts)), len(is_dose)
 
-    columns = {name: np.tile(column[used].repeat(size), arms) for name, column in people.items()}
-    numbered = regimen.subjects is not None or arms > 1 or regimen.covariates is None
+    arms, doses = [], []
+    for amount in amounts or [None]:
+        for values in arms_of({n: v for n, v in settings.items() if n not in ENDPOINTS}):
+            arm = {name: column[used] for name, column in people.items()}
+            arm |= {name: np.full(len(used), value, object) for name, value in values.items()}
+            if amount:
+                doses.append(amount.of(arm))
+                arm |= {of_arm: np.full(len(used), amount.name, object), of_amount: doses[-1]}
+            arms.append(arm)
+    size, profiles = len(is_dose), len(arms) * len(used)
+    columns = {n: np.concatenate([arm[n] for arm in arms]).repeat(size) for n in arms[0] if n}
+    numbered = regimen.subjects is not None or len(arms) > 1 or regimen.covariates is None
     if numbered:
-        columns["ID"] = np.arange(1, arms * len(used) + 1).repeat(size)
-    timed = {name: np.tile(column, arms * len(used)) for name, column in rows.items()}
+        columns["ID"] = np.arange(1, profiles + 1).repeat(size)
+    timed = {name: np.tile(column, profiles) for name, column in rows.items()}
     columns = {"ID": columns["ID"], **timed, **columns}
-    if amounts:
-        columns[arm] = np.repeat(amounts, len(used) * size)
     if "AMT" in columns:
-        columns["AMT"] = columns["AMT"] * columns[arm]
+        columns["AMT"] = columns["AMT"] * np.concatenate(doses).repeat(size)
     _require_covariates(model, columns)
 
     table = {header_of(model, name): column for name, column in columns.items()}
@@ -77,8 +98,20 @@ def regimen_design(regimen: Regimen, model: Model, settings: Mapping[str, Any]) 
     study = read_study(FileColumns(table, SOURCE, lines), replace(model, ignore=()), design=True)
     if regimen.ss and regimen.every:
         check_steady_state(model, study, regimen.every)
-    subjects = (np.arange(arms)[:, None] * len(used) + chosen).ravel()
-    return Design(study, subjects, numbered, arm if arms > 1 else None)
+    subjects = (np.arange(len(arms))[:, None] * len(used) + chosen).ravel()
+    return Design(study, subjects, numbered, (of_arm,) * (len(amounts) > 1) + varied(settings))
+
+
+def settings_of_dose(regimen: Regimen, model: Model, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the dose reads and the model lacks, such as a weight for a dose by weight."""
+    read = {c.name.upper(): c for amount in read_amounts(regimen.dose) for c in amount.reads}
+    for known in (*model.columns, *named_parameters(model), *filter(None, [model.mixture])):
+        read.pop(known.name.upper(), None)
+    return {
+        name: covariate_value(model, name, value, may_be_text=bool(read[name.upper()].levels))
+        for name, value in settings.items()
+        if name.upper() in read
+    }
 
 
 def _spread(wanted: int, count: int) -> np.ndarray:
@@ -93,39 +126,28 @@ def _spread(wanted: int, count: int) -> np.ndarray:
     return np.repeat(np.arange(count), times)
 
 
-def _arm_column(model: Model, settings: Mapping[str, Any]) -> str:
-    """The column for each arm's amount: `DOSE`, unless the model or `settings` take that."""
+def _dose_columns(
+    model: Model, settings: Mapping[str, Any], amounts: list[Amount]
+) -> tuple[str, str]:
+    """The column that holds each subject's amount, if any, and the one that names the arm.
+
+    Both are `DOSE`, unless the model or `settings` take that. An expression names its arm as text,
+    so then only a model that reads `DOSE` gets the amounts there, and `ARM` has the names.
+    """
+    if not amounts:
+        return "", ""
     taken = {name.upper() for name in settings}
-    for column in model.columns:
-        if column.name.upper() == "DOSE" and not (column.levels or column.name in settings):
-            return column.name
-        taken |= {column.name.upper(), column.header.upper()}
-    return next(name for name in ("DOSE", "ARM", "DOSE_ARM") if name not in taken)
+    taken |= {column.name.upper() for amount in amounts for column in amount.reads}
+    numeric = [c.name for c in model.columns if c.name.upper() == "DOSE" and not c.levels]
+    read = numeric[0] if numeric and "DOSE" not in taken else ""
+    taken |= {name.upper() for column in model.columns for name in (column.name, column.header)}
+    free = next(name for name in ("DOSE", "ARM", "DOSE_ARM") if name not in taken)
+    if all(amount.number is not None for amount in amounts):
+        return read or free, read or free
+    return read, free
 
 
-def _listed(given: Any, option: str) -> list[Any]:
-    if isinstance(given, str):
-        parts = re.split(r"\s*,\s*", given.strip())
-        _check_commas(given, parts, option)
-        return parts
-    return [] if given is None else list(given) if isinstance(given, Iterable) else [given]
-
-
-def _check_commas(text: str, parts: list[str], option: str) -> None:
-    """`1,000` is no list, and `2,500` may not be one. `100,200` and `0,4,8,168` are."""
-    numbers = [read_number(part.partition(":")[0]) or 0.0 for part in parts]
-    is_series = len(parts) > 2 and all(a < b for a, b in pairwise(numbers))
-    found = re.search(r"\d+,0\d+", text)
-    if not found and not is_series:
-        found = re.search(r"(?<![\d.:])[1-9],\d{3}(?![\d:])", text)
-    if found:
-        raise UsageError(
-            f"{option} {text}: {found[0]} could be one number or two; write a number with a"
-            " decimal point and no thousands separator, or put a space after a list's comma"
-        )
-
-
-def _check(regimen: Regimen, model: Model, amounts: list[float]) -> None:
+def _check(regimen: Regimen, model: Model, amounts: list[Amount]) -> None:
     details = [n for n in ("every", "doses", "ss", "cmt", "duration") if getattr(regimen, n)]
     repeated = (regimen.doses or 1) > 1 or regimen.ss
     lengths = [x for x in (regimen.every, regimen.duration) if x is not None]
@@ -133,7 +155,7 @@ def _check(regimen: Regimen, model: Model, amounts: list[float]) -> None:
     names = ", ".join(model.compartments)
     faults = {
         "give a design file, or sample times such as --times 0:24:0.5": regimen.times is None,
-        "--dose cannot be negative": min(amounts, default=0) < 0,
+        "--dose cannot be negative": any((amount.number or 0) < 0 for amount in amounts),
         "--every and --duration must be positive": not all(0 < x < math.inf for x in lengths),
         f"--doses is over the limit of {MOST_ROWS:,}": (regimen.doses or 1) > MOST_ROWS,
         f"--{''.join(details[:1])} needs --dose": details and not amounts,
@@ -154,7 +176,7 @@ def _check(regimen: Regimen, model: Model, amounts: list[float]) -> None:
 
 def sample_times(given: Any) -> Floats:
     """The distinct times of `0:12:0.5,24,48`, or of a sequence of numbers and such ranges."""
-    pieces = [_range(part) for part in _listed(given, "--times")]
+    pieces = [_range(part) for part in listed(given, "--times")]
     if not 0 < sum(count for _, _, count in pieces) <= MOST_ROWS:
         raise UsageError(f"--times must give between 1 and {MOST_ROWS:,} samples")
     times = [start + step * np.arange(count) for start, step, count in pieces]
@@ -215,7 +237,7 @@ def _rows(
 def _endpoints(model: Model, settings: Mapping[str, Any]) -> dict[str, list[Any]]:
     """The values that the samples take in turn, in the columns that choose an endpoint."""
     endpoints = {
-        name: _listed(settings[name], f"--set {name}") for name in ENDPOINTS if name in settings
+        name: listed(settings[name], f"--set {name}") for name in ENDPOINTS if name in settings
     }
     if len(set(map(len, endpoints.values()))) > 1:
         raise UsageError("--set DVID and --set CMT need as many values as each other")
@@ -233,19 +255,6 @@ def _endpoints(model: Model, settings: Mapping[str, Any]) -> dict[str, list[Any]
         log.info("The samples have DVID 1; --set DVID=2 or --set DVID=1,2 chooses others.")
         endpoints["DVID"] = [1]
     return endpoints
-
-
-def _covariates(
-    source: Any, model: Model, settings: Mapping[str, Any], written: list[str]
-) -> Columns:
-    """An entry for each subject, by the model's names. The regimen has `written` some columns."""
-    people: Columns = {"ID": np.ones(1)}
-    if source is not None:
-        people = read_covariates(source, model, {name.upper() for name in (*settings, *written)})
-    for name, value in settings.items():
-        if name not in ENDPOINTS:
-            people[name] = np.full(len(people["ID"]), value, object)
-    return people
 
 
 def _require_covariates(model: Model, columns: Columns) -> None:
