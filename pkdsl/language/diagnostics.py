@@ -79,7 +79,9 @@ class Report:
             raise PlacedError(message, self.line(first.place), _plain(first.message)) from None
 
     def _record(self, fault: Fault) -> None:
-        self.faults.append(fault)
+        # A network's call is read once for each of its outputs.
+        if not any(f.place is fault.place and f.message == fault.message for f in self.faults):
+            self.faults.append(fault)
         if fault.final:
             self.raise_if_any()
         if len(self.faults) == MOST_FAULTS:

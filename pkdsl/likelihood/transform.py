@@ -28,9 +28,8 @@ FEW_UNITS = 10
 def trained_weights(network: Network) -> list[bool]:
     """Which weights are estimated. With one input and enough units, knees that are well spread draw
     any curve by the output weights alone, and moving them too only makes the search longer."""
-    knees = (len(network.inputs) + 1) * network.hidden
-    moves = len(network.inputs) > 1 or network.hidden < FEW_UNITS
-    return [moves] * knees + [True] * (network.size - knees)
+    moves = len(network.inputs) > 1 or network.hidden < FEW_UNITS or network.second > 0
+    return [moves] * network.knees + [True] * (network.size - network.knees)
 
 
 class Position(NamedTuple):

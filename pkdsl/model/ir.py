@@ -165,6 +165,9 @@ class Outcome:
     line: int = field(default=0, compare=False)
 
 
+HIDDEN = 20
+"""A network's units, unless its text gives their number."""
+
 SHARPNESS = 50.0
 """The softplus activation is `log(1 + exp(SHARPNESS * z)) / SHARPNESS`."""
 
@@ -176,7 +179,8 @@ class Weights:
     With `u = (input - anchor) / scale`, the bare network is
     `sum_h outer[h] * act(sum_i inner[i][h] * u[i] + offsets[h]) + bias`, and the result is
     `output_scale` times that, less its value at the anchor where the network is anchored.
-    A `neg` network uses `-inner**2`, and `1 + tanh` for `tanh`.
+    A `neg` network uses `-inner**2`, and `1 + tanh` for `tanh`. With two layers, `outer` weighs
+    `act(sum_h middle[h][m] * first[h] + second_offsets[m])` of the first layer's activities.
     """
 
     anchor: tuple[float, ...]
@@ -185,7 +189,8 @@ class Weights:
     ranges: tuple[tuple[float, float], ...]
     """For each input, the lowest and highest value in training."""
     values: tuple[float, ...]
-    """`inner` by rows, then `offsets`, `outer`, and `bias` if the network has one."""
+    """`inner` by rows, then `offsets`; with two layers `middle` by rows, then `second_offsets`;
+    then `outer`, and `bias` if the network has one."""
     sign: int = 0
     """If not 0, an output of the other sign is clipped to zero."""
     averages_infusions: bool = False
@@ -197,12 +202,12 @@ class Weights:
 
 @dataclass(frozen=True, slots=True)
 class Network:
-    """One `NN(...)` of the text. The code holds `output = NetworkCall(k, *inputs)`."""
+    """One output of an `NN(...)`. The code holds `output = NetworkCall(k, *inputs)`."""
 
     name: str
     inputs: tuple[Expr, ...]
     output: Symbol
-    hidden: int = 20
+    hidden: int = HIDDEN
     activation: Literal["softplus", "relu", "tanh"] = "softplus"
     negative: bool = False
     bias: bool = False
@@ -215,10 +220,22 @@ class Network:
     """Whether it is to be trained without `Weights.averages_infusions`."""
     weights: Weights | None = None
     input_texts: tuple[str, ...] = field(default=(), compare=False)
+    second: int = 0
+    """The units of a second hidden layer, which follows the `hidden` ones."""
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The units of each hidden layer."""
+        return (self.hidden, self.second) if self.second else (self.hidden,)
+
+    @property
+    def knees(self) -> int:
+        """How many weights the hidden layers have. The output is linear in the rest."""
+        return (len(self.inputs) + 1) * self.hidden + (self.hidden + 1) * self.second
 
     @property
     def size(self) -> int:
-        return (len(self.inputs) + 2) * self.hidden + self.bias
+        return self.knees + self.widths[-1] + self.bias
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,9 @@ import numpy as np
 from sympy import Expr
 
 from pkdsl.engines.contract import NO_DIRECTIONS, Engine, Floats, Integers, Job, Solution
-from pkdsl.engines.export.source import architecture, equations_source
+from pkdsl.engines.export.source import equations_source
 from pkdsl.engines.failures import TOO_MANY_STEPS
+from pkdsl.engines.networks.learned import architecture
 from pkdsl.engines.portable.backend import STIFF, Backend
 from pkdsl.engines.portable.jets import Jets
 from pkdsl.engines.portable.networks import Perceptron

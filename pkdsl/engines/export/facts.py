@@ -27,6 +27,7 @@ def facts_of(model: Model, listing: Listing, target: str) -> FactsByFile:
             "system.covariates": program.columns,
             "len(system.timers)": program.timers,
             "any(self.equations.system.logged)": any(program.logged),
+            "form.second": any(network.second for network in model.networks),
             "rules.columns": model.columns,
             "column.levels": any(column.levels for column in model.columns),
             "stage.partials": listing.order,

@@ -11,10 +11,9 @@ from sympy import Expr, Symbol
 from pkdsl.engines.export.names import FUNCTIONS, Names
 from pkdsl.engines.export.partials import differentiate
 from pkdsl.engines.export.printer import Printer, literal, wrapped
-from pkdsl.engines.portable.networks import Architecture
 from pkdsl.engines.tables import dosing_tables
 from pkdsl.model.functions import Select, symbol
-from pkdsl.model.ir import Model, Network
+from pkdsl.model.ir import Model
 from pkdsl.model.parameters import named_parameters, parameter_symbols
 from pkdsl.model.stages.program import DOSE_AMOUNT, lower
 from pkdsl.model.stages.resolution import SINCE_DOSE_STEP, STEP
@@ -141,11 +140,6 @@ class Listing:
             Body(derived.assignments, list(map(derived, found.values))),
             partials,
         )
-
-
-def architecture(network: Network) -> Architecture:
-    form = network.hidden, network.activation, network.negative, network.bias
-    return Architecture(network.name, len(network.inputs), *form)
 
 
 @cache

@@ -11,7 +11,8 @@ from pkdsl.engines.export.facts import facts_of
 from pkdsl.engines.export.linking import RUNTIME_MARKER, link
 from pkdsl.engines.export.printer import WIDTH, literal
 from pkdsl.engines.export.selfcheck import self_check
-from pkdsl.engines.export.source import Function, Listing, architecture, render
+from pkdsl.engines.export.source import Function, Listing, render
+from pkdsl.engines.networks.learned import architecture
 from pkdsl.engines.networks.negative_amounts import overshoot_factors
 from pkdsl.engines.networks.network_inputs import network_inputs
 from pkdsl.engines.portable.interface.columns import Column

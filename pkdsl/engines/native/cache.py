@@ -87,7 +87,7 @@ def _structure(model: Model) -> tuple[Any, ...]:
         tuple(block.names for block in model.sigmas),
         tuple((assignment.target, assignment.value) for assignment in model.code),
         (model.initial, model.rates, model.observation),
-        tuple((n.name, n.hidden, n.activation, n.negative, n.bias) for n in model.networks),
+        tuple((n.name, n.widths, n.activation, n.negative, n.bias) for n in model.networks),
     )
 
 

@@ -190,7 +190,11 @@ class NativeEngine(Engine):
         if w.network_rows:
             from pkdsl.engines.native.runtime.networks import evaluate
 
-            head = [evaluate.address, w.weight_values, first_weight if w.weights else 0]
+            deep = evaluate
+            if any(network.second for network in self.job.model.networks):
+                from pkdsl.engines.native.runtime.two_layers import evaluate as deep
+            direction = first_weight if w.weights else 0
+            head = [evaluate.address, deep.address, w.weight_values, direction]
             fill(w.networks, head)
             fill(w.full_networks, head)
 

@@ -122,10 +122,12 @@ class _Function(Assembly):
         self.do("ret void")
 
     def _network(self, step: Step) -> str:
-        """Call `networks.evaluate`, whose address is the first double of the bank."""
+        """Call `networks.evaluate` or `two_layers.evaluate`, whose addresses start the bank."""
         index, *inputs = step.value.args
         networks, count = self.sites.networks, len(inputs)
-        passed = self.fresh(f"alloca double, i32 {(count + 1) ** 2}, align 64")
+        network = networks[int(index)]
+        spare = 4 * sum(map(padded, network.widths)) if network.second else 0
+        passed = self.fresh(f"alloca double, i32 {(count + 1) ** 2 + spare}, align 64")
         for k, value in enumerate(inputs):
             self.store(self.at(passed, k), self.value(value))
         length = self.pure(f"add i64 %width, {LANES}")
@@ -140,13 +142,14 @@ class _Function(Assembly):
         ]
         arguments = (
             "%networks",
-            sum(network.size for network in networks[: int(index)]),
-            network_code(networks[int(index)]),
+            sum(earlier.size for earlier in networks[: int(index)]),
+            network_code(network),
             "0" if self.kind == "jacobian" else "%rows",
             length,
             *addresses,
         )
-        routine = self.pure(f"fptosi double {self.load(self.banks['networks'])} to i64")
+        routine = self.load(self.at(self.banks["networks"], len(network.widths) - 1))
+        routine = self.pure(f"fptosi double {routine} to i64")
         routine = self.pure(f"inttoptr i64 {routine} to ptr")
         self.do(f"call void {routine}({', '.join(f'i64 {a}' for a in arguments)})")
         value, *found = (self.load(self.at(passed, count + k)) for k in range(1 + count + count**2))

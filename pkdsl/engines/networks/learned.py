@@ -25,6 +25,11 @@ _ARRAYS = SimpleNamespace(
 """As much of a backend as a perceptron needs. A whole one would import a solver."""
 
 
+def architecture(network: Network) -> Architecture:
+    form = network.hidden, network.activation, network.negative, network.bias, network.second
+    return Architecture(network.name, len(network.inputs), *form)
+
+
 class Learned:
     """Inputs are points by the network's inputs; a network of one input takes a plain list too."""
 
@@ -37,8 +42,7 @@ class Learned:
         if network.weights is None:
             raise ModelError(f"the network {name} has no weights yet: fit the model first")
         self.weights = network.weights
-        shape = network.hidden, network.activation, network.negative, network.bias
-        form = Architecture(network.name, len(network.inputs), *shape)
+        form = architecture(network)
         split = form.split(np.array(self.weights.values))
         self._bare = Perceptron(cast(Backend, _ARRAYS), form, split)
         on_amounts = follows_amounts(model, network)

@@ -49,7 +49,7 @@ class Shape:
             count = 2000 if self.direction else 300
             fractions = np.random.default_rng(0).uniform(-0.1, 1.1, (count, len(low))).clip(0, 1)
             return np.vstack([low + (high - low) * fractions, *([] if met is None else [met])])
-        slopes, offsets, _ = np.reshape(weights.values[: 3 * network.hidden], (3, -1))
+        slopes, offsets = np.reshape(weights.values[: 2 * network.hidden], (2, -1))
         slopes = -(slopes**2) if network.negative else slopes
         knees = weights.anchor[0] - weights.scale[0] * offsets[slopes != 0] / slopes[slopes != 0]
         high = high + 8 * margin * bool(network.negative or self.direction)
@@ -62,7 +62,7 @@ class Shape:
         if not len(self.points):
             return np.zeros(0), np.zeros((0, len(values)))
         network, learned = self.network, Learned.of(self.model, self.network, values)
-        rows, knees = learned.by_weights(self.points), (len(network.inputs) + 1) * network.hidden
+        rows, knees = learned.by_weights(self.points), network.knees
         parts = [np.zeros((0, len(values)))]
         if self.sign:
             parts.append(self.sign * rows)
@@ -92,7 +92,7 @@ def mended_draw(model: Model, network: Network, drawn: Network) -> Network:
     """
     assert network.weights and drawn.weights
     fitted, values = np.array(network.weights.values), np.array(drawn.weights.values)
-    knees = (len(network.inputs) + 1) * network.hidden
+    knees = network.knees
     if not network.direction and (fitted == values)[:knees].all():
         return drawn
     shape = Shape(model, network, direction=network.direction)

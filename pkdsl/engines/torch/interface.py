@@ -24,12 +24,13 @@ class Network(torch.nn.Module):
     def __init__(self, trained: Trained) -> None:
         super().__init__()
         self.form = trained.form
-        inner, offsets, outer, bias = trained.form.split(np.array(trained.weights))
+        inner, offsets, outer, bias, middle = trained.form.split(np.array(trained.weights))
         self.inner, self.offsets, self.outer = map(_parameter, (inner, offsets, outer))
         self.bias = _parameter(bias) if trained.form.bias else None
+        self.middle = _parameter(middle) if trained.form.second else None
 
     def forward(self, points: torch.Tensor) -> torch.Tensor:
-        weights = self.inner, self.offsets, self.outer, self.bias
+        weights = self.inner, self.offsets, self.outer, self.bias, self.middle
         return Perceptron(_OPERATIONS, self.form, weights).at(points)[..., None]
 
 

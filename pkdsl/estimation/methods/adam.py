@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
@@ -104,9 +104,10 @@ def _follow(training: Training, progress: Progress, problem: Problem) -> None:
 def _initialised(network: Network, random: np.random.Generator) -> Network:
     """As `torch.nn.Linear` does it: uniform, within the inverse root of a layer's inputs."""
     assert network.weights
-    inputs, hidden = len(network.inputs), network.hidden
-    widths = np.repeat([inputs, hidden], [(inputs + 1) * hidden, hidden + network.bias])
-    values = random.uniform(-1, 1, network.size) / np.sqrt(widths)
+    widths = len(network.inputs), *network.widths
+    counts = [*((inputs + 1) * units for inputs, units in pairwise(widths))]
+    fans = np.repeat(widths, [*counts, network.size - network.knees])
+    values = random.uniform(-1, 1, network.size) / np.sqrt(fans)
     return replace(network, weights=replace(network.weights, values=tuple(values.tolist())))
 
 

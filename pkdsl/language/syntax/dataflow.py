@@ -26,7 +26,7 @@ def assignments(
     """Each assignment, with the conditions that are tested on the way to it."""
     for statement in body:
         if isinstance(statement, Assign):
-            yield statement, guards
+            yield from ((single, guards) for single in statement.singly())
         elif isinstance(statement, If):
             tested = guards
             for branch in statement.branches:

@@ -22,7 +22,7 @@ from pkdsl.language.syntax.tree import (
 )
 
 Parsed = Tree[Token] | Token
-_JOINED_BY = {"expression": "OR", "conjunction": "AND", "power": "**"}
+_JOINED_BY = {"expression": "OR", "conjunction": "AND", "power": "**", "outputs": ","}
 
 
 def rule_of(parsed: Parsed) -> str:

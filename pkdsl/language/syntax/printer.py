@@ -36,6 +36,7 @@ from pkdsl.model.text.precedence import Level, Printed, number_text
 
 INDENT = "  "
 LEVELS = {
+    ",": Level.OR,
     "~": Level.OR,
     "OR": Level.OR,
     "AND": Level.AND,
@@ -164,6 +165,7 @@ class Printer:
         pieces = [self._part(first, "", level if is_arithmetic else level + 1)]
         for operator, operand in zip(node.operators, rest, strict=True):
             standard = operator if level >= Level.PRODUCT else f" {operator} "
+            standard = standard.lstrip() if operator == "," else standard
             needed = Level.SIGN if level == Level.POWER and _is_as_written(operand) else level + 1
             inner = self.expression(operand)
             text = (

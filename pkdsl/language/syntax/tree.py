@@ -152,6 +152,13 @@ class Assign(Node):
             return f"{self.left.function}({','.join(x.word for x in self.left.operands)})"
         return self.left.word
 
+    def singly(self) -> list["Assign"]:
+        """A statement for each target of `A, B = NN(...)`, whose left is a chain of commas."""
+        if not isinstance(self.left, Chain):
+            return [self]
+        first, *rest = (with_gap(target, None) for target in self.left.operands)
+        return [replace(self, left=first), *(Assign(x, self.value, self.line) for x in rest)]
+
 
 @dataclass(frozen=True, slots=True)
 class Branch(Node):

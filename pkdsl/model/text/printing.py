@@ -10,6 +10,7 @@ from sympy import Expr, S, Symbol
 from pkdsl.model.families import FAMILIES
 from pkdsl.model.functions import And, Not, Select, symbol
 from pkdsl.model.ir import (
+    HIDDEN,
     Assignment,
     Block,
     Column,
@@ -206,7 +207,8 @@ def _call(network: Network) -> str:
     options += ["positive"] * network.positive + ["signed"] * network.signed
     options += {0: [], 1: ["increasing"], -1: ["decreasing"]}[network.direction]
     options += ["infusion = whole"] * network.whole_infusions
-    options += [f"hidden = {network.hidden}"] * (network.hidden != 20)
+    hidden = network.widths if network.second else network.hidden
+    options += [f"hidden = {hidden}"] * (hidden != HIDDEN)
     options += [f"act = {network.activation}"] * (network.activation != "softplus")
     return f"NN({', '.join([*(network.input_texts or map(text_of, network.inputs)), *options])})"
 
@@ -222,7 +224,8 @@ def _network(network: Network, model: Model) -> Iterator[str]:
     else:
         anchor = "zero at time 0, the median covariate and eta 0"
     yield f"{network.name} = {_call(network)}"
-    yield f"  {network.hidden} {network.activation} units, {network.size} weights; {anchor}"
+    units = " and then ".join(map(str, network.widths))
+    yield f"  {units} {network.activation} units, {network.size} weights; {anchor}"
     if network.weights is None:
         yield "  not trained yet"
         return

@@ -4,7 +4,16 @@ from pkdsl.errors import UsageError
 from pkdsl.language.edits.declarations import without_option, without_weights
 from pkdsl.language.edits.statements import with_expression
 from pkdsl.language.syntax.parser import parse_file
-from pkdsl.language.syntax.tree import CODE_BLOCKS, Call, File, is_call, nodes, spelled
+from pkdsl.language.syntax.tree import (
+    CODE_BLOCKS,
+    Assign,
+    Call,
+    File,
+    is_call,
+    nodes,
+    spelled,
+    transform,
+)
 from pkdsl.model.ir import Model, Network
 
 
@@ -15,6 +24,7 @@ def placeholder(network: Network) -> str:
 def outline(model: Model) -> File:
     """It has no `$WEIGHTS` and no OPTIMIZER, which are for networks."""
     file = without_option(without_weights(parse_file(model.text, model.source)), "OPTIMIZER")
+    file = transform(file, lambda node: node.singly() if isinstance(node, Assign) else node)
     # The model lists its networks in the order that the code runs.
     code = (node for name in CODE_BLOCKS for block in file.named(name) for node in nodes(block))
     calls = [node for node in code if isinstance(node, Call) and node.function == "NN"]

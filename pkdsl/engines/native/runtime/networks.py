@@ -50,7 +50,7 @@ def _decayed(x: Vector) -> Vector:
 
 
 @inlined
-def _activate(kind: int, negative: int, z: Vector) -> tuple[Vector, Vector, Vector]:
+def activate(kind: int, negative: int, z: Vector) -> tuple[Vector, Vector, Vector]:
     """The activation with its first and second derivative."""
     zero, one = spread(0.0), spread(1.0)
     ramp = where_positive(0.0 - z, zero, z)
@@ -87,7 +87,7 @@ def evaluate(
     """
     kind, negative, has_bias = code & 3, code >> 2 & 1, code >> 3 & 1
     inputs, hidden = code >> 16 & 0xFFFF, code >> 32
-    inner, direction = int(get(bank + 1)) + first, int(get(bank + 2))
+    inner, direction = int(get(bank + 2)) + first, int(get(bank + 3))
     offsets, outer = inner + inputs * hidden, inner + (inputs + 1) * hidden
     value, slopes, curvatures = passed + inputs, passed + inputs + 1, passed + 2 * inputs + 1
     for k in range(value, curvatures + inputs * inputs):
@@ -99,7 +99,7 @@ def evaluate(
         z = load(offsets + h)
         for i in range(inputs):
             z = z + _effective(inner + i * hidden + h, negative) * get(passed + i)
-        active, slope, curvature = _activate(kind, negative, z)
+        active, slope, curvature = activate(kind, negative, z)
         weight = where_positive(used, load(outer + h), spread(0.0))
         put(value, get(value) + total(weight * active))
         for i in range(inputs):

@@ -16,12 +16,13 @@ from pkdsl.language.lowering.items import (
 )
 from pkdsl.language.syntax.printer import one_line
 from pkdsl.language.syntax.tree import (
+    Bracket,
     Call,
     Entry,
     Expression,
 )
 from pkdsl.model.functions import NetworkCall, symbol
-from pkdsl.model.ir import Network
+from pkdsl.model.ir import HIDDEN, Network
 from pkdsl.model.symbols import unnamed
 
 ACTIVATIONS = ("softplus", "relu", "tanh")
@@ -63,6 +64,10 @@ class Networks:
                 inputs.append((node, self.translator.operand(node)))
                 texts.append(one_line(node, brackets=True))
         self._check_inputs(call, inputs, options.get("negative", False))
+        options["hidden"], options["second"] = options.get("hidden", (HIDDEN, 0))
+        if options["second"] and options.get("negative"):
+            message = "a neg network cannot have two layers, since it would not die away"
+            raise Fault(call, message, "give hidden one number, or leave out neg")
         values = tuple(value for _, value in inputs)
         if options.get("positive") and options.get("signed"):
             raise Fault(call, "a network cannot be both positive and signed", "leave one out")
@@ -92,11 +97,7 @@ class Networks:
                 raise Fault(value, f"{one_line(value)} is not an activation", remedy)
             return "activation", written
         if name.word == "HIDDEN":
-            units = read_number(value)
-            if units < 1 or not units.is_integer():
-                raise Fault(value, "hidden must be a whole number, 1 or more")
-            limits.HIDDEN.check(units, value)
-            return "hidden", int(units)
+            return "hidden", _layers(value)
         if name.word == "INFUSION":
             written = one_line(value).strip("\"'").lower()
             if written not in ("averaged", "whole"):
@@ -130,3 +131,16 @@ class Networks:
             is_free = name.upper() not in self._names and name.upper() not in self.scope.names
         self._names.add(name.upper())
         return name
+
+
+def _layers(value: Expression) -> tuple[int, int]:
+    """The units of the first hidden layer, and of the second or 0."""
+    layers = value.items if isinstance(value, Bracket) else (value,)
+    if len(layers) > 2:
+        raise Fault(value, "a network has one hidden layer or two", "write hidden = (8, 8)")
+    sizes = [read_number(layer) for layer in layers]
+    for units, layer in zip(sizes, layers, strict=True):
+        if units < 1 or not units.is_integer():
+            raise Fault(layer, "hidden must be a whole number, 1 or more")
+    limits.HIDDEN.check(sum(sizes), value)
+    return int(sizes[0]), int(sum(sizes[1:]))

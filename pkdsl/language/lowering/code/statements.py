@@ -17,10 +17,15 @@ from pkdsl.language.syntax.tree import (
     Block,
     Body,
     Call,
+    Chain,
+    Entry,
     Expression,
     File,
     If,
     Name,
+    is_call,
+    nodes,
+    parts,
 )
 from pkdsl.model.ir import Kind
 from pkdsl.model.symbols import applied
@@ -100,9 +105,32 @@ class Statements:
                 self.flow.line = statement.line
                 with self.report.catching():
                     lower = self._distribute if statement.sign == "~" else self._assign
-                    lower(statement.left, statement.value)
+                    if isinstance(statement.left, Chain):
+                        self._check_outputs(statement.left, statement.value)
+                    for single in statement.singly():
+                        lower(single.left, single.value)
             elif isinstance(statement, If):
                 self._if(statement)
+
+    def _check_outputs(self, outputs: Chain, value: Expression) -> None:
+        """`A, B = NN(...)` must mean the same as one statement for each output."""
+        inside = list(nodes(value))[1:]
+        fault = None
+        if not is_call(value, "NN"):
+            remedy = "write A, B = NN(...), or assign each name on a line of its own"
+            fault = Fault(value, "only a network can give several values", remedy)
+        elif inner := [node for node in inside if is_call(node, "NN")]:
+            message = "a network with several outputs cannot have another written inside it"
+            fault = Fault(inner[0], message, "assign the inner one to a variable")
+        inputs = [n for x in parts(value) if not isinstance(x, Entry) for n in nodes(x)]
+        for k, target in enumerate(outputs.operands):
+            if not fault and (target in outputs.operands[:k] or target in inputs):
+                also = "an input" if target in inputs else "an earlier output"
+                message = f"{one_line(target)} is also {also} of this network"
+                fault = Fault(target, message, "give each output a name of its own")
+        if fault:
+            self.report.excuse(one_line(outputs))
+            raise fault
 
     def _if(self, statement: If) -> None:
         self.flow.begin_if()

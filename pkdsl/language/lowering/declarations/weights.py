@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 from pkdsl.language.diagnostics import Fault, Report
 from pkdsl.language.lowering.items import (
@@ -49,17 +50,26 @@ def _lines(network: Network, weights: Weights) -> Iterator[str]:
         scaling = f"ANCHOR = {float(anchor)}, SCALE = {float(scale)}, RANGE = {_bracket(extent)}"
         yield f'    INPUT = "{_compact(text)}", {scaling}'
     yield f"    OUTPUT_SCALE = {float(weights.output_scale)}"
-    units = weights.values[: network.size - network.bias]
     if network.bias:
         yield f"    OUTPUT_BIAS = {float(weights.values[-1])}"
-    for unit in range(network.hidden):
-        yield f"    UNIT = {_bracket(units[unit :: network.hidden])}"
+    values = iter(weights.values)
+    for units, numbers in _layers(network):
+        layer = list(islice(values, units * numbers))
+        yield from (f"    UNIT = {_bracket(layer[unit::units])}" for unit in range(units))
+
+
+def _layers(network: Network) -> list[tuple[int, int]]:
+    """For each hidden layer, its units and the count of numbers in a UNIT."""
+    inputs = len(network.inputs)
+    if not network.second:
+        return [(network.hidden, inputs + 2)]
+    return [(network.hidden, inputs + 1), (network.second, network.hidden + 2)]
 
 
 def _form(network: Network) -> dict[str, str]:
     return {
         "ACT": network.activation,
-        "HIDDEN": str(network.hidden),
+        "HIDDEN": str(network.widths if network.second else network.hidden),
         "NEG": "YES" if network.negative else "NO",
         "BIAS": "YES" if network.bias else "NO",
     }
@@ -139,7 +149,7 @@ class _Entries:
 def _weights(network: Network, entries: _Entries) -> Weights:
     def expect(key: str, now: str) -> None:
         stored = entries.take(key)
-        if one_line(stored).upper() != now.upper():
+        if one_line(stored).upper().replace(" ", "") != now.upper().replace(" ", ""):
             message = (
                 f"{network.name} was trained with {key} = {one_line(stored)}, but now has {now}"
             )
@@ -173,9 +183,13 @@ def _weights(network: Network, entries: _Entries) -> Weights:
         ranges.append((lowest, highest))
     output_scale = read_number(entries.take("OUTPUT_SCALE"))
     bias = [read_number(entries.take("OUTPUT_BIAS"))] if network.bias else []
-    units = [entries.numbers("UNIT", now + 2) for _ in range(network.hidden)]
+    layers = [
+        [entries.numbers("UNIT", numbers) for _ in range(units)]
+        for units, numbers in _layers(network)
+    ]
     if entries.rest:
         raise misplaced(entries.rest[0], "WEIGHTS")
-    values = (*(value for row in zip(*units, strict=True) for value in row), *bias)
+    rows = (row for units in layers for row in zip(*units, strict=True))
+    values = (*(value for row in rows for value in row), *bias)
     marks = sign, is_averaged, tuple(durations) or None
     return Weights(tuple(anchors), tuple(scales), output_scale, tuple(ranges), values, *marks)

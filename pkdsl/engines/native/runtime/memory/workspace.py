@@ -9,9 +9,9 @@ from pkdsl.engines.native.runtime.memory.vectors import LANES, Address
 from pkdsl.engines.native.runtime.memory.work import WORK, Work
 from pkdsl.model.ir import Network
 
-NETWORK_HEAD = 3
-"""A bank of networks starts with the routine's address, the weights' address, and the direction of
-the first weight (0 if weights are not directions). Scratch rows follow."""
+NETWORK_HEAD = 4
+"""A bank of networks starts with the addresses of the routines for one and for two layers and of
+the weights, and the first weight's direction (0 if they are none). Scratch rows follow."""
 
 ACTIVATIONS = ("softplus", "relu", "tanh")
 
@@ -21,9 +21,9 @@ def padded(count: int) -> int:
 
 
 def network_code(network: Network) -> int:
-    """A network's shape as one integer: 16 bits of options, 16 of inputs, then the hidden units."""
+    """A network's shape as one integer: 16 bits each of options, inputs and two layers' units."""
     options = ACTIVATIONS.index(network.activation) | network.negative << 2 | network.bias << 3
-    return options | len(network.inputs) << 16 | network.hidden << 32
+    return options | len(network.inputs) << 16 | network.hidden << 32 | network.second << 48
 
 
 def _lay_out(w: Work, contexts: int, registers: int, take: Callable[[int], Address]) -> None:
