@@ -14,6 +14,7 @@ from sympy import Expr
 from pkdsl.data.study import Study
 from pkdsl.engines.failures import CAUSES
 from pkdsl.engines.history import with_history
+from pkdsl.engines.installed import check_installed
 from pkdsl.engines.tables import EtaLayout
 from pkdsl.engines.tails import with_tails
 from pkdsl.errors import ModelError, UsageError
@@ -161,6 +162,7 @@ def _opened(name: str, job: Job) -> Engine:
         raise UsageError("a device can be chosen only with the torch engine")
     if job.measured is not None and job.model.sample_column:
         return import_module("pkdsl.engines.samples").sample_engine(job, partial(_opened, name))
+    check_installed(name)
     module, engine = ENGINES[name]
     open_job = getattr(import_module(module), engine)
     model, study, wanted = job.model, job.study, job.wanted

@@ -69,8 +69,10 @@ def fit(
     parameters of the same names.
     `fix_from` is one at whose estimates they are fixed, as in sequential PK/PD.
     """
+    from pkdsl.engines.installed import check_installed
     from pkdsl.tools.fitting.run import run_fit
 
+    check_installed(engine)
     options = Options(
         method,
         maxeval,

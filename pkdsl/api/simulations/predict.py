@@ -43,6 +43,7 @@ def predict(
     from the etas' posterior. A sample that the model cannot explain is named in a warning.
     """
     from pkdsl.data import write_csv
+    from pkdsl.engines.installed import check_installed
     from pkdsl.inputs.arguments import input_files, read_inputs
     from pkdsl.inputs.kept import absent_columns, without_table_of
     from pkdsl.likelihood.options import checked_count, checked_seed
@@ -52,6 +53,7 @@ def predict(
 
     if not 0 < level < 1:
         raise UsageError(f"--level is a probability between 0 and 1, such as 0.9, not {level:g}")
+    check_installed(engine)
     checked_seed(seed)
     checked_count("--samples", samples, 1, MOST_SAMPLES)
     inputs = [*input_files(fit), data]

@@ -90,9 +90,11 @@ def simulate(
     and the seed in `attrs["seed"]`. With `out` the rows stream to that file and are not returned.
     With `summary` the result is the table of exposure.
     """
+    from pkdsl.engines.installed import check_installed
     from pkdsl.simulation.regimens.shorthand import Regimen
     from pkdsl.tools.simulate import run_simulation
 
+    check_installed(engine)
     regimen = Regimen(dose, every, doses, ss or None, cmt, duration, times, subjects, covariates)
     return run_simulation(
         model,

@@ -1,5 +1,6 @@
 """Made-up subjects for an exported module to check itself on. No patient's data go into it."""
 
+import logging
 from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from sympy import Expr
 
 from pkdsl.data import read_study
 from pkdsl.engines.contract import Job, open_engine
+from pkdsl.engines.installed import why_unusable
 from pkdsl.errors import DataError, ModelError
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import parameter_vector
@@ -25,6 +27,12 @@ COVARIATES = (1.0, 70.0, 10.0, 0.25, 1000.0)
 """A model states neither its units nor its usual covariates. These doses and units of time, and
 these values of every covariate, are tried in turn until the model can be solved."""
 
+_UNTRIED = (
+    "without torch and torchdiffeq here, the module's equations were tried with SciPy's solver,"
+    " which cannot tell if they are too stiff for torch; run the file where it is to be used, and"
+    " it checks itself"
+)
+
 
 class SelfCheck(NamedTuple):
     records: dict[str, list[Any]]
@@ -33,6 +41,8 @@ class SelfCheck(NamedTuple):
 
 
 def self_check(model: Model, prediction: Expr, target: str) -> SelfCheck:
+    """Without torch the subjects are tried with SciPy, which runs the same equations and dosing."""
+    engine = "scipy" if why_unusable(target) else target
     model, parameters, problems = replace(model, ignore=()), parameter_vector(model), []
     etas = {
         name: round(0.3 * (-1) ** k * block.rows[k][k] ** 0.5, 4)
@@ -45,10 +55,12 @@ def self_check(model: Model, prediction: Expr, target: str) -> SelfCheck:
             study = read_study(records, model, design=True)
             job = Job(model, study, [prediction], np.ones(len(study.records), bool), TOLERANCE)
             predictions = _predictions(job, parameters, etas, "native")
-            _predictions(replace(job, tolerance=TRIAL_TOLERANCE), parameters, etas, target)
+            _predictions(replace(job, tolerance=TRIAL_TOLERANCE), parameters, etas, engine)
         except (DataError, ModelError) as error:
             problems.append(str(error))
         else:
+            if engine != target:
+                logging.getLogger("pkdsl").warning(_UNTRIED)
             return SelfCheck(records, etas, predictions.tolist())
     raise ModelError(
         f"{model.source}: the model cannot be solved for any of the made-up subjects on which the"

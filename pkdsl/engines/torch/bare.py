@@ -13,7 +13,6 @@ from pkdsl.engines.export.printer import Printer, literal
 from pkdsl.engines.export.source import Body, template
 from pkdsl.engines.export.standalone import parameter_lines, prediction
 from pkdsl.engines.networks.learned import Learned
-from pkdsl.engines.torch.interface import container_key
 from pkdsl.model.functions import Select, symbol
 from pkdsl.model.ir import CLOCK, SHARPNESS, SINCE_DOSE, Model, Network
 from pkdsl.model.parameters import parameter_symbols, parameter_vector
@@ -29,6 +28,26 @@ _ACTIVATIONS = {
     "relu": "ReLU()",
     "tanh": "Tanh()",
 }
+
+_TAKEN = """
+    T_destination add_module apply bfloat16 buffers call_super_init children clear compile copy cpu
+    cuda double dump_patches eval extra_repr float forward fromkeys get get_buffer get_extra_state
+    get_parameter get_submodule half ipu items keys load_state_dict modules mtia named_buffers
+    named_children named_modules named_parameters parameters pop popitem register_backward_hook
+    register_buffer register_forward_hook register_forward_pre_hook register_full_backward_hook
+    register_full_backward_pre_hook register_load_state_dict_post_hook
+    register_load_state_dict_pre_hook register_module register_parameter
+    register_state_dict_post_hook register_state_dict_pre_hook requires_grad_ set_extra_state
+    set_submodule setdefault share_memory state_dict to to_empty train training type update values
+    xpu zero_grad
+"""
+"""The public attributes of torch's containers, since torch need not be there to be asked."""
+
+
+def entry_key(name: str) -> str:
+    """Torch keeps a container's entries as its attributes, so one called `keys` gets a `_`."""
+    is_taken = name.startswith("_") or not {name, name.rstrip("_")}.isdisjoint(_TAKEN.split())
+    return f"{name}_" if is_taken else name
 
 
 class Method(NamedTuple):
@@ -48,11 +67,11 @@ def bare_source(model: Model) -> str:
         model=model,
         version=VERSION,
         thetas=[
-            line | {"key": container_key(line["name"])}
+            line | {"key": entry_key(line["name"])}
             for line in parameter_lines(model)[: len(model.thetas)]
         ],
-        fixed=[container_key(theta.name) for theta in model.thetas if theta.fixed],
-        networks=[(container_key(n.name), *_layers(model, n)) for n in model.networks],
+        fixed=[entry_key(theta.name) for theta in model.thetas if theta.fixed],
+        networks=[(entry_key(n.name), *_layers(model, n)) for n in model.networks],
         amounts=[writer.names(symbol(name)) for name in model.compartments],
         forward=writer.method(rates, terms),
         initial=writer.method(initial, {}) if any(value != 0 for value in initial) else None,
@@ -89,7 +108,7 @@ class _Writer:
             yield symbol(name), f"y[..., {k}]"
         yield CLOCK, "tensor(t, y)"
         yield SINCE_DOSE, "tensor(self.time_after_dose(t), y)"
-        thetas = [f"self.thetas[{literal(container_key(theta.name))}]" for theta in model.thetas]
+        thetas = [f"self.thetas[{literal(entry_key(theta.name))}]" for theta in model.thetas]
         constants = map(literal, parameter_vector(model)[len(thetas) :].tolist())
         yield from zip(parameter_symbols(model), [*thetas, *constants], strict=False)
         for name in model.etas:
@@ -113,7 +132,7 @@ class _Writer:
         values = [step.value for stage in (main, *own.values()) for step in stage.steps]
         bindings = [(self.names(s), code) for s, code in self.sources.items() if s in main.inputs]
         for k in sorted({int(v.args[0]) for v in values if isinstance(v, BareNetwork)}):
-            key = literal(container_key(self.model.networks[k].name))
+            key = literal(entry_key(self.model.networks[k].name))
             bindings.append((self.networks[k], f"partial(applied, self.networks[{key}], y)"))
         return Method(
             bindings,
