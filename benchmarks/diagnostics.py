@@ -1,6 +1,7 @@
 """Whether the diagnostics tell the truth, and how fast they are.
 
     python benchmarks/diagnostics.py calibration [STUDIES]
+    python benchmarks/diagnostics.py outliers [STUDIES]
     python benchmarks/diagnostics.py speed
     python benchmarks/diagnostics.py pictures      (writes docs/images/)
 
@@ -21,6 +22,7 @@ import pandas as pd
 import pkdsl
 from pkdsl.drawing import style
 from pkdsl.results.diagnostics.measurements import measurements_of
+from pkdsl.results.diagnostics.outliers import outlying
 from pkdsl.results.diagnostics.predictive import predictive_check
 from pkdsl.results.diagnostics.trends import trends
 
@@ -109,6 +111,25 @@ def calibration(studies="100"):
     print(f"One compartment on two-compartment data: {sum(map(is_flagged, fits))} flagged")
 
 
+def outlier_flags(truth, number):
+    """Of one study: whether a fit flags anything, and finds a slipped decimal point in a DV."""
+    data = simulated(truth, 1000 + number)
+    rows, subjects = outlying(pkdsl.fit(truth.model, data, cov=False))
+    high = np.flatnonzero(data["DV"] > data["DV"].median())
+    row = np.random.default_rng(number).choice(high)
+    data.loc[row, "DV"] *= 10
+    found = outlying(pkdsl.fit(truth.model, data, cov=False)).rows
+    return {"a row": len(rows) > 0, "a subject": len(subjects) > 0, "the slip": row in found}
+
+
+def outliers(studies="20"):
+    print(f"Of {studies} simulated studies, those in which the report names")
+    for name in CALIBRATED:
+        truth = library_fit(name)
+        found = pd.DataFrame([outlier_flags(truth, number) for number in range(int(studies))])
+        print(f"  {name:20} {found.sum().to_dict()}", flush=True)
+
+
 def cpu_seconds(*arguments):
     """Of the whole command, from a cold start of Python: the median of the runs after a first."""
     seconds = []
@@ -148,7 +169,7 @@ def pictures():
 
 if __name__ == "__main__":
     logging.getLogger("pkdsl").setLevel(logging.ERROR)
-    parts = {part.__name__: part for part in (calibration, speed, pictures)}
+    parts = {part.__name__: part for part in (calibration, outliers, speed, pictures)}
     if len(sys.argv) < 2 or sys.argv[1] not in parts:
         sys.exit(__doc__)
     parts[sys.argv[1]](*sys.argv[2:])

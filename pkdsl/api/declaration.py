@@ -57,6 +57,9 @@ LogScale = Annotated[
     bool | None,
     Option("The scale. By default, log for data of a wide range.", flags="--log/--linear"),
 ]
+LogTime = Annotated[bool, Option("A log scale for time.")]
+XLabel = Annotated[str | None, Option("In place of the horizontal axis's label.", "TEXT")]
+YLabel = Annotated[str | None, Option("In place of the vertical axis's label.", "TEXT")]
 StreamMethod = Annotated[
     str | None,
     Option("For a control stream: the method in place of one that pkdsl lacks, as SAEM."),

@@ -17,6 +17,8 @@ SPAN = 0.5
 FEWEST_FOR_TREND = 8
 MANY_POINTS = 2000
 """More than these are drawn as an image in SVG and PDF files."""
+INCHES_A_DECADE = 1.1
+"""The width that the labels 1, 2 and 5 need on a log axis."""
 
 CENSORED = {1: ("v", "Below the limit"), -1: ("^", "Above the limit")}
 
@@ -29,6 +31,7 @@ def points(
     color: str = style.BLUE,
     label: str = "",
     zorder: float = 2,
+    marker: str = "o",
 ) -> None:
     """The more points, the smaller and fainter. A censored value is an open triangle."""
     crowding = float(np.clip(np.log10(max(len(x), 1) / 30) / 2.5, 0, 1))
@@ -36,13 +39,13 @@ def points(
     look |= {"linestyle": "", "zorder": zorder, "rasterized": len(x) > MANY_POINTS}
     sides = np.zeros(len(x)) if censored is None else censored
     measured = sides == 0
-    axes.plot(x[measured], y[measured], marker="o", color=color, mew=0, label=label, **look)
-    for side, (marker, name) in CENSORED.items():
+    axes.plot(x[measured], y[measured], marker=marker, color=color, mew=0, label=label, **look)
+    for side, (triangle, name) in CENSORED.items():
         if (on_side := sides == side).any():
             axes.plot(
                 x[on_side],
                 y[on_side],
-                marker=marker,
+                marker=triangle,
                 mfc="none",
                 mec=style.INK,
                 mew=0.6,
@@ -117,6 +120,25 @@ def off_scale(values: Floats, log: bool) -> str:
     """A title's note on what a log scale cannot show."""
     hidden = int((values <= 0).sum()) if log else 0
     return f"{hidden} of the values not shown (≤ 0)" if hidden else ""
+
+
+def log_time(axes: Axes, times: Floats) -> None:
+    """Make the horizontal axis logarithmic, over these times as far as they are positive."""
+    axes.set_xlim(log_range(times, times))
+    inches = axes.get_position().width * axes.figure.bbox.width / axes.figure.dpi
+    style.log_scale(axes, "x", widest=10 ** (inches / INCHES_A_DECADE))
+
+
+def before_log_time(times: Floats, log: bool) -> str:
+    """A title's note on the samples that a log time axis cannot show."""
+    hidden = int((times <= 0).sum()) if log else 0
+    return f"{hidden} of the samples not shown (time ≤ 0)" if hidden else ""
+
+
+def ordinal(percentile: float) -> str:
+    """`1st`, `2.5th`, `12th`."""
+    ending = {1.0: "st", 2.0: "nd", 3.0: "rd"}.get(percentile % 10, "th")
+    return f"{percentile:g}{'th' if 10 < percentile < 14 else ending}"
 
 
 def on_scale(values: Floats, log: bool) -> Floats:

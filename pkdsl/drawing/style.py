@@ -42,6 +42,7 @@ _SETTINGS: dict[Any, Any] = {
     "legend.frameon": False,
     "lines.linewidth": 1.5,
     "savefig.dpi": 150,
+    "pdf.fonttype": 42,  # TrueType, since many journals refuse matplotlib's Type 3 fonts
     "svg.hashsalt": "pkdsl",
 }
 
@@ -65,13 +66,16 @@ def panels(
     return figure, axes[:count]
 
 
-def log_scale(axes: Axes, which: str = "y") -> None:
-    """Make "x", "y" or "xy" logarithmic, with plain numbers: matplotlib's own are mathtext."""
+def log_scale(axes: Axes, which: str = "y", widest: float = 300) -> None:
+    """Make "x", "y" or "xy" logarithmic, with plain numbers: matplotlib's own are mathtext.
+
+    Over a range of more than the factor `widest`, only the powers of ten are marked.
+    """
     for letter in which:
         axes.set(**{f"{letter}scale": "log"})
         axis = axes.xaxis if letter == "x" else axes.yaxis
         low, high = sorted(axis.get_view_interval())
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < widest * low else (1,)))
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axis.set_minor_formatter(NullFormatter())
 

@@ -1,5 +1,6 @@
 """A statistic of a visual predictive check: the replicates' band, and the observed line."""
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -7,6 +8,7 @@ from pkdsl.drawing import marks, style
 
 
 def band(axes: Axes, table: pd.DataFrame, color: str, label: str, steps: bool = False) -> None:
+    table = after_time_zero(axes, table)
     if axes.get_yscale() == "log":
         table = table.assign(**table[["lower", "upper"]].clip(lower=axes.get_ylim()[0] / 2))
     if len(table) > 1:
@@ -32,8 +34,30 @@ def band(axes: Axes, table: pd.DataFrame, color: str, label: str, steps: bool = 
         )
 
 
+def bin_edges(axes: Axes, table: pd.DataFrame) -> None:
+    """Short ticks that hang from the top of the panel."""
+    edges = np.union1d(table["start"], table["end"])
+    axes.plot(
+        edges,
+        np.ones(len(edges)),
+        linestyle="",
+        marker="|",
+        markersize=10,
+        color=style.INK,
+        transform=axes.get_xaxis_transform(),
+        scalex=False,
+        label="Bin edges",
+    )
+
+
+def after_time_zero(axes: Axes, table: pd.DataFrame) -> pd.DataFrame:
+    """The bins that the horizontal axis can show."""
+    return table[table["middle"] > 0] if axes.get_xscale() == "log" else table
+
+
 def observed(axes: Axes, table: pd.DataFrame, linestyle: str, label: str, log: bool) -> None:
     """A statistic that is outside its interval gets a ring."""
+    table = after_time_zero(axes, table)
     x, y = table["middle"].to_numpy(), marks.on_scale(table["observed"].to_numpy(), log)
     axes.plot(
         x, y, linestyle, marker=".", markersize=5, color=style.INK, linewidth=1.2, label=label

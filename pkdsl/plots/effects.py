@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from pkdsl.drawing import marks, style
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
+from pkdsl.model.units import labelled
 from pkdsl.results.diagnostics.effects import (
     Covariate,
     association,
@@ -76,6 +77,7 @@ def eta_covariates(fit: Fit, columns: Sequence[str] | None = None) -> Figure:
         for name in (name for name in wanted if name.upper() not in names):
             raise UsageError(f"{name} is not among the covariates: {', '.join(names) or 'none'}")
         known = [names[name.upper()] for name in wanted]
+    known = [c._replace(name=labelled(fit.model, c.name)) for c in known]
     between = [effect for effect in effects(fit) if effect.values.shape[1] == 1]
     if not (known and between):
         raise UsageError("the data have no covariate to set the subjects' etas against")

@@ -41,9 +41,10 @@ def predictions(fit: Fit, endpoint: object = None, *, log: bool | None = None) -
     samples, chosen, log = view(fit, endpoint, log)
     rows = chosen.members
     dv, censored = samples.dv[rows], samples.censored[rows]
-    columns = {"Population prediction (PRED)": samples.pred[rows]}
+    unit = f", {samples.unit(chosen)}".rstrip(", ")
+    columns = {f"Population prediction (PRED{unit})": samples.pred[rows]}
     if samples.has_etas:
-        columns["Individual prediction (IPRED)"] = samples.ipred[rows]
+        columns[f"Individual prediction (IPRED{unit})"] = samples.ipred[rows]
     figure, panels = style.panels(len(columns), size=(3.9, 4.1))
     for axes, (label, x) in zip(panels, columns.items(), strict=True):
         limits = (
@@ -53,7 +54,9 @@ def predictions(fit: Fit, endpoint: object = None, *, log: bool | None = None) -
         marks.points(axes, marks.on_scale(x, log), marks.on_scale(dv, log), censored)
         if not censored.any():
             marks.trend(axes, x[x >= limits[0]], dv[x >= limits[0]], "xy" * log)
-        axes.set(xlim=limits, ylim=limits, xlabel=label, ylabel=marks.short(samples.label, 45))
+        axes.set(
+            xlim=limits, ylim=limits, xlabel=label, ylabel=marks.short(samples.label(chosen), 45)
+        )
         style.log_scale(axes, "xy" * log)
     hidden = marks.off_scale(np.min([dv, *columns.values()], axis=0), log)
     return marks.finish(figure, chosen.name, hidden)
@@ -90,6 +93,7 @@ def residuals(
     endpoint: object = None,
     *,
     log: bool | None = None,
+    log_time: bool = False,
     npde: bool = True,
     replicates: int | None = None,
     seed: int | None = None,
@@ -106,10 +110,13 @@ def residuals(
     )
     cells = ((name, y[rows], axis) for name, y in columns.items() for axis in against)
     for axes, (name, y, axis) in zip(panels, cells, strict=True):
-        logged = log and axis is against[-1]
+        is_time = axis is not against[-1]
+        logged = log_time if is_time else log
         x = marks.on_scale(axis.values[rows], logged)
         known = np.isfinite(x + y)
-        if logged:
+        if logged and is_time:
+            marks.log_time(axes, x)
+        elif logged:
             axes.set_xlim(limits := marks.log_range(samples.dv[rows], x))
             style.log_scale(axes, "x")
             known &= x >= limits[0]
@@ -117,8 +124,10 @@ def residuals(
         if np.isfinite(y[samples.censored[rows] != 0]).all():
             marks.trend(axes, x[known], y[known], "x" * logged)
         _guides(axes, y)
-        axes.set(xlabel=marks.short(axis.label, 35), ylabel=name if axis is against[0] else "")
-    return marks.finish(figure, chosen.name)
+        label = marks.short(samples.axis_label(axis.label, chosen), 35)
+        axes.set(xlabel=label, ylabel=name if axis is against[0] else "")
+    hidden = marks.before_log_time(samples.time.values[rows], log_time and len(against) > 1)
+    return marks.finish(figure, chosen.name, hidden)
 
 
 def _guides(axes: Axes, residuals: Floats) -> None:

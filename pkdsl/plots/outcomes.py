@@ -11,6 +11,7 @@ from matplotlib.gridspec import SubplotSpec
 from matplotlib.ticker import MaxNLocator
 
 from pkdsl.drawing import marks, style
+from pkdsl.drawing.look import Look
 from pkdsl.plots import bands
 from pkdsl.results.diagnostics.outcomes.panels import Curve, Panel
 
@@ -24,7 +25,7 @@ def grid_shape(panels: Sequence[Panel]) -> tuple[int, int]:
     return math.ceil(len(panels) / columns), columns
 
 
-def draw_panels(figure: Figure, place: SubplotSpec, panels: Sequence[Panel]) -> None:
+def draw_panels(figure: Figure, place: SubplotSpec, panels: Sequence[Panel], look: Look) -> None:
     grid = place.subgridspec(*grid_shape(panels))
     first: dict[tuple[str, str], Axes] = {}
     curves = []
@@ -34,12 +35,19 @@ def draw_panels(figure: Figure, place: SubplotSpec, panels: Sequence[Panel]) -> 
         axes = figure.add_subplot(grid[k], sharex=like, sharey=like)
         first.setdefault((endpoint, panel.label), axes)
         axes.set_title(marks.short(", ".join(filter(None, (endpoint, stratum))), 45))
-        axes.set(xlabel=marks.short(panel.against, 40), ylabel=panel.label)
+        axes.set(
+            xlabel=look.xlabel or marks.short(panel.against, 40), ylabel=look.ylabel or panel.label
+        )
         if panel.is_share:
             axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:z.4g}%")
         if panel.curve is None:
+            if look.log_time:
+                marks.log_time(
+                    axes, np.concatenate([p.table["middle"] for p in panels if not p.curve])
+                )
             bands.band(axes, panel.table, style.BLUE, BAND)
             bands.observed(axes, panel.table, "-", "Observed", log=False)
+            bands.bin_edges(axes, panel.table)
         else:
             _curve(axes, panel.table, panel.curve)
             curves.append((axes, panel.curve))

@@ -10,13 +10,21 @@ from pkdsl.drawing import marks, style
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 from pkdsl.plots.goodness import view
-from pkdsl.results.diagnostics.individuals import Curve, curves
+from pkdsl.results.diagnostics.individuals import Curve, curves, occasions_of
 from pkdsl.results.diagnostics.measurements import Endpoint, Measurements, level_text
 from pkdsl.results.fit import Fit
 
 SHOWN = 16
 """A larger study is shown by this many subjects, evenly spaced from its best fit to its worst."""
 MOST_SUBJECTS = 100
+OCCASION_LOOKS = tuple(
+    zip(
+        (style.BLUE, style.ORANGE, style.PURPLE, style.SKY, style.INK, style.RED),
+        "osDPXh",
+        strict=True,
+    )
+)
+"""Each occasion's colour and marker, in turn. The markers tell them apart in print too."""
 
 
 @style.styled()
@@ -25,6 +33,7 @@ def individuals(
     endpoint: object = None,
     *,
     log: bool | None = None,
+    log_time: bool = False,
     subjects: Sequence[object] | None = None,
 ) -> Figure:
     """Subjects' observations, IPRED and PRED over time, with their doses. `subjects` are IDs."""
@@ -36,42 +45,72 @@ def individuals(
     columns = 4 if len(shown) > 6 else 3
     figure, panels = style.panels(len(shown), columns=columns, size=size)
     marks.few_ticks(panels)
-    hidden, found = [], curves(samples, chosen, shown)
+    hidden, times, found = [], [], curves(samples, chosen, shown)
     width = 1.5 if max(len(curve.doses) for curve in found) <= 10 else 0.8
+    occasions = occasions_of(fit.model, samples.study)[samples.rows]
+    names = list(dict.fromkeys(name for curve in found for name in curve.names))
+    names *= any(len(curve.names) > 1 for curve in found)
     for axes, subject, curve in zip(panels, shown, found, strict=True):
         rows = chosen.members[samples.subjects[chosen.members] == subject]
         dv, time = samples.dv[rows], samples.time.values[rows]
-        _draw(axes, curve, samples.has_etas, dv if log else None, width)
-        marks.points(
-            axes, time, marks.on_scale(dv, log), samples.censored[rows], style.INK, "Observed"
-        )
+        if log_time:
+            marks.log_time(axes, time)
+            curve = curve._replace(
+                time=marks.on_scale(curve.time, True),
+                doses=curve.doses[curve.doses >= axes.get_xlim()[0]],
+            )
+        _draw(axes, curve, samples.has_etas, dv if log else None, width, names)
+        points = marks.on_scale(time, log_time), marks.on_scale(dv, log), samples.censored[rows]
+        if not names:
+            marks.points(axes, *points, style.INK, "Observed")
+        for k in np.unique(occasions[rows]) if names else ():
+            x, y, censored = (values[occasions[rows] == k] for values in points)
+            color, marker = _look(names, curve.names[k])
+            label = marks.short(curve.names[k], 18) * (len(names) <= len(OCCASION_LOOKS))
+            marks.points(axes, x, y, censored, color, label, marker=marker)
         axes.set_title(marks.short(f"ID {fit.study.ids[subject]}", 22), fontsize=9)
         hidden += list(dv)
+        times += list(time)
     for axes in panels[-columns:]:
         axes.set_xlabel(marks.short(samples.time.label))
-    figure.supylabel(marks.short(samples.label, 35))
+    figure.supylabel(marks.short(samples.label(chosen), 35))
     return marks.finish(
         figure,
         chosen.name,
         note,
         marks.off_scale(np.array(hidden), log),
+        marks.before_log_time(np.array(times), log_time),
         columns=5 if len(shown) > 1 else 2,
     )
 
 
-def _draw(axes: Axes, curve: Curve, has_etas: bool, logged: Floats | None, width: float) -> None:
-    """`logged` holds the observations, if the scale is logarithmic."""
+def _look(names: list[str], name: str) -> tuple[str, str]:
+    return OCCASION_LOOKS[names.index(name) % len(OCCASION_LOOKS) if names else 0]
+
+
+def _draw(
+    axes: Axes,
+    curve: Curve,
+    has_etas: bool,
+    logged: Floats | None,
+    width: float,
+    occasions: list[str],
+) -> None:
+    """`logged` holds the observations, if the scale is logarithmic. `occasions` names all those of
+    the figure, if there are several to tell apart."""
     if has_etas:
+        color = style.GREY if occasions else style.RED
+        axes.plot(curve.time, curve.pred, "--", color=color, linewidth=0.7 * width, label="PRED")
+    for k, name in enumerate(curve.names):
+        own = curve.occasions == k
+        own[1:] |= own[:-1]  # on to the next occasion's first point
         axes.plot(
-            curve.time, curve.pred, "--", color=style.RED, linewidth=0.7 * width, label="PRED"
+            curve.time,
+            np.where(own, curve.ipred, np.nan),
+            color=_look(occasions, name)[0],
+            linewidth=width,
+            label=("IPRED" if has_etas else "PRED") * (not occasions or name == occasions[0]),
         )
-    axes.plot(
-        curve.time,
-        curve.ipred,
-        color=style.BLUE,
-        linewidth=width,
-        label="IPRED" if has_etas else "PRED",
-    )
     if curve.doses.size:
         place = axes.get_xaxis_transform()
         feet = np.zeros(len(curve.doses))

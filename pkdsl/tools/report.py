@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pkdsl.data import write_data
+from pkdsl.drawing.look import Look
 from pkdsl.errors import DataError, ModelError, PkdslError
 from pkdsl.inputs.arguments import FitLike, input_files, read_fit
 from pkdsl.output.files import PathLike, check_file, new_file
@@ -19,15 +20,17 @@ from pkdsl.plots.report.gallery import gallery
 from pkdsl.plots.report.page import Intervals, page
 from pkdsl.results.analyses.cross_validation import stored_summary
 from pkdsl.results.analyses.intervals import stored_intervals
-from pkdsl.results.diagnostics.concerns import concerns, trend_text
+from pkdsl.results.diagnostics.concerns import concerns, outlier_texts, trend_text
 from pkdsl.results.diagnostics.measurements import Measurements, measurements_of
 from pkdsl.results.diagnostics.npde import sample_npde
 from pkdsl.results.diagnostics.outcomes.responses import responses_of
+from pkdsl.results.diagnostics.predictive import PERCENTILES
 from pkdsl.results.diagnostics.replicates import chosen_seed, replicate_count
 from pkdsl.results.diagnostics.trends import trends
 from pkdsl.results.fit import Fit
 from pkdsl.results.loading import check_not_replaced
 from pkdsl.results.storage.ownership import is_own
+from pkdsl.simulation.percentiles import chosen_percentiles
 from pkdsl.tools.approximation import exact_check
 from pkdsl.tools.runner import Journal, Runner, digest
 from pkdsl.version import VERSION
@@ -54,7 +57,8 @@ def make_report(
     fit: FitLike,
     out: PathLike | None,
     *,
-    log: bool | None,
+    look: Look,
+    percentiles: Any,
     replicates: int | None,
     seed: int | None,
     force: bool,
@@ -68,15 +72,19 @@ def make_report(
     if out is not None:
         check_file(out, force=force, inputs=inputs)
     replicates, seed = replicate_count(found, replicates), chosen_seed(found, seed)
+    percentiles = chosen_percentiles(percentiles, PERCENTILES)
 
     samples = measurements_of(found)
     trend_texts, obstacle = _residual_trends(samples, replicates, seed)
     intervals, remarks = _intervals(found, folder)
     held_out = _held_out(found, folder)
     exact = exact_check(found)
-    attention = [*concerns(found), *(exact.concerns if exact else ()), *trend_texts, *remarks]
+    attention = [*concerns(found), *(exact.concerns if exact else ()), *trend_texts]
+    attention += [*outlier_texts(found), *remarks]
     attention += [f"Cross-validation: {text}." for text in (held_out or {}).get("warnings", ())]
-    figures = gallery(samples, log, {"replicates": replicates, "seed": seed}, obstacle)
+    figures = gallery(
+        samples, look, percentiles, {"replicates": replicates, "seed": seed}, obstacle
+    )
     provenance = _provenance(found, folder)
     if not obstacle:
         provenance["NPDE and VPC" if samples.endpoints else "VPC"] = (

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,20 @@ import numpy as np
 import pandas as pd
 
 from pkdsl.data import write_csv
+from pkdsl.drawing.look import Look
 from pkdsl.errors import UsageError
 from pkdsl.inputs import kept
 from pkdsl.inputs.arguments import Inputs, ModelLike, input_files, read_inputs
 from pkdsl.likelihood.options import checked_count, checked_seed, thread_count
 from pkdsl.model.ir import Model
+from pkdsl.model.units import unit_of
 from pkdsl.output.files import PathLike, new_files
 from pkdsl.output.messages import show_notes
 from pkdsl.results.diagnostics.censoring import with_censoring
 from pkdsl.simulation.exposure.profiles import Profiles
-from pkdsl.simulation.exposure.summary import Bands, Exposure
+from pkdsl.simulation.exposure.summary import PERCENTILES, Bands, Exposure
 from pkdsl.simulation.outcomes.follow_up import followed_up
+from pkdsl.simulation.percentiles import chosen_percentiles
 from pkdsl.simulation.random_effects import streams
 from pkdsl.simulation.regimens.amounts import read_amounts
 from pkdsl.simulation.regimens.design import Design, apply_settings, read_design, with_columns
@@ -53,6 +56,8 @@ def run_simulation(
     summary: bool,
     by: str | None,
     plot: PathLike | None,
+    percentiles: Any,
+    look: Look,
     follow_up: str | None,
     extrapolate: bool,
     engine: str,
@@ -65,6 +70,11 @@ def run_simulation(
         if count is not None:
             checked_count(name, count, 1, MOST_SUBJECTS)
     _check_options(design, regimen, out, plot, by, summary)
+    if percentiles is not None and not (summary or plot):
+        raise UsageError("--percentiles is for a summary or a plot: add --summary or --plot")
+    for option in (name for name, given in look._asdict().items() if given and not plot):
+        raise UsageError(f"--{option.replace('_', '-')} is for a plot: add --plot")
+    percentiles = chosen_percentiles(percentiles, PERCENTILES)
     inputs = [*input_files(model), design, regimen.covariates]
     with new_files([path for path in (out, plot) if path], force=force, inputs=inputs) as drafts:
         rows_file, plot_file = drafts[0] if out else None, drafts[-1] if plot else None
@@ -89,8 +99,7 @@ def run_simulation(
         random, drawn = streams(seed), None
         if uncertainty:
             drawn = drawn_models(model, settings, random.parameters, replicates)
-        grouping = [name for name in (*plan.arms, by) if name]
-        profiles = Profiles(changed, plan.study, grouping) if summary or plot else None
+        profiles = Profiles(changed, plan.study, plan.arms, by) if summary or plot else None
         bands = _bands(profiles) if profiles and plot else None
         run = Run(
             changed,
@@ -106,8 +115,8 @@ def run_simulation(
         parts = _gathered(run.parts(random, drawn, threads), [exposure, bands])
         result = _deliver(run, parts, rows_file, keep=not summary)
         if bands and plot_file:
-            _plot(bands, changed, plot_file)
-    result = exposure.table() if exposure else result
+            _plot(bands, changed, percentiles, look, plot_file)
+    result = exposure.table(percentiles) if exposure else result
     if result is not None:
         result.attrs["seed"] = seed
     return result
@@ -195,16 +204,20 @@ def _bands(profiles: Profiles) -> Bands:
     return Bands(profiles)
 
 
-def _plot(bands: Bands, model: Model, file: Path) -> None:
+def _plot(bands: Bands, model: Model, percentiles: Sequence[float], look: Look, file: Path) -> None:
     from pkdsl.drawing import style
     from pkdsl.plots.simulation import Panel, bands_figure
 
     panels = []
-    for group, curves in bands.curves().items():
+    for group, curves in bands.curves(percentiles).items():
         label = bands.profiles.labels.loc[group].to_dict()
-        texts = (
-            f"{name} {v:g}" if isinstance(v, float) else f"{name} {v}" for name, v in label.items()
-        )
-        endpoint = tuple(label.values())[: len(bands.profiles.endpoints)]
-        panels.append(Panel(", ".join(texts), curves, endpoint))
-    style.save(bands_figure(panels, model.title), file)
+        title = ", ".join(_group_text(model, str(name), value) for name, value in label.items())
+        panels.append(Panel(title, curves, bands.profiles.endpoint_of(group)))
+    style.save(bands_figure(panels, model, percentiles, look), file)
+
+
+def _group_text(model: Model, name: str, value: Any) -> str:
+    if pd.isna(value):
+        return f"{name} missing"
+    text = f"{value:g}" if isinstance(value, float) else value
+    return f"{name} {text} {unit_of(model, name)}".rstrip()

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from pkdsl.data import write_csv
 from pkdsl.drawing import style
+from pkdsl.drawing.look import Look
 from pkdsl.errors import UsageError
 from pkdsl.inputs.arguments import FitLike, input_files, read_fit
 from pkdsl.output.files import PathLike, check_file, new_files
@@ -23,9 +24,7 @@ class Vpc(NamedTuple):
     figure: Figure
 
 
-def make_vpc(
-    fit: FitLike, out: PathLike | None, *, log: bool | None, force: bool, **choices: Any
-) -> Vpc:
+def make_vpc(fit: FitLike, out: PathLike | None, *, look: Look, force: bool, **choices: Any) -> Vpc:
     """`choices` are those of `predictive_check`."""
     inputs = input_files(fit)
     targets = []
@@ -38,7 +37,7 @@ def make_vpc(
         _check_is_no_other_table(table)
     found = read_fit(fit)
     check = predictive_check(found, **choices)
-    result = Vpc(check.table, check_figure(measurements_of(found), check, log))
+    result = Vpc(check.table, check_figure(measurements_of(found), check, look))
     if targets:
         with new_files(targets, force=force, inputs=inputs) as (figure_draft, table_draft):
             style.save(result.figure, figure_draft)

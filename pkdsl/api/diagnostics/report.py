@@ -1,10 +1,12 @@
 """`pkdsl report` and `pkdsl.report`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pkdsl.api.declaration import (
     Force,
     LogScale,
+    LogTime,
     Option,
     Replicates,
     Reply,
@@ -21,7 +23,11 @@ def report(
     fit: "FitLike",
     out: Annotated["PathLike | None", Option("By default, FIT/report.html.", "FILE.html")] = None,
     *,
+    percentiles: Annotated[
+        str | Sequence[float] | None, Option("Of the VPC. By default, 5,50,95.", "P[,P...]")
+    ] = None,
     log: LogScale = None,
+    log_time: LogTime = False,
     replicates: Replicates = None,
     seed: Seed = None,
     force: Force = False,
@@ -29,11 +35,20 @@ def report(
     """A self-contained page, written to `out`.
 
     For a fit folder that is by default its `report.html`, where an earlier report is replaced.
-    `log` chooses the scale of the plots. `replicates` and `seed` serve the NPDE and the VPC.
+    `log` and `log_time` choose the scales. `replicates` and `seed` serve the NPDE and the VPC.
     """
+    from pkdsl.drawing.look import Look
     from pkdsl.tools.report import make_report
 
-    return make_report(fit, out, log=log, replicates=replicates, seed=seed, force=force)
+    return make_report(
+        fit,
+        out,
+        look=Look(log, log_time),
+        percentiles=percentiles,
+        replicates=replicates,
+        seed=seed,
+        force=force,
+    )
 
 
 def command(**given: Any) -> Reply:

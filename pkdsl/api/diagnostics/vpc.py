@@ -1,15 +1,19 @@
 """`pkdsl vpc` and `pkdsl.vpc`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pkdsl.api.declaration import (
     FollowUp,
     Force,
     LogScale,
+    LogTime,
     Option,
     Replicates,
     Reply,
     Seed,
+    XLabel,
+    YLabel,
 )
 
 if TYPE_CHECKING:
@@ -33,7 +37,7 @@ def vpc(
     out: Annotated["PathLike | None", Option("Or .svg, .pdf.", "FILE.png", required=True)] = None,
     *,
     corrected: Annotated[bool, Option("Scale each value to its bin's median PRED.")] = False,
-    by: Annotated[str | None, Option("A panel for each value of a column.", "COLUMN")] = None,
+    by: Annotated[str | None, Option("A panel for each value, or each third.", "COLUMN")] = None,
     bins: Annotated[
         "Bins", Option("By default, found from the data.", "N|EDGES", read=_read_bins)
     ] = None,
@@ -44,7 +48,13 @@ def vpc(
         object, Option("One DVID or CMT. By default, all of them.", "VALUE")
     ] = None,
     follow_up: FollowUp = None,
+    percentiles: Annotated[
+        str | Sequence[float] | None, Option("By default, 5,50,95.", "P[,P...]")
+    ] = None,
     log: LogScale = None,
+    log_time: LogTime = False,
+    xlabel: XLabel = None,
+    ylabel: YLabel = None,
     replicates: Replicates = None,
     seed: Seed = None,
     force: Force = False,
@@ -54,12 +64,14 @@ def vpc(
     `against` is TIME, TAD, PRED or a column, and `by` a column to stratify by. `bins` is their
     number or their edges. `corrected` scales each value to the median PRED of its bin.
     """
+    from pkdsl.drawing.look import Look
     from pkdsl.tools.vpc import make_vpc
 
     return make_vpc(
         fit,
         out,
-        log=log,
+        look=Look(log, log_time, xlabel, ylabel),
+        percentiles=percentiles,
         force=force,
         corrected=corrected,
         by=by,

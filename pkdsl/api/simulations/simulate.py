@@ -8,10 +8,13 @@ from pkdsl.api.declaration import (
     Extrapolate,
     FollowUp,
     Force,
+    LogTime,
     Option,
     Reply,
     Seed,
     Threads,
+    XLabel,
+    YLabel,
 )
 from pkdsl.errors import UsageError
 
@@ -73,7 +76,16 @@ def simulate(
     by: Annotated[
         str | None, Option("Group the summary and the plot by this column.", "COLUMN")
     ] = None,
-    plot: Annotated["PathLike | None", Option("Draw percentile bands.", "FILE")] = None,
+    plot: Annotated[
+        "PathLike | None", Option("Draw percentile bands, as .png, .svg or .pdf.", "FILE")
+    ] = None,
+    percentiles: Annotated[
+        str | Sequence[float] | None, Option("By default, 5,25,50,75,95.", "P[,P...]")
+    ] = None,
+    log: Annotated[bool, Option("A log scale for the predictions.")] = False,
+    log_time: LogTime = False,
+    xlabel: XLabel = None,
+    ylabel: YLabel = None,
     follow_up: FollowUp = None,
     extrapolate: Extrapolate = False,
     engine: Engine = "native",
@@ -91,6 +103,7 @@ def simulate(
     With `summary` the result is the table of exposure.
     """
     from pkdsl.engines.installed import check_installed
+    from pkdsl.drawing.look import Look
     from pkdsl.simulation.regimens.shorthand import Regimen
     from pkdsl.tools.simulate import run_simulation
 
@@ -109,6 +122,8 @@ def simulate(
         summary=summary,
         by=by,
         plot=plot,
+        percentiles=percentiles,
+        look=Look(log, log_time, xlabel, ylabel),
         follow_up=follow_up,
         extrapolate=extrapolate,
         engine=engine,

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from pkdsl import plots
 from pkdsl.drawing import style
+from pkdsl.drawing.look import Look
 from pkdsl.errors import PkdslError
 from pkdsl.model.families.contract import Scale
 from pkdsl.results.diagnostics.bins import binned
@@ -38,10 +39,14 @@ Drawing = tuple[str, Callable[[], Figure]]
 
 
 def gallery(
-    samples: Measurements, log: bool | None, simulation: dict[str, Any], obstacle: str
+    samples: Measurements,
+    look: Look,
+    percentiles: Sequence[float],
+    simulation: dict[str, Any],
+    obstacle: str,
 ) -> dict[str, Section]:
     """By the sections' anchors. `obstacle` says why the fit cannot be simulated, if so."""
-    fit = samples.fit
+    fit, scales = samples.fit, {"log": look.log, "log_time": look.log_time}
     responses = responses_of(fit)
     endpoints = [endpoint.name or None for endpoint in samples.endpoints]
     endpoints += [None] * (not endpoints and not responses.endpoints)
@@ -54,14 +59,18 @@ def gallery(
         return _CAPTIONS[name], partial(getattr(plots, name), fit)
 
     goodness = zip(
-        each(plots.predictions, _CAPTIONS["predictions"], log=log),
-        each(plots.residuals, _CAPTIONS["residuals"], log=log, **residual),
+        each(plots.predictions, _CAPTIONS["predictions"], log=look.log),
+        each(plots.residuals, _CAPTIONS["residuals"], **scales, **residual),
         each(plots.distribution, _CAPTIONS["distribution"], **residual),
         strict=True,
     )
     fits = [*(d for group in goodness for d in group), *_quantile_residuals(responses)]
-    checks = [] if obstacle else [*_checks(samples, {"log": log} | simulation)]
-    checks += [] if obstacle else _outcome_checks(responses, simulation)
+    checks = (
+        []
+        if obstacle
+        else [*_checks(samples, {"percentiles": percentiles, **scales, **simulation})]
+    )
+    checks += [] if obstacle else _outcome_checks(responses, {**scales, **simulation})
     has_diagram = bool(fit.model.compartments or not fit.model.outcomes)
     has_etas = bool(fit.model.etas or not fit.model.outcomes)
     sections = {
@@ -70,7 +79,7 @@ def gallery(
         "goodness": _section("Goodness of fit", fits),
         "vpc": _section("Visual predictive check", checks, obstacle),
         "individuals": _section(
-            "Individuals", each(plots.individuals, _CAPTIONS["individuals"], log=log)
+            "Individuals", each(plots.individuals, _CAPTIONS["individuals"], **scales)
         ),
         "etas": _section(
             "Random effects", [once(n) for n in ("etas", "eta_pairs", "eta_covariates") if has_etas]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pkdsl.data.strata import equal_cuts
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 
@@ -68,14 +69,9 @@ def checked_edges(bins: object) -> Floats:
 
 
 def _equal(ordered: Floats, count: int) -> Integers:
-    """The places between distinct values that are nearest to giving bins of equal size."""
     if count < 1:
         raise UsageError(f"there must be at least one bin, not {count}")
-    places = np.flatnonzero(np.diff(ordered)) + 1
-    if count > len(places):
-        return places
-    targets = np.arange(1, count) * len(ordered) / count
-    return np.unique(places[np.searchsorted((places[1:] + places[:-1]) / 2, targets)])
+    return equal_cuts(ordered, count)
 
 
 def _at_gaps(ordered: Floats) -> list[int]:

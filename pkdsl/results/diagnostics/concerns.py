@@ -1,15 +1,26 @@
 """What a reader of a fit should know first, in plain words."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from pkdsl.engines.classes import with_classes
+from pkdsl.errors import PkdslError
+from pkdsl.model.parameters import parameter_vector
+from pkdsl.results.classes import likeliest_classes
+from pkdsl.results.diagnostics.outliers import outlying
 from pkdsl.results.diagnostics.trends import Trend
 from pkdsl.results.fit import Fit
 from pkdsl.results.summary import parameter_rows
+from pkdsl.simulation.simulator import Simulator
 
 HIGH_SHRINKAGE = 0.3
 HIGH_RSE = 50.0
 HIGH_CONDITION = 1000.0
+MOST_NAMED = 8
+"""Of the outliers of one kind."""
 
 
 def concerns(fit: Fit) -> Iterator[str]:
@@ -26,7 +37,8 @@ def concerns(fit: Fit) -> Iterator[str]:
             f"The condition number is {result['condition_number']:,.0f}: some parameters can hardly"
             " be told apart, so the model may have more of them than the data support."
         )
-    if imprecise := [r for r in rows if r["rse"] > HIGH_RSE and r["kind"] == "theta"]:
+    imprecise = [row for row in rows if row["rse"] > HIGH_RSE and row["kind"] == "theta"]
+    if imprecise := [row for row in imprecise if not _is_effect_near_zero(fit, row["name"])]:
         yield f"The data say little about {_listed(imprecise, 'RSE {rse:.0f}%')}."
     if shrunk := [row for row in rows if row["shrinkage"] > HIGH_SHRINKAGE]:
         yield (
@@ -39,6 +51,64 @@ def concerns(fit: Fit) -> Iterator[str]:
             " observations closely whether or not the model is right, so judge it by the NPDE and"
             " the predictive check."
         )
+
+
+@np.errstate(all="ignore")
+def _is_effect_near_zero(fit: Fit, name: str) -> bool:
+    """Whether the theta may have either sign, and the predictions would be much the same at 0.
+
+    Its RSE then shows only that it is small. A volume without bounds fails the second test.
+    """
+    model, study = fit.model, fit.study
+    (theta,) = (theta for theta in model.thetas if theta.name == name)
+    if not theta.lower < 0 < theta.upper:
+        return False
+    without = replace(
+        model, thetas=tuple(replace(t, value=0.0) if t is theta else t for t in model.thetas)
+    )
+    subjects = np.arange(len(study.ids))
+    try:
+        simulator = Simulator(model, study, study.observed)
+        etas = np.zeros((len(subjects), simulator.job.etas.size))
+        etas = with_classes(etas, likeliest_classes(model, fit.sheets["etas"], subjects))
+        own, other = (
+            simulator.solve(subjects, parameter_vector(m), etas).ipred for m in (model, without)
+        )
+    except PkdslError:
+        return False
+    known = np.isfinite(own)  # a LIKELIHOOD has no prediction
+    return bool(100 * abs(other - own)[known].sum() <= HIGH_RSE * abs(own)[known].sum())
+
+
+def outlier_texts(fit: Fit) -> Iterator[str]:
+    try:
+        rows, subjects = outlying(fit)
+    except PkdslError as error:
+        yield f"Outliers could not be sought: {str(error).splitlines()[0]}."
+        return
+    study, predicted = fit.study, fit.sheets["table"]["IPRED"]
+    if len(rows):
+        named = [
+            f"ID {study.ids[study.subject_of(row)]} at time {study.records['time'][row]:g}"
+            f" (DV {study.dv[row]:.4g}, IPRED {predicted[row]:.4g})"
+            for row in rows
+        ]
+        yield (
+            f"Outlying observations: {_some(named)}. Check their values, times and doses. If they"
+            " are right, the error model needs another form, or heavier tails (Y ~ STUDENT)."
+        )
+    if subjects:
+        named = [
+            f"ID {study.ids[subject]} "
+            + (f"({eta} is {distance:+.1f} SD)" if eta else "(a poor fit throughout)")
+            for subject, eta, distance in subjects
+        ]
+        yield f"Outlying subjects: {_some(named)}. Check their doses, units and covariates."
+
+
+def _some(named: list[str]) -> str:
+    others = len(named) - MOST_NAMED
+    return ", ".join(named[:MOST_NAMED]) + f" and {others:,} more" * (others > 0)
 
 
 def trend_text(trend: Trend, residual: str) -> str:

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pkdsl.data.endpoints import endpoint_columns
+from pkdsl.data.endpoints import endpoint_columns, only_endpoint
 from pkdsl.data.logarithms import log_unit
-from pkdsl.data.outcomes import row_outcomes, subjects_of
+from pkdsl.data.outcomes import row_outcomes
 from pkdsl.data.reading.cells import number_cell
 from pkdsl.data.shares import commonest_classes, refuse_grouping_by_class
+from pkdsl.data.strata import filled_column
 from pkdsl.data.study import Study
 from pkdsl.data.timeline import time_after_dose
 from pkdsl.engines.classes import with_classes
@@ -26,6 +27,7 @@ from pkdsl.model.ir import Kind, Model
 from pkdsl.model.methods import METHODS
 from pkdsl.model.outcomes import has_scale
 from pkdsl.model.parameters import parameter_vector
+from pkdsl.model.units import labelled, unit_of, with_unit
 from pkdsl.results.classes import likeliest_classes
 from pkdsl.results.diagnostics.censoring import with_censoring
 from pkdsl.results.fit import Fit
@@ -69,8 +71,9 @@ class Measurements:
         blank = np.full(len(study.records), np.nan)
         self.iwres, self.cwres = (table.get(name, blank)[rows] for name in ("IWRES", "CWRES"))
         self.rqr = table.get("RQR", blank)[rows] if fit.model.outcomes else blank[rows]
-        self.time = Axis(self._label("TIME", "Time"), study.records["time"][rows])
-        self.label = self._label("DV", "Observation (DV)")
+        self.time = Axis(
+            labelled(fit.model, "TIME", self._header("TIME") or "Time"), study.records["time"][rows]
+        )
         self.flag = next(iter(endpoint_columns(fit.model, study)), None)
         """The column that tells the endpoints apart."""
         self.has_etas = bool(fit.model.etas) and METHODS[fit.method].has_etas
@@ -105,10 +108,24 @@ class Measurements:
         solved = simulator.solve(np.arange(len(classes)), parameter_vector(model), etas)
         return solved.ipred[self.has_y]
 
-    def _label(self, column: str, plain: str) -> str:
+    def _header(self, column: str) -> str:
         """The data's own header if it says more, as `Time (h)` does."""
         header = self.fit.study.headers.get(column, column)
-        return plain if header.upper() == column else header
+        return "" if header.upper() == column else header
+
+    def unit(self, endpoint: Endpoint) -> str:
+        """Of the endpoint's observations and predictions."""
+        value = endpoint.name.partition(" ")[2]
+        return unit_of(self.fit.model, "DV", value or only_endpoint(self.study, self.rows))
+
+    def label(self, endpoint: Endpoint) -> str:
+        """For an axis of the endpoint's observations."""
+        header, unit = self._header("DV"), self.unit(endpoint)
+        return with_unit(header, unit) if header else f"Observation ({unit or 'DV'})"
+
+    def axis_label(self, label: str, endpoint: Endpoint) -> str:
+        """Only the endpoint says which unit PRED has."""
+        return with_unit(label, self.unit(endpoint) * (label == "PRED"))
 
     @cached_property
     def endpoints(self) -> list[Endpoint]:
@@ -142,7 +159,7 @@ class Measurements:
     @cached_property
     def after_dose(self) -> Axis:
         values = time_after_dose(self.fit.model, self.study)[self.rows]
-        return Axis("Time after dose", values.round(9))
+        return Axis(labelled(self.fit.model, "TAD", "Time after dose"), values.round(9))
 
     def is_redosed(self, endpoint: Endpoint) -> bool:
         """Whether the time after dose says something that the time does not."""
@@ -168,18 +185,12 @@ class Measurements:
             values = np.where(np.isnan(values), self.after_dose.values, values)
         if values.dtype == object or not np.isfinite(values).all():
             raise UsageError(f"{name} cannot be an axis: it is not a number at every observation")
-        return Axis(name, values)
+        return Axis(labelled(self.fit.model, name), values)
 
     def column(self, name: str, at_baseline: bool = False) -> np.ndarray:
         """A column of the data. A gap takes the subject's value before it, or else after it."""
-        study = self.fit.study
         refuse_grouping_by_class(self.fit.model, name)
-        values = pd.Series(study.column(name))
-        if name.upper() in ("AMT", "RATE", "DUR", "II"):
-            values = values.where(values != 0)
-        owners = subjects_of(study)
-        filled = values.groupby(owners).ffill().groupby(owners).bfill().to_numpy()
-        return filled[study.starts[self.subjects] if at_baseline else self.rows]
+        return filled_column(self.fit.study, name, at_baseline)[self.rows]
 
     def log_unit(self, endpoint: Endpoint) -> float:
         """If the data are logarithms, how much a factor of e adds to them; otherwise 0."""
@@ -211,7 +222,7 @@ def measurements_of(fit: Fit) -> Measurements:
     return Measurements(fit)
 
 
-def levels(values: np.ndarray) -> Iterator[tuple[str, Integers]]:
+def levels(values: np.ndarray | pd.Categorical) -> Iterator[tuple[str, Integers]]:
     """Each distinct value in order, as text, with the indices at which it stands."""
     codes, distinct = pd.factorize(values, sort=True, use_na_sentinel=False)
     return ((level_text(value), np.flatnonzero(codes == k)) for k, value in enumerate(distinct))

@@ -5,8 +5,9 @@ within the replicates' 95% interval 95% of the time.
 """
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,10 +30,11 @@ from pkdsl.results.diagnostics.replicates import (
 )
 from pkdsl.results.diagnostics.strata import strata_of
 from pkdsl.results.fit import Fit
+from pkdsl.simulation.percentiles import chosen_percentiles
 
 log = logging.getLogger("pkdsl")
 
-PERCENTILES = {"p5": 0.05, "p50": 0.5, "p95": 0.95}
+PERCENTILES = (5, 50, 95)
 SIDES = {1: "below", -1: "above"}
 """The fractions of censored values, by `CENS`."""
 
@@ -58,6 +60,7 @@ class Check:
     corrected: bool
     panels: list[Panel]
     """Of the endpoints that are categories, counts or events. The strata are of the others."""
+    percentiles: Sequence[float] = PERCENTILES
 
     @property
     def table(self) -> pd.DataFrame:
@@ -73,6 +76,7 @@ def predictive_check(
     against: str | None = None,
     bins: Bins = None,
     corrected: bool = False,
+    percentiles: Any = None,
     replicates: int | None = None,
     seed: int | None = None,
     follow_up: str | None = None,
@@ -84,6 +88,11 @@ def predictive_check(
         raise UsageError("--follow-up is for the rows of a Y ~ EVENT, and there are none")
     if corrected and not endpoints:
         raise UsageError("categories, counts and events have no prediction correction; use --by")
+    if percentiles is not None and not endpoints:
+        raise UsageError(
+            "--percentiles is for a continuous Y, not for categories, counts or events"
+        )
+    percentiles = chosen_percentiles(percentiles, PERCENTILES)
     for other in others:
         choices = by, against, bins, replicate_count(fit, replicates), chosen_seed(fit, seed)
         if responses.scale(other) is Scale.EVENT:
@@ -108,8 +117,10 @@ def predictive_check(
         log.warning(f"{left_out} observations lie outside the bins, and are left out")
     _warn_of_likelihood_rows(samples)
     simulated = replicated(fit, replicates, seed, fit.model.has_dropout)
-    strata = [_stratum(samples, simulated, axis, corrected, *group) for group in groups]
-    return Check(strata, axis.label, corrected, panels)
+    strata = [
+        _stratum(samples, simulated, axis, corrected, percentiles, *group) for group in groups
+    ]
+    return Check(strata, axis.label, corrected, panels, percentiles)
 
 
 def _warn_of_likelihood_rows(samples: Measurements) -> None:
@@ -130,6 +141,7 @@ def _stratum(
     simulated: Floats,
     axis: Axis,
     corrected: bool,
+    percentiles: Sequence[float],
     endpoint: Endpoint,
     name: str,
     bins: list[Bin],
@@ -152,7 +164,9 @@ def _stratum(
                 values[0, is_beyond[0]] = -side * np.inf
         if corrected:
             values = _corrected(values, samples.design_pred[members], simulated[:, members], shifts)
-        statistics = dict(zip(PERCENTILES, _percentiles(values), strict=True))
+        statistics = dict(
+            zip(map(statistic_name, percentiles), _percentiles(values, percentiles), strict=True)
+        )
         statistics |= {
             SIDES[side]: is_beyond.sum(axis=1) / present for side, is_beyond in beyond.items()
         }
@@ -213,10 +227,14 @@ def _interval(estimates: Floats) -> dict[str, float]:
     return dict(zip(INTERVAL, bounds, strict=True))
 
 
-def _percentiles(values: Floats) -> Floats:
+def statistic_name(percentile: float) -> str:
+    return f"p{percentile:g}"
+
+
+def _percentiles(values: Floats, percentiles: Sequence[float]) -> Floats:
     """Of each row's values that are not NaN. NaN where a percentile needs an infinite value."""
     ordered, counts = np.sort(values, axis=1), (~np.isnan(values)).sum(axis=1)
-    places = np.outer(np.maximum(counts - 1, 0), list(PERCENTILES.values()))
+    places = np.outer(np.maximum(counts - 1, 0), np.divide(percentiles, 100))
     low, high = (np.take_along_axis(ordered, f(places).astype(int), 1) for f in (np.floor, np.ceil))
     with np.errstate(invalid="ignore"):
         result = low + (places % 1) * (high - low)

@@ -2,17 +2,12 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-import pandas as pd
-
+from pkdsl.data.shares import refuse_grouping_by_class
+from pkdsl.data.strata import MOST_STRATA, strata
 from pkdsl.engines.contract import Integers
 from pkdsl.errors import UsageError
-from pkdsl.results.diagnostics.bins import binned
+from pkdsl.model.units import unit_of
 from pkdsl.results.diagnostics.measurements import Measurements, levels
-
-MOST_STRATA = 9
-THIRDS = 3
-"""A numeric column with more than `MOST_STRATA` values is cut into this many groups."""
 
 
 def strata_of(
@@ -21,16 +16,13 @@ def strata_of(
     if by is None:
         yield "", members
         return
-    values = samples.column(by, at_baseline)[members]
-    count = len(pd.unique(values))
-    if count <= MOST_STRATA:
-        yield from ((f"{by} {level}", members[places]) for level, places in levels(values))
-        return
-    if values.dtype == object or by.upper() == "ID":
-        raise UsageError(f"{by} has {count} values, too many for strata: at most {MOST_STRATA}")
-    known = np.isfinite(values)
-    for group in binned(values[known], THIRDS):
-        held = values[known][group.members]
-        yield f"{by} {held.min():.4g} to {held.max():.4g}", members[known][group.members]
-    if not known.all():
-        yield f"{by} missing", members[~known]
+    model = samples.fit.model
+    refuse_grouping_by_class(model, by)
+    groups = list(levels(strata(samples.fit.study, by, at_baseline)[samples.rows[members]]))
+    if sum(level != "missing" for level, _ in groups) > MOST_STRATA:
+        raise UsageError(
+            f"{by} has {len(groups)} values, too many for strata: at most {MOST_STRATA}"
+        )
+    for level, places in groups:
+        unit = unit_of(model, by) * (level != "missing")
+        yield f"{by} {level} {unit}".rstrip(), members[places]

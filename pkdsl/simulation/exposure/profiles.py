@@ -11,6 +11,7 @@ from pkdsl.data import Study
 from pkdsl.data.endpoints import endpoint_columns, only_endpoint
 from pkdsl.data.reading.sources import cell_text
 from pkdsl.data.shares import refuse_grouping_by_class
+from pkdsl.data.strata import strata
 from pkdsl.data.timeline import ROUNDING, dose_times, periods, time_after_dose
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
@@ -65,20 +66,29 @@ class Profiles:
     A group is an endpoint, with a value of each column of `by`. The profile runs from its first
     sample to its last, and takes in the dose rows between them, which hold the value just after
     the dose. Arrays have an entry for each row of the study.
+
+    The column `cut` groups them too, by its `strata`. If those are thirds, a subject's first value
+    decides, since a covariate that drifts would otherwise cut its profile in two.
     """
 
-    def __init__(self, model: Model, study: Study, by: Sequence[str]) -> None:
+    def __init__(
+        self, model: Model, study: Study, by: Sequence[str], cut: str | None = None
+    ) -> None:
         evid, self.times = study.records["evid"], study.records["time"]
         self.sampled = (evid == 0) | (evid == 2)
         self.endpoints = endpoint_columns(model, study)
         self._only_endpoint = only_endpoint(study, self.sampled)
         names = list({name.upper(): name for name in (*self.endpoints, *by)}.values())
-        for name in by:
+        for name in filter(None, (*by, cut)):
             refuse_grouping_by_class(model, name)
         keys = pd.DataFrame({name: study.column(name) for name in names}, index=range(len(evid)))
+        if cut and not any(study.column(cut) is study.column(name) for name in names):
+            groups = strata(study, cut)
+            keys[cut] = groups if isinstance(groups, np.ndarray) else strata(study, cut, True)
+            names.append(cut)
         self.groups = np.zeros(len(evid), np.int64)
         if names:
-            self.groups = keys.groupby(names, dropna=False).ngroup().to_numpy()
+            self.groups = keys.groupby(names, dropna=False, observed=True).ngroup().to_numpy()
         self.labels = keys.iloc[np.unique(self.groups, return_index=True)[1]].reset_index(drop=True)
         """A row for each group. The columns of `endpoints` come first."""
 

@@ -1,5 +1,6 @@
 """Simulated profiles by group: their exposure, and their percentiles over time."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -86,13 +87,13 @@ class Exposure:
         groups = self.profiles.groups[points.numbers[order[firsts]]]
         return pd.DataFrame(dict(zip(METRICS, metrics, strict=True)), index=groups)
 
-    def table(self) -> pd.DataFrame:
+    def table(self, percentiles: Sequence[float] = PERCENTILES) -> pd.DataFrame:
         """A row for each group and metric: its count, mean and percentiles over the profiles."""
         rows = []
         for group, profiles in pd.concat(self.parts).groupby(level=0):
             label = self.profiles.labels.loc[group].to_dict()
             for metric, values in profiles.items():
-                spread = {f"P{p}": values.quantile(p / 100) for p in PERCENTILES}
+                spread = {f"P{p:g}": values.quantile(p / 100) for p in percentiles}
                 figures = {"METRIC": metric, "N": values.count(), "MEAN": values.mean(), **spread}
                 rows.append(label | figures | self._unit(group, str(metric)))
         return pd.DataFrame(rows)
@@ -138,13 +139,15 @@ class Bands:
         used = (cells >= 0) & np.isfinite(batch.ipred)
         self.parts.append((cells[used], batch.ipred[used].astype(np.float32)))
 
-    def curves(self) -> dict[int, Floats]:
-        """By group, a row for each time: the time, and then the `PERCENTILES`."""
+    def curves(self, percentiles: Sequence[float]) -> dict[int, Floats]:
+        """By group, a row for each time: the time, the median, and then the `percentiles`."""
         cells, values = map(np.concatenate, zip(*self.parts, strict=True))
         counts = np.bincount(cells, minlength=len(self.places))
         pieces = np.split(values[np.argsort(cells)], np.cumsum(counts)[:-1])
         curves: dict[int, list[list[float]]] = {}
         for (group, time), piece in zip(self.places, pieces, strict=True):
             if piece.size:
-                curves.setdefault(group, []).append([time, *np.percentile(piece, PERCENTILES)])
+                curves.setdefault(group, []).append(
+                    [time, *np.percentile(piece, [50, *percentiles])]
+                )
         return {group: np.array(rows) for group, rows in curves.items()}

@@ -41,8 +41,8 @@ class Outliers:
             " MDV = 1 leaves it out"
         )
 
-    def _unexplained(self, subject: int, mode: Floats) -> Integers:
-        """The study's rows, the worst first."""
+    def squares(self, subject: int, mode: Floats) -> tuple[Floats, float]:
+        """The chi-square statistic of each sample given the others, and of all of them together."""
         own = slice(*self.job.starts[subject : subject + 2])
         steps = STEP * np.eye(len(mode))
         scores = self._scores(subject, own, np.vstack([mode, mode + steps, mode - steps]))
@@ -54,7 +54,12 @@ class Outliers:
         axes, sizes, _ = np.linalg.svd(slopes)
         precision = axes / (1 + np.pad(sizes, (0, count - len(sizes))) ** 2) @ axes.T
         squares = (precision @ (scores + slopes @ mode)) ** 2 / np.diag(precision)
-        total = scores @ scores + mode @ mode
+        return squares, scores @ scores + mode @ mode
+
+    def _unexplained(self, subject: int, mode: Floats) -> Integers:
+        """The study's rows, the worst first."""
+        squares, total = self.squares(subject, mode)
+        own, count = slice(*self.job.starts[subject : subject + 2]), len(squares)
         is_outlier = chdtrc(1, np.minimum(squares, total)) < FALSE_ALARMS / 2 / count
         order = np.argsort(-squares)
         if chdtrc(count, total) < FALSE_ALARMS / 2:

@@ -11,6 +11,7 @@ from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 from pkdsl.model.families.event import IN_INTERVAL, NONE
+from pkdsl.model.units import labelled
 from pkdsl.results.diagnostics.bins import Bins, binned, checked_edges
 from pkdsl.results.diagnostics.measurements import Endpoint
 from pkdsl.results.diagnostics.outcomes.panels import EXPOSURE_BINS, Curve, Panel, check_table
@@ -71,7 +72,8 @@ def event_panels(
             bounds["middle"] = [float(np.median(x[b.members])) for b in found]
             bounds["samples"] = [len(group) for group in groups]
             table = check_table(place | bounds, name, values[0], values[1:])
-            yield Panel(table, against, f"{label} by time {end[0]:.3g}", not is_repeated)
+            across = labelled(responses.fit.model, against)
+            yield Panel(table, across, f"{label} by time {end[0]:.3g}", not is_repeated)
 
 
 def _exposure(responses: Responses, members: Integers, name: str) -> Floats:

@@ -10,6 +10,7 @@ from sympy import Expr
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
 from pkdsl.model.families.contract import Scale
+from pkdsl.model.units import labelled
 from pkdsl.results.diagnostics.bins import Bins, binned
 from pkdsl.results.diagnostics.measurements import Axis, Endpoint
 from pkdsl.results.diagnostics.outcomes.panels import EXPOSURE_BINS, Panel, check_table
@@ -78,7 +79,7 @@ def _axis(
                 raise UsageError(
                     f"{name} cannot be an axis: it is not a number at every observation"
                 )
-            return Axis(name, values), variable
+            return Axis(labelled(responses.fit.model, name), values), variable
     if against.upper() == "PRED" and _untimed(responses, endpoint) != "PRED":
         raise UsageError(
             "PRED cannot be the axis, since here it depends on the observations themselves;"

@@ -39,6 +39,10 @@ class Responses(Measurements):
             is_drawn |= Simulator(model, study, study.observed).drawn_rows(model)
         return is_drawn[study.observed] & ~is_continuous
 
+    def unit(self, endpoint: Endpoint) -> str:
+        """A probability or a hazard does not have the unit of the continuous observations."""
+        return ""
+
     @cached_property
     def outcomes(self) -> NDArray[np.int64]:
         return first_outcomes(self.fit.model, self.study)[self.rows]
