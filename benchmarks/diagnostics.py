@@ -114,7 +114,7 @@ def calibration(studies="100"):
 def outlier_flags(truth, number):
     """Of one study: whether a fit flags anything, and finds a slipped decimal point in a DV."""
     data = simulated(truth, 1000 + number)
-    rows, subjects = outlying(pkdsl.fit(truth.model, data, cov=False))
+    rows, _, subjects = outlying(pkdsl.fit(truth.model, data, cov=False))
     high = np.flatnonzero(data["DV"] > data["DV"].median())
     row = np.random.default_rng(number).choice(high)
     data.loc[row, "DV"] *= 10

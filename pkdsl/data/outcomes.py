@@ -112,6 +112,25 @@ def outcome_problems(model: Model, study: Study, is_design: bool) -> Problems:
         yield from _missing_risks(model, study, outcomes)
 
 
+def outcome_notes(model: Model, study: Study) -> Problems:
+    """A scale whose first category nobody has may have been counted from the wrong number."""
+    scales = [k for k, o in enumerate(model.outcomes) if "first" in family_of(o).options]
+    if not scales:
+        return
+    outcomes, endpoints = row_outcomes(model, study), endpoint_codes(model, study)
+    scored = study.observed & np.isin(outcomes, scales)
+    for own in (scored & (endpoints == endpoint) for endpoint in np.unique(endpoints[scored])):
+        outcome, lowest = model.outcomes[outcomes[own][0]], study.dv[own].min()
+        if lowest > outcome.first:
+            part = "cut point" if outcome.family == "ORDINAL" else "probability"
+            yield (
+                own & (study.dv == lowest),
+                f"the lowest DV is {lowest:g}, but the {outcome.family} of line {outcome.line}"
+                f" starts at {outcome.first}, so its first {part} has no data and will run to an"
+                f" extreme; leave it out, and write first = {lowest:g}",
+            )
+
+
 def _missing_risks(model: Model, study: Study, outcomes: Integers) -> Problems:
     """With one row for each subject and its cause, a hazard would miss most of its time at risk."""
     subjects, are_events = subjects_of(study), np.isin(outcomes, list(model.events))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pkdsl.data.mismatches import mismatches
-from pkdsl.data.outcomes import outcome_problems
+from pkdsl.data.outcomes import outcome_notes, outcome_problems
 from pkdsl.data.reading.sources import read_table
 from pkdsl.data.records import notes
 from pkdsl.data.records.clock import DATE_ORDERS
@@ -91,7 +91,10 @@ def read_study(data: Any, model: Model, *, design: bool = False) -> Study:
     for wrong, cause in outcome_problems(model, study, design):
         dataset.refuse(wrong, cause)
     dataset.stop_if_wrong()
-    for concerned, text in mismatches(model, study):
+    for concerned, text in (
+        *mismatches(model, study),
+        *(() if design else outcome_notes(model, study)),
+    ):
         dataset.note(concerned, text)
     return replace(study, notes=tuple(dataset.notes))
 

@@ -1,6 +1,6 @@
 """Networks' curves, and derivatives along trajectories."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,19 +17,22 @@ COVERAGE_HEIGHT = 0.18
 
 
 @style.styled()
-def curves_figure(views: Mapping[str, Any]) -> Figure:
-    """From each network's `View`: a panel for its surface if it has one, and for each slice."""
+def curves_figure(views: Mapping[str, Any], label: Callable[[str], str] = str) -> Figure:
+    """From each network's `View`: a panel for its surface if it has one, and for each slice.
+
+    `label` gives an axis its text from a name of the model.
+    """
     parts = [(name, p) for name, view in views.items() for p in (view.surface, *view.slices) if p]
     figure, panels = style.panels(len(parts), size=PANEL)
     has_legend = False
     for axes, (name, part) in zip(panels, parts, strict=True):
         if part is views[name].surface:
-            _draw_surface(axes, *part)
+            _draw_surface(axes, *part._replace(inputs=[*map(label, part.inputs)]))
             axes.set(title=f"Network {name}, with the observations")
             continue
         (_draw_categories if part.is_categorical else draw_curve)(axes, part.curve)
         title = ", ".join(filter(None, [f"Network {name}", part.held]))
-        axes.set(title=title, xlabel=part.curve["input"][0], ylabel="output")
+        axes.set(title=title, xlabel=label(part.curve["input"][0]), ylabel="output")
         if not (has_legend or part.is_categorical):
             has_legend = bool(axes.legend(fontsize=8))
     return figure
@@ -86,7 +89,9 @@ def draw_curve(axes: Axes, curve: Columns) -> None:
 
 
 @style.styled()
-def derivatives_figure(trajectories: Columns, compartments: Sequence[str]) -> Figure:
+def derivatives_figure(
+    trajectories: Columns, compartments: Sequence[str], label: Callable[[str], str] = str
+) -> Figure:
     """A panel for each compartment: its derivative against its amount, a line for each subject."""
     figure, panels = style.panels(len(compartments), size=PANEL)
     for axes, name in zip(panels, compartments, strict=True):
@@ -95,7 +100,9 @@ def derivatives_figure(trajectories: Columns, compartments: Sequence[str]) -> Fi
         opacity = 1.0 if len(set(rows["ID"])) <= 6 else 0.5
         axes.axhline(0, color=style.GREY, linewidth=0.6)
         axes.plot(*_unbroken_lines(rows), color=style.BLUE, linewidth=1, alpha=opacity)
-        axes.set(title=f"Derivative against state: {name}", xlabel=name, ylabel=f"DADT({name})")
+        axes.set(
+            title=f"Derivative against state: {name}", xlabel=label(name), ylabel=f"DADT({name})"
+        )
     return figure
 
 

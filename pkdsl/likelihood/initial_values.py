@@ -15,7 +15,7 @@ from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.problem import chosen_method, open_objective
 from pkdsl.model.ir import Model
 from pkdsl.model.methods import LAPLACE
-from pkdsl.model.outcomes import broken_requirement
+from pkdsl.model.outcomes import broken_requirement, impossible_event
 from pkdsl.model.parameters import parameter_vector
 
 
@@ -81,9 +81,12 @@ def _refuse_impossible_arguments(job: Job, parameters: Floats, where: str) -> No
     for k, outcome in enumerate(model.outcomes):
         engine = open_job(model, study, Options(), list(outcome.arguments), outcomes == k)
         engine = in_classes(engine, 0)
-        if broken := broken_requirement(outcome, list(typical_values(engine, parameters).T)):
-            row = np.flatnonzero(outcomes == k)[broken[0]]
-            raise ModelError(f"{study.place(row)}: {broken[1]} {where}")
+        rows, arguments = np.flatnonzero(outcomes == k), list(typical_values(engine, parameters).T)
+        if broken := broken_requirement(outcome, arguments):
+            raise ModelError(f"{study.place(rows[broken[0]])}: {broken[1]} {where}")
+        times = study.records["time"][rows]
+        if event := impossible_event(outcome, study.dv[rows], times, arguments):
+            raise ModelError(f"{study.place(rows[event[0]])}: {event[1]} {where}\nhelp: {event[2]}")
 
 
 def with_best_variance(objective: Objective, point: Point) -> Point:

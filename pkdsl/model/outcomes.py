@@ -9,7 +9,7 @@ from sympy import Expr, S, exp, log
 from pkdsl.model.evaluate import Floats, evaluate
 from pkdsl.model.families import FAMILIES
 from pkdsl.model.families.contract import Family, Rule, Scale
-from pkdsl.model.families.event import IN_INTERVAL, NONE
+from pkdsl.model.families.event import EXACT, IN_INTERVAL, NONE
 from pkdsl.model.functions import Equal, Less, Select, number, symbol
 from pkdsl.model.ir import Model, Outcome
 
@@ -79,8 +79,45 @@ def broken_requirement(outcome: Outcome, arguments: Sequence[Floats]) -> tuple[i
     wrong.append((~np.isfinite(numbers).all(axis=0), "an argument is not a finite number"))
     for is_wrong, text in wrong:
         for k in np.flatnonzero(is_wrong)[:1]:
+            if (
+                family.scale is Scale.EVENT
+                and arguments[0][k] >= 0
+                and np.isfinite(numbers)[:, k].all()
+            ):
+                return int(k), (
+                    f"the hazard cannot be negative, but that of line {outcome.line} falls below 0"
+                    f" before this row, and is back at {arguments[0][k]:.6g} here,"
+                )
             listed = ", ".join(f"{argument[k]:.6g}" for argument in shown)
             return int(k), f"{text}, but line {outcome.line} gives {outcome.family}({listed})"
+    return None
+
+
+def impossible_event(
+    outcome: Outcome, dv: Floats, times: Floats, arguments: Sequence[Floats]
+) -> tuple[int, str, str] | None:
+    """An entry whose event has no likelihood under the hazard, with the cause and a remedy."""
+    if family_of(outcome).scale is not Scale.EVENT:
+        return None
+    hazard, accrued, _ = arguments
+    at_row = (dv == EXACT) & ~((hazard > 0) & (hazard < np.inf))
+    for k in np.flatnonzero(at_row | ((dv == IN_INTERVAL) & (accrued <= 0)))[:1].tolist():
+        subject = f"the hazard of line {outcome.line} is"
+        if at_row[k] and times[k] == 0:
+            return (
+                k,
+                f"this event is at time 0, and {subject} {hazard[k]:g} there",
+                "a Weibull hazard is 0 or infinite at time 0; if the time was rounded down, write"
+                " DV = 2 at the end of that interval, such as TIME = 1",
+            )
+        cause = (
+            f"{hazard[k]:g} at this event" if at_row[k] else "0 all through this event's interval"
+        )
+        return (
+            k,
+            f"{subject} {cause}, so it has no likelihood",
+            "an event needs a hazard above 0: add a baseline hazard, or try other initial values",
+        )
     return None
 
 

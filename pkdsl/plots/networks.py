@@ -1,9 +1,12 @@
 """Figures of what a fit's networks have learned."""
 
+from functools import partial
+
 from matplotlib.figure import Figure
 
 from pkdsl.drawing.networks import curves_figure, derivatives_figure
 from pkdsl.errors import UsageError
+from pkdsl.model.units import labelled
 from pkdsl.results.fit import Fit
 
 
@@ -12,7 +15,7 @@ def network_curves(fit: Fit, name: str | None = None) -> Figure:
     views = {key: view for key, view in fit.views.items() if name in (None, key)}
     if not views:
         raise UsageError(f"{fit.model.source} has no network {name or ''}".rstrip())
-    return curves_figure(views)
+    return curves_figure(views, partial(labelled, fit.model))
 
 
 def derivative_against_state(fit: Fit, compartment: str | None = None) -> Figure:
@@ -20,4 +23,4 @@ def derivative_against_state(fit: Fit, compartment: str | None = None) -> Figure
     names = [name for name in fit.model.compartments if compartment in (None, name)]
     if not names:
         raise UsageError(f"{fit.model.source} has no compartment {compartment or ''}".rstrip())
-    return derivatives_figure(fit.trajectories, names)
+    return derivatives_figure(fit.trajectories, names, partial(labelled, fit.model))

@@ -85,7 +85,7 @@ def individuals(
 
 
 def _look(names: list[str], name: str) -> tuple[str, str]:
-    return OCCASION_LOOKS[names.index(name) % len(OCCASION_LOOKS) if names else 0]
+    return OCCASION_LOOKS[names.index(name) % len(OCCASION_LOOKS)]
 
 
 def _draw(
@@ -101,16 +101,12 @@ def _draw(
     if has_etas:
         color = style.GREY if occasions else style.RED
         axes.plot(curve.time, curve.pred, "--", color=color, linewidth=0.7 * width, label="PRED")
-    for k, name in enumerate(curve.names):
-        own = curve.occasions == k
-        own[1:] |= own[:-1]  # on to the next occasion's first point
-        axes.plot(
-            curve.time,
-            np.where(own, curve.ipred, np.nan),
-            color=_look(occasions, name)[0],
-            linewidth=width,
-            label=("IPRED" if has_etas else "PRED") * (not occasions or name == occasions[0]),
-        )
+    color, thickness = (style.INK, width / 2) if occasions else (style.BLUE, width)
+    label = "IPRED" if has_etas else "PRED"
+    axes.plot(curve.time, curve.ipred, color=color, linewidth=thickness, label=label)
+    for k, name in enumerate(curve.names if occasions else ()):
+        own = np.where(curve.occasions == k, curve.ipred, np.nan)
+        axes.plot(curve.time, own, color=_look(occasions, name)[0], linewidth=width)
     if curve.doses.size:
         place = axes.get_xaxis_transform()
         feet = np.zeros(len(curve.doses))

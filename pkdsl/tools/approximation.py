@@ -1,21 +1,27 @@
 """How far FO, FOCE, FOCEI or Laplace is from the exact likelihood, for one fit."""
 
 from dataclasses import replace
-from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
+from pkdsl.data import Study
+from pkdsl.engines.tables import EtaLayout
 from pkdsl.errors import PkdslError
 from pkdsl.estimation import Options, estimate
-from pkdsl.likelihood.initial_values import first_point
-from pkdsl.likelihood.problem import open_objective
+from pkdsl.model.ir import Model
 from pkdsl.model.methods import IMP, METHODS
 from pkdsl.model.parameters import named_parameters
+from pkdsl.model.stages.program import MEAN, lower
 from pkdsl.results.fit import Fit
 
-LONGEST_EVALUATION = 0.1
-"""Seconds. The check takes a few hundred times as long as one evaluation of the fit's own OFV."""
+MOST_WORK = 5e6
+"""Of one evaluation of the fit's own OFV, by `work`. That is about 0.1 s, and the check takes a
+few hundred of them."""
+SOLVER_STEPS = 10
+"""A stretch between rows costs about this many times more without a closed form."""
+STEADY_DOSES = 10
+"""About how many doses it takes to find a steady state."""
 
 
 class ExactCheck(NamedTuple):
@@ -32,8 +38,10 @@ def exact_check(fit: Fit) -> ExactCheck | None:
         return None
     options = Options(IMP.name, 0, cov=False, local=True)
     try:
-        if _evaluation_seconds(fit) > LONGEST_EVALUATION:
-            return ExactCheck(f"too slow here; use --method {IMP.name} --maxeval 0", [])
+        if work(fit.model, fit.study) > MOST_WORK:
+            return ExactCheck(
+                f"too large a model to check here; use --method {IMP.name} --maxeval 0", []
+            )
         here = estimate(fit.model, fit.study, options)
         figure = f"{here.ofv:.2f} ± {here.figures.get('ofv_se', 0.0):.2f}"
         if fit.model.networks:
@@ -55,8 +63,15 @@ def exact_check(fit: Fit) -> ExactCheck | None:
     return ExactCheck(figure, [concern] if moved else [])
 
 
-def _evaluation_seconds(fit: Fit) -> float:
-    objective = open_objective(fit.model, fit.study, Options(fit.method, threads=1))
-    point, began = first_point(objective), perf_counter()
-    objective.evaluate(point.x)
-    return perf_counter() - began
+def work(model: Model, study: Study) -> float:
+    """The cost of one OFV, as stretches between events times the derivatives that each carries.
+
+    It is counted and not timed, so that the same fit always gets the same report.
+    """
+    records, etas = study.records, EtaLayout(model, study).size
+    stretches = len(records) + records["addl"].sum() + STEADY_DOSES * (records["steady"] > 0).sum()
+    free = sum(not parameter.fixed for parameter in named_parameters(model))
+    derivatives = (1 + etas) * (1 + etas + free + sum(network.size for network in model.networks))
+    is_integrated = model.events or (model.compartments and not lower(model, [MEAN]).closed_form)
+    states = 1 + len(model.compartments)
+    return float(stretches * derivatives * states * (SOLVER_STEPS if is_integrated else 1))

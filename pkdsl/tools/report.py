@@ -80,11 +80,14 @@ def make_report(
     held_out = _held_out(found, folder)
     exact = exact_check(found)
     attention = [*concerns(found), *(exact.concerns if exact else ()), *trend_texts]
-    attention += [*outlier_texts(found), *remarks]
+    outliers, mild_outliers = outlier_texts(found)
+    attention += [*outliers, *remarks]
     attention += [f"Cross-validation: {text}." for text in (held_out or {}).get("warnings", ())]
     figures = gallery(
         samples, look, percentiles, {"replicates": replicates, "seed": seed}, obstacle
     )
+    if "goodness" in figures:
+        figures["goodness"].notes.extend(mild_outliers)
     provenance = _provenance(found, folder)
     if not obstacle:
         provenance["NPDE and VPC" if samples.endpoints else "VPC"] = (

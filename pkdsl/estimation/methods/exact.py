@@ -58,19 +58,32 @@ def from_approximation(problem: Problem, report: Reporter | None, climb: Climb) 
         others = _judge_optima(objective, progress, found)
         maxeval = problem.maxeval or np.inf
         climb(objective, progress, prior, maxeval)
-        if progress.converged and (raised := off_zero(found.objective, start)) is not None:
-            _try_from(objective.adapted(raised, start, COARSE), objective, progress, prior, maxeval)
-        has_ended = progress.converged or progress.stop_reason is StopReason.NO_DESCENT
-        if has_ended and (names := falls_by_a_jump(objective, progress.point)):
-            progress.stop(StopReason.CONDITION_ON_ETA, names)
-        if progress.stop_reason is StopReason.AT_JUMP and not found.progress.converged:
-            progress.resume()  # the jump is where an unbounded likelihood runs out of digits
-            progress.stop(StopReason.NO_DESCENT)
+        _check_end(objective, progress, found, prior, maxeval)
     except KeyboardInterrupt:
         progress.stop(StopReason.INTERRUPTED)
     return replace(
         outcome(problem, objective, progress, found.training, clock), other_optima=others
     )
+
+
+def _check_end(
+    objective: ImportanceSampling,
+    progress: Progress,
+    found: Search,
+    prior: Prior | None,
+    maxeval: float,
+) -> None:
+    """Three ways in which the search's own verdict misleads: a variance that stays at 0 only
+    because it began there, a jump in the OFV that no gradient shows, and a false jump."""
+    start = found.progress.point
+    if progress.converged and (raised := off_zero(found.objective, start)) is not None:
+        _try_from(objective.adapted(raised, start, COARSE), objective, progress, prior, maxeval)
+    has_ended = progress.converged or progress.stop_reason is StopReason.NO_DESCENT
+    if has_ended and (names := falls_by_a_jump(objective, progress.point)):
+        progress.stop(StopReason.CONDITION_ON_ETA, names)
+    if progress.stop_reason is StopReason.AT_JUMP and not found.progress.converged:
+        progress.resume()  # the jump is where an unbounded likelihood runs out of digits
+        progress.stop(StopReason.NO_DESCENT)
 
 
 def _try_from(

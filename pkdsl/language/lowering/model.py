@@ -4,7 +4,12 @@ from sympy import Expr
 
 from pkdsl.language.diagnostics import Report, Span
 from pkdsl.language.lowering.code.expressions import Translator
-from pkdsl.language.lowering.code.mixture import check_mixture, declare_classes, read_shares
+from pkdsl.language.lowering.code.mixture import (
+    check_mixture,
+    declare_classes,
+    read_shares,
+    shared_kind,
+)
 from pkdsl.language.lowering.code.observation import KINDS
 from pkdsl.language.lowering.code.routes import check_entry, read_routes
 from pkdsl.language.lowering.code.statements import Statements, declare_variables
@@ -64,6 +69,7 @@ def lower(file: File, report: Report) -> Model:
         report.add(place, "the model has no observation", "assign Y = ... in $ERROR")
 
     if mixture:
+        kind = shared_kind(mixture, kind, code)
         check_mixture(mixture, file.named("MIXTURE")[0], kind, code)
     networks = code.networks.found
     if not report.faults:  # A statement that was not understood would upset both of these.

@@ -10,7 +10,7 @@ from pkdsl.engines.classes import with_classes
 from pkdsl.errors import PkdslError
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.results.classes import likeliest_classes
-from pkdsl.results.diagnostics.outliers import outlying
+from pkdsl.results.diagnostics.outliers import GROSS, outlying
 from pkdsl.results.diagnostics.trends import Trend
 from pkdsl.results.fit import Fit
 from pkdsl.results.summary import parameter_rows
@@ -80,22 +80,27 @@ def _is_effect_near_zero(fit: Fit, name: str) -> bool:
     return bool(100 * abs(other - own)[known].sum() <= HIGH_RSE * abs(own)[known].sum())
 
 
-def outlier_texts(fit: Fit) -> Iterator[str]:
+def outlier_texts(fit: Fit) -> tuple[list[str], list[str]]:
+    """What needs attention, and remarks on what is milder."""
     try:
-        rows, subjects = outlying(fit)
+        rows, distances, subjects = outlying(fit)
     except PkdslError as error:
-        yield f"Outliers could not be sought: {str(error).splitlines()[0]}."
-        return
-    study, predicted = fit.study, fit.sheets["table"]["IPRED"]
-    if len(rows):
-        named = [
-            f"ID {study.ids[study.subject_of(row)]} at time {study.records['time'][row]:g}"
-            f" (DV {study.dv[row]:.4g}, IPRED {predicted[row]:.4g})"
-            for row in rows
-        ]
-        yield (
-            f"Outlying observations: {_some(named)}. Check their values, times and doses. If they"
-            " are right, the error model needs another form, or heavier tails (Y ~ STUDENT)."
+        return [], [f"Outliers could not be sought: {str(error).splitlines()[0]}."]
+    study, predicted, attention, remarks = fit.study, fit.sheets["table"]["IPRED"], [], []
+    named = [
+        f"ID {study.ids[study.subject_of(row)]} at time {study.records['time'][row]:g}"
+        f" (DV {study.dv[row]:.4g}, IPRED {predicted[row]:.4g})"
+        for row in rows
+    ]
+    if count := int((distances > GROSS).sum()):
+        attention.append(
+            f"Outlying observations: {_some(named[:count])}. Check their values, times and doses."
+            " If they are right, the errors need another form, or heavier tails."
+        )
+    if named[count:]:
+        remarks.append(
+            f"Mild outliers, within {GROSS:g} standard deviations but beyond what chance explains:"
+            f" {_some(named[count:])}."
         )
     if subjects:
         named = [
@@ -103,7 +108,10 @@ def outlier_texts(fit: Fit) -> Iterator[str]:
             + (f"({eta} is {distance:+.1f} SD)" if eta else "(a poor fit throughout)")
             for subject, eta, distance in subjects
         ]
-        yield f"Outlying subjects: {_some(named)}. Check their doses, units and covariates."
+        attention.append(
+            f"Outlying subjects: {_some(named)}. Check their doses, units and covariates."
+        )
+    return attention, remarks
 
 
 def _some(named: list[str]) -> str:

@@ -52,8 +52,8 @@ def covariates(fit: Fit) -> Iterator[Covariate]:
     """The columns that the model declares, and any other that is constant within each subject."""
     study = measurements_of(fit).study
     owners = subjects_of(study)
-    levels = (*fit.model.occasion_columns, fit.model.sample_column or "")
-    standard = {study.headers.get(name) for name in (*STANDARD, *levels)}
+    groupings = (*fit.model.occasion_columns, fit.model.sample_column or "")
+    standard = {study.headers.get(name) for name in (*STANDARD, *groupings)}
     declared = set(study.headers.values()) - {study.headers.get(measurements_of(fit).flag or "")}
     for header, column in study.columns.items():
         if header in standard:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
+from pkdsl.data.outcomes import row_outcomes
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.likelihood.joint import JointDensity
 from pkdsl.likelihood.options import Options
@@ -18,6 +19,9 @@ from pkdsl.simulation.forecasts.outliers import Outliers
 LEVEL = 0.01
 """For each of the three tests, the chance that it flags anything in a study that follows the
 model. Bonferroni's correction shares it among the rows, the subjects or the etas."""
+GROSS = 5.0
+"""Real errors have heavier tails than normal ones, so only a row that is this many standard
+deviations off is likely to be a mistake."""
 
 
 class OutlyingSubject(NamedTuple):
@@ -31,6 +35,8 @@ class OutlyingSubject(NamedTuple):
 class Outlying(NamedTuple):
     rows: Integers
     """The study's rows, the worst first."""
+    distances: Floats
+    """For each, in standard deviations."""
     subjects: list[OutlyingSubject]
     """Those without such a row, the worst first."""
 
@@ -41,10 +47,9 @@ def outlying(fit: Fit) -> Outlying:
     pulls along. Only a subject's worst row is named, since it makes its neighbours look wrong."""
     study, count = fit.study, int(fit.study.observed.sum())
     if fit.model.settings.loss:
-        return Outlying(np.zeros(0, np.int64), [])
-    quantile = np.nan_to_num(fit.sheets["table"].get("RQR", np.zeros(len(study.records)))) ** 2
-    quantile *= bool(fit.model.outcomes)
+        return Outlying(np.zeros(0, np.int64), np.zeros(0), [])
     rows, subjects = [], []
+    quantile = _quantile_residuals(fit) ** 2
     for subject, tests, etas in _subjects(fit):
         own = slice(*study.starts[subject : subject + 2])
         observed = own.start + np.flatnonzero(study.observed[own])
@@ -61,12 +66,21 @@ def outlying(fit: Fit) -> Outlying:
                 (by_eta, OutlyingSubject(subject, tests.job.etas.names[k], distances[k]))
             )
         elif by_row < LEVEL:
-            rows.append((-squares.max(), observed[squares.argmax()]))
+            rows.append((-np.sqrt(squares.max()), observed[squares.argmax()]))
         elif together < LEVEL and len(observed) >= len(etas) * bool(fit.model.outcomes):
             subjects.append((together, OutlyingSubject(subject, "", 0.0)))
-    return Outlying(
-        np.array([row for _, row in sorted(rows)], np.int64), [one for _, one in sorted(subjects)]
-    )
+    negated, found = np.reshape(sorted(rows), (-1, 2)).T
+    return Outlying(found.astype(np.int64), -negated, [one for _, one in sorted(subjects)])
+
+
+def _quantile_residuals(fit: Fit) -> Floats:
+    """Of the rows of a `Y ~`, and else 0. Events are left out: rounded times make them extreme."""
+    model = fit.model
+    judged = [k for k in range(len(model.outcomes)) if k not in model.events]
+    if not judged:
+        return np.zeros(len(fit.study.records))
+    is_judged = np.isin(row_outcomes(model, fit.study), judged)
+    return np.nan_to_num(fit.sheets["table"].get("RQR", 0.0) * is_judged)
 
 
 def _subjects(fit: Fit) -> Iterator[tuple[int, Outliers, Floats]]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -9,6 +10,7 @@ from pkdsl.data import write_csv, write_data
 from pkdsl.data.study import Columns, Study
 from pkdsl.language import check_text
 from pkdsl.model.ir import Model
+from pkdsl.model.units import labelled
 from pkdsl.output.files import FolderTaken, NextFree, PathLike, check_folder, new_folder
 from pkdsl.results.result import Result
 from pkdsl.results.storage.checksums import FILES, PARAMETERS, checksums
@@ -93,8 +95,11 @@ def _write_networks(fit: Savable, folder: Path) -> None:
     from pkdsl.drawing.networks import curves_figure, derivatives_figure
     from pkdsl.results.networks import as_sheet
 
+    label = partial(labelled, fit.model)
     write_csv(as_sheet(fit.curves), folder / "networks.csv")
     for name, view in fit.views.items():
-        style.save(curves_figure({name: view}), folder / f"network_{name}.png")
+        style.save(curves_figure({name: view}, label), folder / f"network_{name}.png")
     for name in fit.model.compartments:
-        style.save(derivatives_figure(fit.trajectories, [name]), folder / f"derivative_{name}.png")
+        style.save(
+            derivatives_figure(fit.trajectories, [name], label), folder / f"derivative_{name}.png"
+        )

@@ -9,7 +9,7 @@ from pkdsl.language.lowering.scope import Role, Scope
 from pkdsl.language.syntax.mistakes import misplaced
 from pkdsl.language.syntax.printer import one_line
 from pkdsl.language.syntax.tree import Block, Entry, Name
-from pkdsl.model.functions import symbol
+from pkdsl.model.functions import number, symbol
 from pkdsl.model.ir import Mixture, roots_of, trace_roots
 
 
@@ -59,6 +59,24 @@ def read_shares(entries: list[Entry], code: CodeTranslator) -> Mixture | None:
                 code.report.add(entry.value, f"a share cannot depend on {name}", remedy)
                 break
     return Mixture(names[0], tuple(code.scope.classes), tuple(shares))
+
+
+def shared_kind(mixture: Mixture, kind: Expr, code: CodeTranslator) -> Expr:
+    """The kind of observation without the class, if each class gives the same one.
+
+    So it does after an IF for each class, though no ELSE says that they leave nothing out.
+    """
+    needed = set(kind.free_symbols)
+    for line in reversed(code.flow.code):
+        needed |= line.value.free_symbols if line.target in needed else set()
+    kinds = set()
+    for k in range(len(mixture.classes)):
+        known = {mixture.symbol: number(k)}
+        for line in code.flow.code:
+            if line.target in needed and line.value.free_symbols & known.keys():
+                known[line.target] = line.value.xreplace(known)
+        kinds.add(kind.xreplace(known))
+    return kinds.pop() if len(kinds) == 1 else kind
 
 
 def check_mixture(mixture: Mixture, block: Block, kind: Expr, code: CodeTranslator) -> None:
