@@ -54,6 +54,7 @@ def test_the_rse_of_an_effect_near_zero_is_no_concern(line_text, line_data):
     assert not [text for text in concerns(fit) if "say little about" in text]
 
     # Here the theta is the whole prediction, so that it matters how far it is from zero.
-    data = line_data(subjects=4).assign(DV=lambda rows: rows.DV - 9 + rows.TIME)
+    data = line_data(subjects=4).assign(DV=lambda rows: rows.DV + rows.TIME)
+    data["DV"] += 0.3 - data.DV.mean()
     fit = pkdsl.fit(pkdsl.parse(line_text.replace("B = -1", "B = 0 FIX")), data)
     assert any("say little about A (RSE" in text for text in concerns(fit))

@@ -102,8 +102,8 @@ def simulate(
     and the seed in `attrs["seed"]`. With `out` the rows stream to that file and are not returned.
     With `summary` the result is the table of exposure.
     """
-    from pkdsl.engines.installed import check_installed
     from pkdsl.drawing.look import Look
+    from pkdsl.engines.installed import check_installed
     from pkdsl.simulation.regimens.shorthand import Regimen
     from pkdsl.tools.simulate import run_simulation
 

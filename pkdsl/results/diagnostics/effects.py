@@ -10,7 +10,7 @@ from pkdsl.data.outcomes import subjects_of
 from pkdsl.data.records.dataset import STANDARD
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
-from pkdsl.results.diagnostics.measurements import measurements_of
+from pkdsl.results.diagnostics.measurements import levels, measurements_of
 from pkdsl.results.fit import Fit
 
 MOST_NUMBERS = 4
