@@ -102,7 +102,7 @@ RATES = st.lists(ROUND | NEARLY | st.floats(-5, 2).map(lambda x: 10**x), min_siz
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_amounts_and_derivatives_at_any_rates(name):
     system = Linear(name)
-    assert lower(parsed(system.text), [MEAN]).closed_form
+    assert lower(parsed(system.text), [MEAN]).linear.closed_form
 
     @settings(max_examples=40)
     @given(RATES)

@@ -11,8 +11,7 @@ from pkdsl.engines.contract import NO_DIRECTIONS, Engine, Floats, Integers, Job,
 from pkdsl.engines.events.horizon import AGES, FEW_DOSES
 from pkdsl.engines.events.plan import ROUTE, TIMER, empty_plan
 from pkdsl.engines.native.cache import Kernel, kernel_for
-from pkdsl.engines.native.runtime.integration.solver import integrate
-from pkdsl.engines.native.runtime.integration.steppers import explicit_step, implicit_step
+from pkdsl.engines.native.products import products_of
 from pkdsl.engines.native.runtime.memory.work import Work
 from pkdsl.engines.native.runtime.memory.workspace import Workspace, padded
 from pkdsl.engines.native.runtime.subjects import FIRST_BUDGET, NO_BUDGET, solve_subjects
@@ -60,6 +59,9 @@ class NativeEngine(Engine):
         self._study = tuple(np.require(array, requirements=["C", "W"]) for array in arrays)
         routes, timers = (list(map(tuple, facts[name])) for name in ("routes", "timers"))
         self._model = np.array(routes, ROUTE), np.array(timers, TIMER), job.etas.slots
+        states = len(model.compartments) if facts["numbers"]["is_linear"] else 0
+        matrix, has_switches = tuple(map(tuple, facts["matrix"])), (records["switch"] < 0).any()
+        self._products = products_of(states, matrix, not has_switches)
         self._contexts = int(np.diff(contexts.starts).max())
         self._counts = np.diff(job.starts)
         self._room = 64 + 4 * int(np.diff(job.study.starts).max())
@@ -72,7 +74,7 @@ class NativeEngine(Engine):
     def coarse(self) -> Engine:
         twin = copy.copy(self)
         twin.tolerance, twin._setups = max(self.tolerance, COARSE), {}
-        return self if self._kernel.facts["numbers"]["decomposition_size"] else twin
+        return self if self._kernel.facts["numbers"]["is_linear"] else twin
 
     def solve(
         self,
@@ -132,6 +134,7 @@ class NativeEngine(Engine):
         rows = (0, 1, 1 + slots)[order]
         w = Work()
         vars(w).update(facts["numbers"] | self._kernel.addresses | self._callbacks())
+        vars(w).update(self._products.fields)
         w.states, w.switches, w.timers = states, len(facts["tests"]), len(facts["timers"])
         w.outputs, w.errors = len(self.job.outputs), len(model.errors)
         w.parameters, w.etas, w.slots = parameters, len(model.etas), slots
@@ -153,7 +156,16 @@ class NativeEngine(Engine):
 
     def _callbacks(self) -> dict[str, int]:
         """Importing one compiles it the first time, so only those that may be called are taken."""
-        found = {"integrate": integrate, "explicit": explicit_step, "implicit": implicit_step}
+        found = {}
+        if self._kernel.facts["numbers"]["is_linear"]:
+            from pkdsl.engines.native.runtime.exponential import propagate
+
+            found["propagate"] = propagate
+        elif self.job.model.compartments:
+            from pkdsl.engines.native.runtime.integration import solver, steppers
+
+            found["integrate"] = solver.integrate
+            found |= {"explicit": steppers.explicit_step, "implicit": steppers.implicit_step}
         if self.job.study.records["steady"].any():
             from pkdsl.engines.native.runtime.steady import steady_state
 

@@ -11,7 +11,7 @@ from pkdsl.engines.tables import dosing_tables
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model
 from pkdsl.model.parameters import parameter_symbols
-from pkdsl.model.stages.linear import LENGTH, ClosedForm
+from pkdsl.model.stages.linear import LENGTH, ClosedForm, LinearSystem
 from pkdsl.model.stages.program import DOSE_AMOUNT, Program, lower
 from pkdsl.model.stages.resolution import SINCE_DOSE_STEP, STEP
 from pkdsl.model.stages.steps import Stage, moving_symbols
@@ -29,9 +29,11 @@ def generate(
     module.add_records()
     if program.amounts:
         module.add_solver()
-    form = program.closed_form
-    if form:
-        module.add_closed_form(form, infusions or form.produces)
+    linear, form = program.linear, program.linear and program.linear.closed_form
+    if linear:
+        module.add("coefficients", linear.coefficients, module.statics)
+    if linear and form:
+        module.add_closed_form(form, infusions or linear.produces)
     dosing = dosing_tables(program)
     solver_inputs = frozenset().union(
         *(s.inputs for s in (program.rates, *program.per_dose.values()))
@@ -49,11 +51,13 @@ def generate(
         "logged": program.logged,
         "read": [amount in program.output.inputs for amount in program.amounts],
         "tests": [switch.test for switch in program.switches],
+        "matrix": _matrix(linear) if linear else [],
         "numbers": {
             "statics": len(program.statics),
             "solver_statics": program.solver_statics,
             "decomposition_size": len(form.decomposition.outputs) if form else 0,
-            "produces": bool(form and form.produces),
+            "is_linear": bool(linear),
+            "produces": bool(linear and linear.produces),
             "shapes": len(program.decay.outputs) if program.decay else 0,
             "network_rows": module.sites.rows,
             "own_doses": program.own_doses,
@@ -64,6 +68,13 @@ def generate(
         },
     }
     return "\n".join([DECLARATIONS, *module.functions.values()]), facts
+
+
+def _matrix(linear: LinearSystem) -> list[tuple[int, int, int]]:
+    """The row and column of each entry of K, and the first entry that is always equal to it."""
+    firsts: dict[Expr, int] = {}
+    entries = enumerate(zip(linear.places, linear.coefficients.outputs, strict=False))
+    return [(i, j, firsts.setdefault(value, k)) for k, ((i, j), value) in entries]
 
 
 def _bank(name: str, symbols: Iterable[Expr], moving: Iterable[Expr] = ()) -> Sources:
@@ -113,7 +124,8 @@ class _Module:
         terms = {f"term{compartment}": stage for compartment, stage in program.per_dose.items()}
         for name, stage in {"rates": program.rates, **terms}.items():
             self.add(name, stage, sources)
-            self.add(f"{name}_jacobian", stage, by_amounts, "jacobian")
+            if not program.linear:
+                self.add(f"{name}_jacobian", stage, by_amounts, "jacobian")
         sources |= _bank("extras", [*CLOCKS, DOSE_AMOUNT, STEP, SINCE_DOSE_STEP])
         for name in ("decay", "too_long", "too_long_for_dose"):
             if stage := getattr(program, name):

@@ -1,11 +1,11 @@
-"""The closed form of a linear system `dx/dt = K x + u`, from the eigenvectors of K.
+"""A linear system `dx/dt = K x + u`, and for a small one a closed form from the eigenvectors of K.
 
 K is block triangular: compartments that exchange drug in both directions form a block. Blocks of up
 to three have eigenvalues in closed form, and the eigenvectors follow block by block, so a
 compartment that no drug can reach stays exactly zero.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -17,7 +17,7 @@ from pkdsl.model.stages.steps import Graph, Stage
 LARGEST_BLOCK = 3
 MOST_PATHS = 64
 """Pairs of compartments of which one reaches the other, or is it. The code grows with their number,
-and beyond this the solver is the better buy."""
+and beyond this the matrix exponential is the better buy."""
 
 SMALLEST_GAP = 1e-3
 """Second derivatives lose the cube of the relative gap between eigenvalues: here 1e-7 is left."""
@@ -59,26 +59,62 @@ class ClosedForm:
     forced: Stage
     """What constant `inflows` and the model's own production add over `LENGTH`."""
     inflows: tuple[Symbol, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class LinearSystem:
+    coefficients: Stage
+    """From the statics: each entry of K that is not zero, then if `produces` each of `u`."""
+    places: tuple[tuple[int, int], ...]
+    """The row and column of each of those entries of K."""
     produces: bool
+    closed_form: ClosedForm | None
 
 
-def closed_form(
+def linear_system(
     graph: Graph, rates: Sequence[Expr], amounts: Sequence[Symbol], given: frozenset[Symbol]
+) -> LinearSystem | None:
+    """Rates that depend on the amounts and on `given` alone as a linear system, if they are one."""
+    if not amounts or graph.has_network(rates, amounts):
+        return None
+    columns = []
+    for amount in amounts:
+        columns.append(graph.derivative(rates, amount))
+        if not graph.roots(*columns[-1]).isdisjoint(amounts):
+            return None
+    matrix = list(zip(*columns, strict=True))
+    entries = {(i, j): k for i, row in enumerate(matrix) for j, k in enumerate(row) if k != 0}
+    production = graph.substitute(rates, dict.fromkeys(amounts, S.Zero))
+    produces = any(made != 0 for made in production)
+    coefficients = graph.stage([*entries.values(), *production * produces], given.__contains__)
+    blocks, paths = _blocks(sources_of(len(amounts), entries))
+    form = None
+    if max(map(len, blocks)) <= LARGEST_BLOCK and paths <= MOST_PATHS:
+        form = _closed_form(graph, _Eigensystem(graph, matrix, blocks), production, amounts, given)
+    return LinearSystem(coefficients, tuple(entries), produces, form)
+
+
+def sources_of(size: int, places: Iterable[tuple[int, int]]) -> list[set[int]]:
+    """For each compartment, itself and those from which drug can reach it (Warshall's method)."""
+    sources = [{i} for i in range(size)]
+    for i, j in places:
+        sources[i].add(j)
+    for k in range(size):
+        for found in sources:
+            if k in found:
+                found |= sources[k]
+    return sources
+
+
+def _closed_form(
+    graph: Graph,
+    system: "_Eigensystem",
+    production: Sequence[Expr],
+    amounts: Sequence[Symbol],
+    given: frozenset[Symbol],
 ) -> ClosedForm | None:
-    """The closed form of rates that depend on the amounts and on `given` alone, if there is one."""
-    if not 0 < len(amounts) <= MOST_PATHS or graph.has_network(rates, amounts):
-        return None
-    matrix = list(zip(*(graph.derivative(rates, amount) for amount in amounts), strict=True))
-    if not graph.roots(*(entry for row in matrix for entry in row)).isdisjoint(amounts):
-        return None
-    blocks, paths = _blocks(matrix)
-    if max(map(len, blocks)) > LARGEST_BLOCK or paths > MOST_PATHS:
-        return None
-    system = _Eigensystem(graph, matrix, blocks)
     if system.defective:
         return None
-
-    production = graph.substitute(rates, dict.fromkeys(amounts, S.Zero))
     inflows = tuple(graph.fresh("#inflow") for _ in amounts)
     free = system.apply([exp(root * LENGTH) for root in system.roots], amounts)
     forced = system.apply(
@@ -90,17 +126,13 @@ def closed_form(
     shared = sorted((stages[0].inputs | stages[1].inputs) - varying - given, key=lambda s: s.name)
     trusted = graph.define(reduce(And, system.checks, S.One))
     decomposition = graph.stage([trusted, *shared], given.__contains__)
-    return ClosedForm(decomposition, stages[0], stages[1], inflows, any(p != 0 for p in production))
+    return ClosedForm(decomposition, stages[0], stages[1], inflows)
 
 
-def _blocks(matrix: Matrix) -> tuple[list[list[int]], int]:
+def _blocks(sources: list[set[int]]) -> tuple[list[list[int]], int]:
     """The strongly connected compartments, each block before those it feeds, and the paths."""
-    size = len(matrix)
-    sources = [{i} | {j for j in range(size) if matrix[i][j] != 0} for i in range(size)]
-    for _ in range(size):
-        sources = [set().union(*(sources[j] for j in found)) for found in sources]
     blocks: dict[frozenset[int], list[int]] = {}
-    for i in sorted(range(size), key=lambda i: len(sources[i])):
+    for i in sorted(range(len(sources)), key=lambda i: len(sources[i])):
         blocks.setdefault(frozenset(sources[i]), []).append(i)
     return list(blocks.values()), sum(map(len, sources))
 

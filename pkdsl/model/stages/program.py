@@ -25,7 +25,7 @@ from pkdsl.model.functions import (
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model, Route, dose_symbol, variance_symbol
 from pkdsl.model.parameters import named_parameters, parameter_symbols, scaling_symbols
 from pkdsl.model.stages.hoisting import hoisted
-from pkdsl.model.stages.linear import ClosedForm, closed_form
+from pkdsl.model.stages.linear import LinearSystem, linear_system
 from pkdsl.model.stages.overflow import without_overflow
 from pkdsl.model.stages.regrowth import regrowth
 from pkdsl.model.stages.resolution import SINCE_DOSE_STEP, STEP, hides_pulse, too_long
@@ -100,7 +100,7 @@ class Program:
     switches: tuple[Switch, ...]
     passive: tuple[bool, ...]
     """For each compartment, whether no DADT reads it, or it only keeps count of a hazard."""
-    closed_form: ClosedForm | None
+    linear: LinearSystem | None
     output: Stage
     """Amounts, `CLOCK`, `SINCE_DOSE`, statics, a record's columns and errors to the outputs."""
     moving: frozenset[Symbol]
@@ -200,7 +200,7 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
         timers=tuple(timers),
         switches=tuple(switches),
         passive=tuple(amount not in read or is_unnamed(amount.name) for amount in amounts),
-        closed_form=closed_form(graph, flat[:size], amounts, given) if steady else None,
+        linear=linear_system(graph, flat[:size], amounts, given) if steady else None,
         output=output,
         moving=frozenset(moving_symbols(individual, estimated) & set(statics)),
     )

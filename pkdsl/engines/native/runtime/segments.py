@@ -1,4 +1,4 @@
-"""The ADVANCE steps of a plan: in closed form, or handed to the solver in runs.
+"""The ADVANCE steps of a plan: exactly for a linear system, or handed to the solver in runs.
 
 A *run* is a stretch of segments with only readings between them. The solver steps over those, and
 interpolates.
@@ -21,10 +21,7 @@ from pkdsl.engines.failures import SOLVED
 from pkdsl.engines.native.runtime.integration.rates import acting, nudge_to, run, set_timers
 from pkdsl.engines.native.runtime.memory.jets import add_scaled, clear, copy
 from pkdsl.engines.native.runtime.memory.vectors import get, invoke, put
-from pkdsl.engines.native.runtime.memory.work import Work
-
-FALLBACK_TOLERANCE = 1e-4
-"""Where a closed form is ill-conditioned, the solver runs at this fraction of the tolerance."""
+from pkdsl.engines.native.runtime.memory.work import FORCED, FREE, Work
 
 _ACTING_SIZE = ACTING.itemsize // 8
 
@@ -34,17 +31,19 @@ def advance(w: Work, plan: Plan, index: int, end: int) -> int:
     """Carry out step `index`, which is among those before `end`. Returns 0 or a failure."""
     step = plan.steps[index]
     moment = w.registers + step["value"] * w.size
-    is_solved = False
+    status, is_solved = SOLVED, False
     if index > w.last_of_run:
         _open(w, plan, step)
         w.last_of_run, w.span = index, get(moment) - w.begin
-        is_solved = w.span <= 0 or _in_closed_form(w, step["context"])
+        is_solved = w.span <= 0 or w.is_linear > 0
         if not is_solved:
             _open_run(w, plan, index, end)
+        elif w.span > 0:
+            status = advance_linearly(w, w.span, False)
     if not is_solved:
         status = int(invoke(w.integrate, w, get(moment) - w.begin, 0.0))
-        if status != SOLVED:
-            return status
+    if status != SOLVED:
+        return status
     if index == w.last_of_run:
         w.reading = w.x
         if w.is_shifted or plan.registers[step["value"]]["operation"] != CONSTANT:
@@ -58,6 +57,7 @@ def _open(w: Work, plan: Plan, step: PlanStep) -> None:
     w.begin, w.latest, w.flags = get(start), step["latest"], step["flags"]
     w.acting = w.all_acting + step["first"] * _ACTING_SIZE
     w.acting_count = step["last"] - step["first"]
+    w.context = step["context"]
     w.statics_here = w.solver_jets + step["context"] * w.solver_statics * w.size
     w.is_shifted = w.rows > 0 and plan.registers[step["start"]]["operation"] != CONSTANT
     set_timers(w, step["flags"])
@@ -79,9 +79,6 @@ def _open_run(w: Work, plan: Plan, index: int, end: int) -> None:
             break
         w.last_of_run, w.span = k, span
     w.done, w.signs, w.next_rates = 0.0, 0, -1
-    w.step_tolerance = (
-        max(FALLBACK_TOLERANCE * w.tolerance, 1e-13) if w.decomposition_size > 0 else w.tolerance
-    )
     if w.aging:
         youngest = plan.registers[w.latest]["value"] if w.latest >= 0 else -math.inf
         for k in range(w.acting_count):
@@ -107,27 +104,28 @@ def _continues(plan: Plan, first: PlanStep, step: PlanStep) -> bool:
 
 
 @routine
-def _in_closed_form(w: Work, context: int) -> bool:
-    if w.decomposition_size == 0:
-        return False
-    if w.decomposed != context:
-        run(w, w.decompose, w.rows, w.x, w.clocks, w.length, w.decomposition)
-        w.decomposed = context
-    count, is_forced = w.states * w.size, w.produces or w.acting_count > 0
-    if is_forced:
-        clear(w.inflow, count)
+def advance_linearly(w: Work, span: float, is_free: bool) -> int:
+    """Take `x` over `span`: in closed form where that is well conditioned, otherwise by the matrix
+    exponential. If `is_free`, nothing flows in, and only the values are computed."""
+    has_form, is_forced = w.decomposition_size > 0, w.produces > 0
+    if is_forced or w.acting_count > 0:
+        clear(w.inflow, w.states * w.size)
     for k in range(w.acting_count):
         entry = acting(w, k)
         if entry["role"] == OFF:
-            return False
-        inflow = w.inflow + entry["target"] * w.size
-        add_scaled(inflow, inflow, 1.0, w.registers + entry["value"] * w.size, w.size)
-    if not get(w.decomposition):
-        return False
-    put(w.length, w.span)
-    run(w, w.free, w.rows, w.x, w.decomposition, w.length, w.y)
+            has_form = False
+        else:
+            inflow, is_forced = w.inflow + entry["target"] * w.size, True
+            add_scaled(inflow, inflow, 1.0, w.registers + entry["value"] * w.size, w.size)
+    if has_form and w.decomposed != w.context:
+        run(w, w.decompose, w.rows, w.x, w.clocks, w.length, w.decomposition)
+        w.decomposed = w.context
+    if not (has_form and get(w.decomposition)):
+        return int(invoke(w.propagate, w, span, FREE if is_free else FORCED * is_forced))
+    put(w.length, span)
+    run(w, w.free, 0 if is_free else w.rows, w.x, w.decomposition, w.length, w.y)
     w.x, w.y = w.y, w.x
-    if is_forced:
+    if is_forced and not is_free:
         run(w, w.forced, w.rows, w.inflow, w.decomposition, w.length, w.y)
-        add_scaled(w.x, w.x, 1.0, w.y, count)
-    return True
+        add_scaled(w.x, w.x, 1.0, w.y, w.states * w.size)
+    return SOLVED

@@ -19,12 +19,14 @@ from pkdsl.engines.native.runtime.memory.jets import (
     clear,
     copy,
     factorise,
+    set_constant,
     set_value,
     solve,
 )
-from pkdsl.engines.native.runtime.memory.vectors import get, put
+from pkdsl.engines.native.runtime.memory.vectors import LANES, get, put
 from pkdsl.engines.native.runtime.memory.work import SOLVER_CALL, SOURCES, Work
 from pkdsl.engines.native.runtime.plans import carry_out, set_initial
+from pkdsl.engines.native.runtime.segments import advance_linearly
 
 MOST_CYCLES, MOST_NEWTON_STEPS = 5000, 200
 """Dosing intervals in the search for a steady state."""
@@ -44,20 +46,21 @@ def _search(w: Work, plan: Plan, opening: int) -> int:
     """Find the fixed point of the interval that follows step `opening`.
 
     A few intervals are simply repeated. Newton's method follows, with the Jacobian M of the
-    interval's map taken by finite differences.
-    Run on whole jets, the same iteration converges to the fixed point's derivatives.
+    interval's map taken by finite differences. Run on whole jets, the same iteration converges to
+    the fixed point's derivatives.
+
+    A linear system has its exact M from the start, so each step gives one more order exactly. If
+    it starts from amounts other than zero, one further step removes their rounding error.
     """
     size, count, step = w.size, w.states * w.size, plan.steps[opening]
     copy(w.saved, w.x, count)
     set_initial(w, step["context"])
     copy(w.fixed, w.x, count)
-    has_matrix, next_try, newton_steps, previous = (
-        False,
-        0 if w.decomposition_size > 0 else 2,
-        0,
-        0.0,
-    )
-    scale_before_newton = w.scale
+    has_matrix, next_try, newton_steps, previous = False, 0 if w.is_linear else 2, 0, 0.0
+    scale_before_newton, exact_after = w.scale, 1 + min(w.rows, 2)
+    for i in range(w.states):
+        if get(w.initial + i) >= 0:
+            exact_after = 2 + min(w.rows, 2)
     for cycle in range(MOST_CYCLES):
         status = _cycle(w, plan, opening, -1, 0.0)
         if status != SOLVED:
@@ -78,12 +81,15 @@ def _search(w: Work, plan: Plan, opening: int) -> int:
         moved = _relative_correction(w)
         shrinks = moved / previous if previous > 0 else 0.0 if has_matrix else 1.0
         left = moved if has_matrix else 100 * moved / max(1 - shrinks, 0.0)
-        if is_still or left <= w.tolerance * (1e-3 if w.decomposition_size > 0 else 1.0):
+        is_found = left <= w.tolerance * (1e-3 if w.is_linear else 1.0)
+        if w.is_linear and has_matrix:
+            is_found = newton_steps >= exact_after and moved < math.inf
+        if is_still or is_found:
             _take(w, step["kind"] == ADD_STEADY)
             return SOLVED
         if newton_steps > MOST_NEWTON_STEPS:
             break
-        if has_matrix and w.decomposition_size == 0 and shrinks > 0.3:
+        if has_matrix and not w.is_linear and shrinks > 0.3:
             next_try = cycle + 1
         previous = moved
     return NO_STEADY_STATE
@@ -113,16 +119,10 @@ def _find_matrix(w: Work, plan: Plan, opening: int) -> bool:
     """Factorise `I - M`. False if it is singular, the fixed point repels or an interval fails."""
     n, size = w.states, w.size
     for j in range(n):
-        by = 1e-4 * (get(w.peak + j) if get(w.peak + j) > 0 else 1e-6 * w.scale)
-        if w.decomposition_size > 0:
-            by = w.scale
-        elif get(w.regrowing + j) and get(w.fixed + j * size) != 0:
-            by = 1e-4 * get(w.fixed + j * size)
-        if not get(w.passive + j) and _cycle(w, plan, opening, j, by) != SOLVED:
+        if not get(w.passive + j) and _column(w, plan, opening, j) != SOLVED:
             return False
         for i in range(n):
-            reached = get(w.fixed + i * size) + get(w.correction + i * size)
-            slope = 0.0 if get(w.passive + j) else (get(w.x + i * size) - reached) / by
+            slope = 0.0 if get(w.passive + i) or get(w.passive + j) else get(w.x + i * size)
             put(w.cycle_factors + i * n + j, (i == j) - slope)
     is_regular = factorise(w.cycle_factors, n)
     for i in range(n):
@@ -131,25 +131,34 @@ def _find_matrix(w: Work, plan: Plan, opening: int) -> bool:
 
 
 @routine
+def _column(w: Work, plan: Plan, opening: int, j: int) -> int:
+    """Leave column `j` of M in the values of `x`. Returns 0 or a failure."""
+    size, step = w.size, plan.steps[opening]
+    if w.is_linear:
+        for i in range(w.states):
+            set_constant(w.x + i * size, 1.0 * (i == j), LANES)
+        interval = plan.registers[step["value"]]["value"] - plan.registers[step["start"]]["value"]
+        return advance_linearly(w, interval, True)
+    by = 1e-4 * (get(w.peak + j) if get(w.peak + j) > 0 else 1e-6 * w.scale)
+    if get(w.regrowing + j) and get(w.fixed + j * size) != 0:
+        by = 1e-4 * get(w.fixed + j * size)
+    status = _cycle(w, plan, opening, j, by)
+    for k in range(0, w.states * size, size):
+        put(w.x + k, (get(w.x + k) - (get(w.fixed + k) + get(w.correction + k))) / by)
+    return status
+
+
+@routine
 def _move(w: Work, by_newton: bool) -> None:
     """Add `correction` to `fixed`, but let Newton's method send no amount below zero."""
     size, fraction = w.size, 1.0
-    for i in range(w.states):
+    for i in range(0 if w.is_linear else w.states):
         amount, change = get(w.fixed + i * size), get(w.correction + i * size)
-        if (
-            w.decomposition_size == 0
-            and get(w.regrowing + i)
-            and abs(amount + change) < DYING * amount
-        ):
+        if get(w.regrowing + i) and abs(amount + change) < DYING * amount:
             correction = w.correction + i * size
             clear(correction, size)
             add_scaled(correction, correction, DYING - 1, w.fixed + i * size, size)
-        elif (
-            by_newton
-            and w.decomposition_size == 0
-            and amount > 1e-3 * get(w.peak + i)
-            and change < -0.9 * amount
-        ):
+        elif by_newton and amount > 1e-3 * get(w.peak + i) and change < -0.9 * amount:
             fraction = min(fraction, -0.9 * amount / change)
     add_scaled(w.fixed, w.fixed, fraction, w.correction, w.states * size)
 

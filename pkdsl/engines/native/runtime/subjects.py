@@ -96,7 +96,7 @@ def solve_subjects(
             w.scale, w.steps_left, w.lowest = largest[i], budgets[i], 1.0
             status[task] = _walk(w, tables, values[a:b], errors, jets, starts[task])
             depth = next_depth(w.depth, w.lowest)
-            if depth == w.depth or w.steps_left == budgets[i]:  # a closed form has no tolerance
+            if depth == w.depth or w.steps_left == budgets[i]:  # a linear system has no tolerance
                 break
             w.depth = depth
         if status[task] == SOLVED and budgets[i] == FIRST_BUDGET:
@@ -190,6 +190,7 @@ def _walk(w: Work, plan: Plan, values: Floats, errors: Floats, jets: Floats, row
     fill_registers(w, plan)
     clear(w.peak, w.states)
     w.last_of_run, w.decomposed, w.first_step, w.youngest = -1, -1, 0.0, -math.inf
+    w.prepared, w.step_count = -1, plan.head[0]["steps"]
     k = 0
     while k < plan.head[0]["steps"]:
         step, status = plan.steps[k], SOLVED

@@ -50,7 +50,7 @@ def error_norm(w: Work, errors: Address, count: int) -> float:
             allowed = 0.5 * magnitude(load(w.y + first + k)) + amount * load(w.allowance + k)
             error = load(errors + first + k) / allowed
             squares = squares + error * error
-    return total(squares) / (w.step_tolerance * w.step_tolerance)
+    return total(squares) / (w.tolerance * w.tolerance)
 
 
 @inlined
@@ -133,7 +133,7 @@ def _newton(w: Work, time: float, diagonal_step: float, scratch: Address) -> boo
         for i in range(n):
             change, value = get(scratch + i * LANES), get(w.y + i * size)
             set_value(w.y + i * size, value + change)
-            settled &= abs(change) <= w.step_tolerance * (abs(value) + get(w.floors + i))
+            settled &= abs(change) <= w.tolerance * (abs(value) + get(w.floors + i))
         if settled:
             return True
     return False

@@ -82,6 +82,11 @@ def get(builder: Any, address: Any) -> Any:
     return builder.load(_pointer(builder, address, _DOUBLE))
 
 
+@_primitive(_whole, _whole)
+def get_integer(builder: Any, address: Any) -> Any:
+    return builder.load(_pointer(builder, address, _INT))
+
+
 @_primitive(types.none, _whole, _real)
 def put(builder: Any, address: Any, value: Any) -> None:
     builder.store(value, _pointer(builder, address, _DOUBLE))

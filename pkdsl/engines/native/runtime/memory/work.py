@@ -19,7 +19,7 @@ from pkdsl.engines.native.runtime.memory.vectors import Address
 class Functions:
     """Addresses of machine code, or 0 for what the model does not need."""
 
-    # The kernel's stages: see `Program` and `ClosedForm`.
+    # The kernel's stages: see `Program`, `LinearSystem` and `ClosedForm`.
     individual: int
     output: int
     rates: int
@@ -27,11 +27,13 @@ class Functions:
     decay: int
     too_long: int
     too_long_for_dose: int
+    coefficients: int
     decompose: int
     free: int
     forced: int
 
     # The runtime's own callbacks.
+    propagate: int
     integrate: int
     explicit: int
     implicit: int
@@ -59,9 +61,13 @@ class Dimensions:
     errors: int
     all_weights: int
     decomposition_size: int  # jets in the closed form's eigendecomposition; 0 without one
+    coefficient_count: int  # the entries of a linear system's matrix that are not zero
+    entries: int  # the distinct entries of its exponential
+    diagonal_entries: int  # those of them, the first, that are on the diagonal
     shapes: int  # outputs of `decay`
     network_rows: int  # scratch rows for the networks' derivatives by their weights
 
+    is_linear: int  # whether the rates are those of a `LinearSystem`
     produces: int  # whether a linear system has an input of its own
     own_doses: int  # see `Program.own_doses`
     timed: int  # whether the rates read any clock
@@ -81,6 +87,17 @@ class Dimensions:
     tolerance: float
 
 
+class Products:
+    """Tables that say how to multiply by a linear system's matrices: see `native.products`."""
+
+    rates_by_amounts: Address
+    rates_by_entries: Address
+    entries_by_amounts: Address
+    entries_by_entries: Address
+    block_rows: Address
+    block_columns: Address
+
+
 class Progress:
     """How far the present subject has been solved."""
 
@@ -89,12 +106,23 @@ class Progress:
     all_registers: Address  # the plan's tables
     all_steps: Address
     all_acting: Address
+    step_count: int  # the plan's steps
     scale: float  # the largest dose or amount so far
     depth: float  # a factor on the floors of the fading amounts: see `next_depth`
     lowest: float  # the least reading of a logged amount, over its peak
     steps_left: int  # of the subject's step budget
     reading: Address  # the amounts for the next READ step
     decomposed: int  # the context that `decomposition` is for, or -1
+
+    # The matrix exponential (see `exponential`).
+    prepared: int  # the context that `matrix` is for, or -1
+    fastest_loss: float  # the most negative entry of its diagonal, negated
+    fastest_rate: float  # a bound on its eigenvalues
+    longest_piece: float  # the longest time that one series may cover
+    base_step: float  # the time that the first of `powers` covers
+    levels: int  # how many of them there are
+    uses_powers: int
+    uses_ahead: int  # the segments that the context lasts for
 
     # The present run of segments (see `segments`).
     begin: float  # the time at its start
@@ -103,11 +131,11 @@ class Progress:
     last_of_run: int  # the index of its last step in the plan
     latest: int  # as in `PlanStep`
     flags: int
+    context: int
     statics_here: Address  # the solver's statics in its context
     acting: Address  # its first entry of `Plan.acting`
     acting_count: int
     youngest: float  # the time at which its youngest dose entered
-    step_tolerance: float
 
     # The solver.
     step: float  # the length of the next step
@@ -139,6 +167,7 @@ class Regions:
     peak: Address  # its largest amount so far
     floor_fraction: Address  # the fraction of its peak that is its floor
     floors: Address  # the amount below which its error is absolute
+    held: Address  # whether it is switched off in `matrix`
 
     # Plain numbers that the kernel reads.
     tests: Address  # each switch's `Test`
@@ -176,9 +205,16 @@ class Regions:
     stages: Address  # the rates at the Runge-Kutta stages
     probe: Address  # the rates at a trial point
     spare: Address
-    inflow: Address  # the infusions' rates, for the closed form
+    inflow: Address  # the infusions' rates, for a linear system
     jacobian: Address
     factors: Address  # the LU factors of the implicit method's matrix
+
+    # The matrix exponential.
+    matrix: Address  # what `coefficients` gives
+    powers: Address  # the entries of the exponentials over `base_step` times 1, 2, 4, ...
+    departures: Address  # the values on the diagonal of the last of them, less 1
+    terms: Address  # two terms of a series
+    gained: Address  # what the inflow adds over the time of one of `powers`
 
     # The search for a steady state.
     saved: Address  # the amounts before it
@@ -187,7 +223,7 @@ class Regions:
     cycle_factors: Address  # the LU factors of Newton's matrix
 
 
-class Work(Functions, Dimensions, Progress, Regions):
+class Work(Functions, Dimensions, Products, Progress, Regions):
     """In compiled code, one entry of an array of dtype `WORK`."""
 
 
@@ -195,6 +231,9 @@ WORK = dtype_of(Work)
 
 SOLVER_CALL = types.float64(from_dtype(WORK), types.float64, types.float64)
 """The signature of the callbacks."""
+
+FREE, FORCED = -1.0, 1.0
+"""What `propagate` may be told in place of 0: see `advance_linearly`."""
 
 SOURCES = (
     Path(__file__).parents[1],

@@ -13,6 +13,9 @@ NETWORK_HEAD = 4
 """A bank of networks starts with the addresses of the routines for one and for two layers and of
 the weights, and the first weight's direction (0 if they are none). Scratch rows follow."""
 
+MOST_LEVELS = 62
+"""Squarings of a matrix exponential: a count of its base steps must fit into an integer."""
+
 ACTIVATIONS = ("softplus", "relu", "tanh")
 
 
@@ -35,7 +38,7 @@ def _lay_out(w: Work, contexts: int, registers: int, take: Callable[[int], Addre
     jet, states, width = w.full_size, w.states, w.full_width
     results = states + w.switches
     w.term, w.term_jacobian, w.initial, w.passive, w.regrowing = several(5, states)
-    w.is_read, w.floor_fraction, w.peak, w.floors = several(4, states)
+    w.is_read, w.floor_fraction, w.peak, w.floors, w.held = several(5, states)
     w.always_regrowing, w.regrowing_if, w.fading, w.logged = several(4, states)
     w.tests = take(w.switches)
     w.given = take(w.parameters + w.etas + w.columns)
@@ -64,6 +67,10 @@ def _lay_out(w: Work, contexts: int, registers: int, take: Callable[[int], Addre
     w.spare = take(max(results * jet, w.shapes * jet, results * w.jacobian_width))
     w.jacobian = take(results * w.jacobian_width)
     w.factors, w.cycle_factors = several(2, states * states)
+    w.matrix = take((w.coefficient_count + states) * jet)
+    w.departures = take(w.diagonal_entries)
+    w.terms = take(2 * max(w.entries, states) * jet)
+    w.gained = take(states * jet)
 
 
 class Workspace:
@@ -75,6 +82,9 @@ class Workspace:
         self._base = self.memory.ctypes.data // 8
         self._next = padded(self._base)
         _lay_out(w, contexts, registers, self._take)
+        # Apart and not cleared, so that the levels which are never reached take no memory.
+        self._powers = np.empty(MOST_LEVELS * w.entries * w.full_size + LANES)
+        w.powers = padded(self._powers.ctypes.data // 8)
         self.record = np.array([tuple(vars(w).get(name, 0) for name in WORK.names or ())], WORK)
 
     def _take(self, size: int) -> Address:
