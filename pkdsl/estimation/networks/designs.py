@@ -8,9 +8,9 @@ import numpy as np
 
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
+from pkdsl.engines.networks.learned import Learned
 from pkdsl.estimation.networks.basis import (
     Basis,
-    Function,
     basis_of,
     new_basis,
 )
@@ -19,6 +19,7 @@ from pkdsl.estimation.networks.parametric_start import Form, parametric_starts
 from pkdsl.estimation.networks.prior import NetworkPrior, prior_of
 from pkdsl.estimation.networks.roles import Role
 from pkdsl.estimation.networks.trajectories import anchor_of, input_samples
+from pkdsl.estimation.networks.units import Function
 from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.objective import ROUGH
 from pkdsl.likelihood.options import Options
@@ -63,7 +64,8 @@ class Designer:
             else self.new_basis(k, samples[k], start.forms[k])
             for k, network in enumerate(given.networks)
         ]
-        priors = [prior_of(*pair) for pair in zip(bases, start.forms, strict=True)]
+        learned = [n.weights and Learned.of(given, n) for n in given.networks]
+        priors = [*map(prior_of, bases, start.forms, learned)]
         networks = tuple(
             network if network.weights else with_values(basis.network, prior.mean)
             for network, basis, prior in zip(given.networks, bases, priors, strict=True)

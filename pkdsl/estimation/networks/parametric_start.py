@@ -8,7 +8,7 @@ parameters of this model are found from anywhere, in any units.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sympy import Add, Expr, Symbol, exp
+from sympy import Add, Expr, Symbol, exp, log
 
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
@@ -144,6 +144,12 @@ def _form(
         relative_sds.append(sd)
         return symbol(thetas[-1].name)
 
+    def score(k: int) -> Expr:
+        """Of a random input, in SDs from its typical value."""
+        value, centre = inputs[k], number(anchor[k])
+        distance = log(value / centre) if role.is_lognormal[k] else value - centre
+        return distance / number(role.spreads[k])
+
     terms: list[Expr] = []
     if role.source:
         stages = theta("stages", transit[1], 0.3)
@@ -160,9 +166,11 @@ def _form(
                 slope = theta(f"gain{k}", loss / abs(role.feeds), 3.0)
                 terms.append(slope * int(np.sign(role.feeds)) * value)
             elif role.on_amounts[k] or not any(role.on_amounts):
-                terms.append(theta(f"slope{k}", 0.1 * role.random[k]) * (value - number(centre)))
+                unit = role.spreads[k] * (centre if role.is_lognormal[k] else 1.0)
+                slope = theta(f"slope{k}", unit and 0.1 / unit)
+                terms.append(slope * (value - number(centre)))
         if any(role.on_amounts):  # an eta has no effect to build on unless it is given one
-            sds = (theta(f"sd{k}", 0.3) * inputs[k] for k in np.flatnonzero(role.random))
+            sds = (theta(f"sd{k}", 0.3) * score(k) for k in np.flatnonzero(role.spreads))
             terms = [Add(*terms) * exp(Add(*sds))]
         elif network.bias:
             terms.append(theta("constant", float(role.sign)))

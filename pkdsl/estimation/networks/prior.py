@@ -7,12 +7,15 @@ squares. The data then choose among the scales through the variances (see `evide
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.estimation.networks.basis import SMALLEST, Basis, knee_edges, knee_width, units_of
+from pkdsl.estimation.networks.basis import Basis, knee_edges, units_of
 from pkdsl.estimation.networks.parametric_start import Form
+from pkdsl.estimation.networks.scalings import height_and_width, scalings, standard_scores
+from pkdsl.estimation.networks.units import SMALLEST, Function, is_product, knee_width
 from pkdsl.likelihood.transform import trained_weights
 
 SMOOTHNESS = 2.0
@@ -34,11 +37,15 @@ class Component:
 class NetworkPrior:
     mean: Floats
     components: list[Component]
+    scalings: Floats | None = None
+    """Those that it was built around, if the network `is_product`."""
 
 
-def prior_of(basis: Basis, form: Form) -> NetworkPrior:
+def prior_of(basis: Basis, form: Form, learned: Function | None = None) -> NetworkPrior:
     """Over all of a network's weights. The first component is a departure of about size 1."""
     network, inputs = basis.network, basis.inputs
+    if is_product(network, basis.role):
+        return _of_product(basis, form, learned or form)
     roots = list(_of_one_input(basis, form) if inputs.shape[1] == 1 else _of_several(basis))
     directions = basis.output_weights(form.slopes(inputs))
     if basis.role.source and inputs.shape[1] == 1:
@@ -64,19 +71,52 @@ def prior_of(basis: Basis, form: Form) -> NetworkPrior:
     return NetworkPrior(basis.matching(form), components)
 
 
+def _smooth(count: int, scale: Floats, at_anchor: float | None = None) -> Floats:
+    """A line and so many cosines, over the range of a scale that rises with the input."""
+    orders = np.arange(1, count + 1)
+
+    def terms(values: Floats) -> Floats:
+        s = (values[:, None] - scale[0]) / (scale[-1] - scale[0])
+        return np.hstack([2 * s - 1, np.cos(np.pi * orders * s) / orders**SMOOTHNESS])
+
+    return terms(scale) - (0 if at_anchor is None else terms(np.array([at_anchor])))
+
+
+def _of_product(basis: Basis, form: Form, learned: Function) -> NetworkPrior:
+    """One smooth curve of the amount, whose height and width the other inputs scale as they do in
+    `learned`. What they do beyond that, and what their squares do, are further departures."""
+    lead, inputs = basis.role.on_amounts.index(True), basis.inputs
+    scores, powers = standard_scores(basis, inputs), scalings(basis, learned)
+    heights, widths = np.exp(scores @ powers).T
+    amounts = np.tile(basis.weights.anchor, (len(inputs), 1))
+    amounts[:, lead] = inputs[:, lead] * widths
+    u, least = np.maximum(basis.points[:, lead], 0) * widths, np.median(abs(basis.met[:, lead]))
+    logarithm, count = np.log(u + least + SMALLEST), basis.network.hidden // 3
+    curves = (
+        _smooth(count, logarithm, np.log(least + SMALLEST)),
+        u[:, None] * _smooth(count, logarithm),
+    )
+
+    def root(values: Floats) -> Floats:
+        return np.pad(basis.output_weights(values), ((basis.knee_count, 0), (0, 0)))
+
+    components = [
+        Component(root((heights * other)[:, None] * curve))
+        for other in [1.0, *scores.T, *scores.T**2]
+        for curve in curves
+    ]
+    effects = height_and_width(basis, learned)
+    free = [heights * u, *(score * effect for score in scores.T for effect in effects.T)]
+    components += [Component(root(values[:, None]), is_estimated=False) for values in free]
+    components += [Component(r, has_size=True, moves_knees=True) for r in _of_knees(basis)]
+    return NetworkPrior(basis.matching(lambda _: heights * form(amounts)), components, powers)
+
+
 def _of_one_input(basis: Basis, form: Form) -> Iterator[Floats]:
     network, u, met = basis.network, basis.points[:, 0], basis.met[:, 0]
     edges = knee_edges(network, met)
 
-    def smooth(scale: Floats, at_anchor: float | None = None) -> Floats:
-        """A line and cosines, over the range of a scale that rises with the input."""
-        orders = np.arange(1, network.hidden + 1)
-
-        def terms(values: Floats) -> Floats:
-            s = (values[:, None] - scale[0]) / (scale[-1] - scale[0])
-            return np.hstack([2 * s - 1, np.cos(np.pi * orders * s) / orders**SMOOTHNESS])
-
-        return terms(scale) - (0 if at_anchor is None else terms(np.array([at_anchor])))
+    smooth = partial(_smooth, network.hidden)
 
     def anchored(scale: Floats) -> Floats:
         at_anchor = None if network.bias else float(np.interp(0, u, scale))

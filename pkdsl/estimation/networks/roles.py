@@ -13,7 +13,7 @@ from pkdsl.model.evaluate import evaluate, evaluate_code
 from pkdsl.model.feeding import fed_by
 from pkdsl.model.functions import NetworkCall, symbol
 from pkdsl.model.ir import CLOCK, SINCE_DOSE, Model, Network, dose_symbol
-from pkdsl.model.parameters import named_parameters
+from pkdsl.model.parameters import covariance_matrix, named_parameters
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,8 +21,10 @@ class Role:
     inputs: tuple[Expr, ...]
     """With `TAD` for the clock of a per-dose term."""
     on_amounts: tuple[bool, ...]
-    random: tuple[bool, ...]
-    """Which inputs depend on a compartment, and which others on an eta."""
+    """Which inputs depend on a compartment."""
+    spreads: tuple[float, ...]
+    """For each other input, the SD that the etas give it, or its logarithm if it is log-normal."""
+    is_lognormal: tuple[bool, ...]
     guard: Expr
     per_dose: bool
     source: float = 0.0
@@ -54,15 +56,15 @@ def find_roles(model: Model, study: Study | None) -> list[Role]:
     for network in model.networks:
         read = [model.reads([value]) for value in network.inputs]
         on_amounts = tuple(not r.isdisjoint(probe.amounts) for r in read)
-        is_random = (not r.isdisjoint(map(symbol, model.etas)) for r in read)
-        random = tuple(r and not a for r, a in zip(is_random, on_amounts, strict=True))
+        spreads, is_lognormal = probe.spreads(network, on_amounts)
         plain = probe.effect(network)
         by_dose = [probe.effect(network, dosed=k) - plain for k in range(len(probe.amounts))]
         per_dose = any(np.nan_to_num(effect).any() for effect in by_dose)
         inputs = network.inputs
         if per_dose and network.negative:
             inputs = tuple(value.xreplace({CLOCK: SINCE_DOSE}) for value in inputs)
-        role = Role(inputs, on_amounts, random, guards.get(network.output, S.One), per_dose)
+        guard = guards.get(network.output, S.One)
+        role = Role(inputs, on_amounts, spreads, is_lognormal, guard, per_dose)
         if network.negative and inputs[0] == SINCE_DOSE:
             for k in sorted(unfed):
                 if by_dose[k].any():
@@ -165,6 +167,24 @@ class _Probe:
         without = self.values(self.model.rates, changes)
         effect = self.values(self.model.rates, changes | {network.output: 1.0}) - without
         return np.where(abs(effect) < 1e-12 * abs(without), 0.0, effect)
+
+    def spreads(
+        self, network: Network, on_amounts: tuple[bool, ...]
+    ) -> tuple[tuple[float, ...], tuple[bool, ...]]:
+        """An input counts as log-normal if it is positive even 10 SDs away."""
+        model, centres = self.model, self.values(network.inputs, self.full)
+        sds = [sd for block in model.omegas for sd in covariance_matrix(block).diagonal() ** 0.5]
+        moved = [
+            self.values(network.inputs, self.full | {symbol(eta): z * sd})
+            for z in (0.01, -10, 10)
+            for eta, sd in zip(model.etas, sds, strict=True)
+        ]
+        near, *far = np.reshape(moved, (3, len(sds), len(centres)))
+        spreads = np.nan_to_num(100 * np.linalg.norm(near - centres, axis=0))
+        spreads[list(on_amounts)] = 0.0
+        is_lognormal = (spreads > 0) & (np.vstack(far) > 0).all(axis=0)
+        spreads /= np.where(is_lognormal, centres, 1.0)
+        return tuple(spreads.tolist()), tuple(is_lognormal.tolist())
 
     def _has_other_loss(self, k: int) -> bool:
         """Whether a compartment's DADT falls with its amount while the networks are 0."""

@@ -22,9 +22,10 @@ from pkdsl.estimation.networks.constraints import (
 from pkdsl.estimation.networks.contradictions import contradictions
 from pkdsl.estimation.networks.designs import Design, Designer, with_values
 from pkdsl.estimation.networks.evidence import WeightPrior
-from pkdsl.estimation.networks.prior import prior_of
+from pkdsl.estimation.networks.prior import NetworkPrior, prior_of
 from pkdsl.estimation.networks.residuals import lacks_fit, with_combined_error
 from pkdsl.estimation.networks.roles import exposed_compartments, find_roles
+from pkdsl.estimation.networks.scalings import scalings
 from pkdsl.estimation.networks.stage import Stage, joined_prior
 from pkdsl.estimation.networks.trajectories import input_samples
 from pkdsl.estimation.optimiser.iterations import Progress
@@ -52,6 +53,9 @@ MOST_BASES = 3
 
 OUTGROWN = 1.3
 """The factor by which an input's range may differ from that for which its knees were placed."""
+
+RESCALED = 0.02
+"""The change of a network's scalings for which its prior is built anew."""
 
 WEAK = 0.1
 """The first variances of the contender that starts from the user's values."""
@@ -186,12 +190,12 @@ class Training:
         model, etas = best.model, best.progress.point.modes.eta
         samples = input_samples(model, self.study, self._native, self.roles, etas)
         networks, departures = list(model.networks), Assessment(best).departures()
-        outgrown = [_is_outgrown(*pair) for pair in zip(bases, samples, strict=True)]
-        for k, network in enumerate(model.networks):
+        functions = [Learned.of(model, network) for network in networks]
+        outgrown = [*map(_is_outgrown, bases, priors, samples, functions)]
+        for k, (network, function) in enumerate(zip(model.networks, functions, strict=True)):
             if outgrown[k] or (len(network.inputs) == 1 and departures[k] > FEW):
-                function = Learned.of(model, network)
                 bases[k] = self._designer.new_basis(k, samples[k], function)
-                priors[k] = prior_of(bases[k], forms[k])
+                priors[k] = prior_of(bases[k], forms[k], function)
                 networks[k] = with_values(bases[k].network, bases[k].matching(function))
         if tuple(networks) == model.networks:
             return False
@@ -320,7 +324,12 @@ def _coordinates(objective: Objective, model: Model) -> Floats:
     return x
 
 
-def _is_outgrown(basis: Basis, samples: Floats) -> bool:
+def _is_outgrown(basis: Basis, prior: NetworkPrior, samples: Floats, function: Learned) -> bool:
+    if (
+        prior.scalings is not None
+        and abs(scalings(basis, function) - prior.scalings).max() > RESCALED
+    ):
+        return True
     spans = np.ptp(trained_ranges(samples, np.array(basis.weights.anchor)), axis=1)
     ratios = spans[spans > 0] / np.array(basis.weights.scale)[spans > 0]
     return bool((abs(np.log(ratios)) > np.log(OUTGROWN)).any())

@@ -72,7 +72,7 @@ def _site(fit: Fit, index: int, role: Role, which: int) -> Site:
     if not (is_alone or is_free):
         curve = _relative_to(curve, anchor, is_factor)
     is_clock = not is_state and not _CLOCKS.isdisjoint(model.reads([role.inputs[which]]))
-    is_covariate = not (is_state or is_clock or role.random[which])
+    is_covariate = not (is_state or is_clock or role.spreads[which])
     reference = float(f"{anchor:.4g}") if is_covariate and not network.negative else _typical(curve)
     absorber = None
 
