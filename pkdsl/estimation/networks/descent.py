@@ -13,7 +13,7 @@ from scipy.linalg import block_diag, solve_triangular
 
 from pkdsl.engines.contract import Floats
 from pkdsl.engines.networks.shapes import shortest_step
-from pkdsl.estimation.optimiser.steps import MOST_SHRINKING, Stepper
+from pkdsl.estimation.optimiser.steps import MOST_SHRINKING, Stepper, update_by_bfgs
 from pkdsl.likelihood.marginal.objective import Objective, Point
 
 FEASIBLE = 1e-7
@@ -99,7 +99,7 @@ class PenalisedStepper(Stepper):
                 sizes * moved[: place.start],
                 solve_triangular(self.factor, moved[place], lower=True),
             )
-            _update(hessian, z, whitening.T @ change + of_prior * z)
+            update_by_bfgs(hessian, z, whitening.T @ change + of_prior * z)
         hessian += (whitening.T * damping) @ whitening
 
         values, vectors = np.linalg.eigh(hessian)
@@ -141,14 +141,3 @@ class PenalisedStepper(Stepper):
             ):
                 break
         return fraction * step
-
-
-def _update(hessian: Floats, moved: Floats, change: Floats) -> None:
-    """By BFGS, with Powell's damping."""
-    expected = hessian @ moved
-    curvature, observed = moved @ expected, moved @ change
-    if curvature > 0:
-        mix = 1.0 if observed >= 0.2 * curvature else 0.8 * curvature / (curvature - observed)
-        change = expected + mix * (change - expected)
-        hessian += np.outer(change, change / (moved @ change))
-        hessian -= np.outer(expected, expected / curvature)

@@ -41,6 +41,19 @@ def signed_error_thetas(objective: Objective, point: Point) -> Integers:
     return columns[np.isin(objective.directions[columns], signed)]
 
 
+def update_by_bfgs(hessian: Floats, moved: Floats, change: Floats) -> None:
+    """In place, for a step and the gradient's change over it."""
+    expected = hessian.dot(moved)
+    curvature, observed = float(moved.dot(expected)), float(moved.dot(change))
+    if not curvature > 0:
+        return
+    if observed < 0.2 * curvature:  # Powell's damping keeps the matrix positive definite
+        change = expected + 0.8 * curvature / (curvature - observed) * (change - expected)
+        observed = 0.2 * curvature
+    hessian += change[:, None] * (change / observed)
+    hessian -= expected[:, None] * (expected / curvature)
+
+
 class Stepper:
     def __init__(self, objective: Objective, prior: Prior | None) -> None:
         self.objective, self.prior = objective, prior
@@ -84,14 +97,7 @@ class Stepper:
         if self.prior is not None:
             hessian += 2 * self.prior.precision
         for moved, change in pairs:
-            expected = hessian.dot(moved)
-            curvature, observed = float(moved.dot(expected)), float(moved.dot(change))
-            if observed < 0.2 * curvature:  # Powell's damping keeps the matrix positive definite
-                change = expected + 0.8 * curvature / (curvature - observed) * (change - expected)
-                observed = 0.2 * curvature
-            if curvature > 0:
-                hessian += change[:, None] * (change / observed)
-                hessian -= expected[:, None] * (expected / curvature)
+            update_by_bfgs(hessian, moved, change)
         scale, size = np.maximum(diagonal, 1e-200) ** -0.5, len(hessian)
         damping += np.minimum(np.maximum(-of_transform, 0), abs(gradient)) / largest
         scaled = np.empty((2, size, size))  # undamped and damped, with a unit diagonal
