@@ -16,7 +16,7 @@ from pkdsl.output.files import PathLike
 from pkdsl.output.messages import show_notes
 from pkdsl.output.swap import settle
 from pkdsl.results.fit import Fit
-from pkdsl.results.loading import checked_result, load_fit
+from pkdsl.results.loading import checked_result, load_fit, load_fitted_model
 from pkdsl.results.storage.checksums import FILES
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ def _stored_model(given: ModelLike) -> Model:
         return given if isinstance(given, Model) else given.model
     path = _path(given, "a model")
     if is_fit(path):
-        _result_of(path)
+        return load_fitted_model(path)
     return load(path / "model.pkm" if path.is_dir() else path)
 
 

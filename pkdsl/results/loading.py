@@ -51,15 +51,34 @@ def load_fit(path: PathLike) -> Fit:
     return fit
 
 
-def _with_durations(model: Model, study: Study) -> Model:
-    """Where `$WEIGHTS` do not say which durations of doses they were trained on, the data do."""
+def load_fitted_model(folder: Path) -> Model:
+    """A fit folder's model alone. The data may have been taken out since."""
+    result = checked_result(folder, ("model.pkm", "result.json"))
+    model = load(folder / "model.pkm")
+    needs_data = result["estimated"] and _lack_durations(model)
+    if needs_data and "data.csv" not in changed_files(folder, result):
+        return _with_durations(model, read_study(folder / "data.csv", model))
+    return model
+
+
+def _lack_durations(model: Model) -> list[int]:
+    """The networks whose `$WEIGHTS` do not say which durations of doses they were trained on."""
     uses = network_uses(model, list(model.rates)) if model.networks else set()
+    per_dose = {k: model.networks[k].weights for k, dosed in uses if dosed is not None}
+    return [
+        k for k, w in per_dose.items() if w and not w.averages_infusions and w.durations is None
+    ]
+
+
+def _with_durations(model: Model, study: Study) -> Model:
+    """Those of the data, for the networks that lack them."""
     networks = list(model.networks)
-    for k in {k for k, dosed in uses if dosed is not None}:
+    for k in _lack_durations(model):
         own = networks[k].weights
-        if own and not own.averages_infusions and own.durations is None:
-            own = replace(own, durations=distinct_durations(study.records))
-            networks[k] = replace(networks[k], weights=own)
+        assert own
+        networks[k] = replace(
+            networks[k], weights=replace(own, durations=distinct_durations(study.records))
+        )
     return replace(model, networks=tuple(networks))
 
 

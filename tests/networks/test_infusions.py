@@ -1,5 +1,6 @@
 """An infusion in a network's per-dose term."""
 
+import json
 import re
 from dataclasses import replace
 from functools import cache
@@ -12,6 +13,9 @@ from pkdsl.models.simulate_data import LIBRARY
 
 import pkdsl
 from pkdsl.language import rewrite
+from pkdsl.results.storage.checksums import checksums
+from pkdsl.tools.distill import forms
+from pkdsl.tools.distill.sites import find_sites
 
 FOLDER = LIBRARY / "neural_bolus"
 TIMES = [0.3, 1.7, 2.9, 3.2, 5, 11]
@@ -115,3 +119,28 @@ def test_the_published_form_stops_at_other_durations(caplog, tmp_path):
     caplog.clear()
     assert_allclose(predicted(pkdsl.parse(unmarked), short), expected)
     assert "which are unknown" in caplog.text
+
+
+def test_a_folder_whose_weights_give_no_durations_takes_them_from_its_data(tmp_path):
+    """As the first release wrote them."""
+    fit = fitted(", infusion = whole")
+    unmarked = re.sub(r" *DURATION = 6.0\n|, infusion = whole", "", fit.model.text)
+    path = tmp_path / "fit" / "model.pkm"
+    fit.save(path.parent)
+    path.write_text(unmarked)
+    result = json.loads((path.parent / "result.json").read_text())
+    result["checksums"] = checksums(path.parent, result)
+    (path.parent / "result.json").write_text(json.dumps(result))
+    assert "DURATION" not in path.read_text()
+    assert len(predicted(path.parent, rows({"TIME": 0, "AMT": 18, "RATE": 3})))
+    with pytest.raises(pkdsl.ModelError, match=r"trained on \(6\), and this dose lasts 4"):
+        predicted(path.parent, rows({"TIME": 0, "AMT": 20, "RATE": 5}))
+
+
+def test_distill_offers_no_formula_of_the_age_for_an_averaged_term():
+    def formulas(fit):
+        (site,) = (site for site in find_sites(fit, ()) if site.network.negative)
+        assert any(form.structure for form in site.forms)
+        return [form for form in site.forms if not (form.structure or form is forms.NONE)]
+
+    assert formulas(fitted(", infusion = whole")) and not formulas(fitted())
