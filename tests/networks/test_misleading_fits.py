@@ -94,9 +94,14 @@ def test_a_refit_that_rests_on_constraints_ends_where_it_began(option):
     assert pkdsl.fit(fit.model, data).ofv < fit.ofv + 1
 
 
-def test_a_theta_that_does_what_the_network_does_is_reported():
+def test_a_theta_that_does_what_the_network_does_has_no_standard_error():
     model = one_compartment("-NN(central, bias) - K*central", f"$THETA K = (0, 0.1)\n{BASELINE}")
-    assert any("cannot tell K apart" in w for w in pkdsl.fit(model, ENDOGENOUS).warnings)
+    fit = pkdsl.fit(model, ENDOGENOUS)
+    assert any("cannot tell K apart" in w for w in fit.warnings)
+    assert list(fit.parameters.index[fit.parameters.se.isna()]) == ["K"]
+    regimen = {"dose": 40, "times": [2], "typical": True, "replicates": 30, "seed": 1}
+    drawn = pkdsl.simulate(fit, uncertainty=True, **regimen).query("TIME == 2").PRED
+    assert 0 < drawn.std() < 0.03 * drawn.mean()
 
 
 @cache

@@ -52,15 +52,26 @@ class Assessment:
         weights = list(range(place.start, place.stop))
         found = covariance_step(objective, point, kind, held + weights, np.zeros((size, size)))
         found.unknown.difference_update(weights)
-        found.warnings += self._confounded(objective, point, found.unknown)
+        confounded, transform = (
+            self._confounded(objective, point, found.unknown),
+            objective.transform,
+        )
+        found.unknown.update(confounded)
+        found.warnings += [
+            f"the data cannot tell {name} apart from a network's slope or bias, so its estimate"
+            " means nothing and the bands take it as fixed: fix it, or leave it out"
+            for name in dict.fromkeys(transform.named[k].name for k in transform.owners[confounded])
+        ]
         if kind != "NONE":
             given = np.zeros((size, size)) if found.matrix is None else found.matrix
             following = np.eye(size)[:, place] - given @ objective.information(point)[:, place] / 2
             root = following @ self.evidence.averaged_root(self.variances)
-            found.matrix = given + root @ root.T
+            matrix = given + root @ root.T
+            inverse = informed_inverse(matrix[np.ix_(confounded, confounded)])
+            found.matrix = matrix - matrix[:, confounded] @ inverse @ matrix[confounded]
         return found
 
-    def _confounded(self, objective: Objective, point: Point, unknown: set[int]) -> list[str]:
+    def _confounded(self, objective: Objective, point: Point, unknown: set[int]) -> list[int]:
         """A parameter that does what a network's slope or bias does is held by the prior alone."""
         transform, vague = objective.transform, self.evidence.prior.vague
         others = [k for k in range(transform.of_weights.start) if k not in unknown]
@@ -75,9 +86,4 @@ class Assessment:
             (own - shared @ inverse @ shared.T) / np.outer(sizes, sizes)
         )
         is_involved = np.linalg.norm(vectors[:, values <= SINGULAR_OBSERVED], axis=1) > INVOLVED
-        owners = transform.owners[others][is_involved]
-        return [
-            f"the data cannot tell {name} apart from a network's slope or bias, so its estimate and"
-            " standard error mean nothing: fix it, or leave it out"
-            for name in dict.fromkeys(transform.named[k].name for k in owners)
-        ]
+        return [others[k] for k in np.flatnonzero(is_involved)]
