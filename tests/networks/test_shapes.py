@@ -76,20 +76,23 @@ def test_a_state_that_is_not_drug_keeps_either_sign():
     assert not pkdsl.check(pkdsl.parse(text), GROWING).inferred
 
 
-def test_no_more_than_the_dose_enters_where_a_volume_is_estimated():
-    """The volume's bound would ask for a fifth more than the dose."""
-    text = """
+@pytest.mark.parametrize("least", [1.2, 2])
+def test_no_more_than_the_dose_enters_where_a_volume_is_estimated(least):
+    """The true volume is 1, so its bound would ask for so many doses."""
+    text = f"""
     $COMPARTMENTS central
     $DOSE central NOBOLUS
-    $THETA V = (1.2, 3), K = (0, 0.1)
+    $THETA V = ({least}, 3), K = (0, 0.1)
     $SIGMA E = 0.01
     $DES DADT(central) = DOSE(central)*NN(t, neg) - K*central
     $ERROR LOG(Y) = LOG(central/V) + E
     """
     data = study(lambda dose, t: dose * (np.exp(-0.2 * t) - np.exp(-t)) / 0.8, [5, 20])
     ages = np.linspace(0, 40**0.25, 8001) ** 4
-    rates = pkdsl.fit(pkdsl.parse(text), data).network("central_1", ages).output
+    fit = pkdsl.fit(pkdsl.parse(text), data)
+    rates, left = fit.network("central_1", ages).output, np.exp(-fit.parameters.estimate.K * ages)
     assert 0.99 < cumulative_trapezoid(rates, ages).max() < 1.005
+    assert (left[1:] * cumulative_trapezoid(rates / left, ages))[ages[1:] < 12].min() > -1e-3
 
 
 def test_amounts_stay_non_negative_between_samples():

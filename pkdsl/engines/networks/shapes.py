@@ -31,7 +31,7 @@ class Shape:
         met: Floats | None = None,
     ) -> None:
         """The output has the `sign`, and its slope by the first input has that of `direction`. Its
-        integral times `dose_factor` stays below 1. `met` are inputs that matter most."""
+        integral times `dose_factor` stays between 0 and 1. `met` are inputs that matter most."""
         self.model, self.network = model, network
         self.sign, self.direction, self.dose_factor = sign, direction, dose_factor
         is_held = sign or direction or dose_factor
@@ -79,8 +79,11 @@ class Shape:
         if self.dose_factor and len(network.inputs) == 1:
             slices = np.diff(self.points, axis=0) * (rows[1:] + rows[:-1]) / 2
             areas = self.dose_factor * np.cumsum(slices, axis=0)
-            levels = np.append(levels, 1 - areas[:, knees:] @ values[knees:])
-            shape = np.vstack([shape, -areas])
+            # A negative amount would be eliminated too, and so make drug beyond the limit.
+            areas = np.vstack([self.dose_factor * self.points[1] * rows[0], areas])
+            entered = areas[:, knees:] @ values[knees:]
+            levels = np.concatenate([levels, 1 - entered, entered])
+            shape = np.vstack([shape, -areas, areas])
         return levels, shape
 
 
