@@ -31,6 +31,8 @@ class Problem:
     """Parameter vectors to search from, besides the model's own."""
     run_chains: "ChainRunner | None" = None
     """For a sampler whose chains run elsewhere than on this machine."""
+    on_trial: Sequence[str] = ()
+    """The networks that have fewer units here than the user gave them."""
 
     @property
     def maxeval(self) -> int | None:
@@ -124,6 +126,8 @@ class Estimate:
     """What only some methods have, by its key in `result.json`, such as `ofv_se`."""
     on_start: list[str] = field(default_factory=list)
     """The networks that stayed on their parametric start."""
+    too_narrow: bool = False
+    """Whether a network of `Problem.on_trial` needs more units."""
     uninformed: list[str] = field(default_factory=list)
     """After a local search, the parameters of which the data say nothing."""
     ofv_with_prior: float | None = None

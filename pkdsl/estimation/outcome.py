@@ -90,6 +90,7 @@ def outcome(
         class_probabilities=objective.class_probabilities(point),
         figures=objective.figures(point),
         on_start=training.assessment.on_start() if training and is_searched else [],
+        too_narrow=bool(training and is_searched and training.needs_units(problem.on_trial)),
         uninformed=uninformed(objective, point) if is_refit else [],
     )
 

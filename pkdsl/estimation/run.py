@@ -48,4 +48,8 @@ def estimate(
     if model.mixture and name == "adam":
         raise UsageError(f"{model.source}: a $MIXTURE cannot be fitted by {name.upper()}")
     estimator = cast(Estimator, import_module(f"pkdsl.estimation.methods.{name}"))
+    if model.networks and name != "adam":
+        from pkdsl.estimation.networks.idle_units import on_needed_units
+
+        return on_needed_units(lambda narrowed: estimator.run(narrowed, report), problem)
     return estimator.run(problem, report)

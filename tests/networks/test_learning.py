@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from numpy.testing import assert_allclose
+from scipy.special import lambertw, ndtri
 
 import pkdsl
 
@@ -64,3 +66,30 @@ def test_a_band_covers_a_curve_that_the_data_hardly_tell_from_a_line():
         band = fit.network("Y_1", inputs)
         covered.append((band.lower <= true) & (true <= band.upper))
     assert np.mean(covered) > 0.85
+
+
+@pytest.mark.parametrize("given, varies", [("H", "height"), ("KM", "width")])
+def test_an_eta_or_an_individual_parameter_may_be_an_input(given, varies):
+    """The etas are evenly spaced quantiles, so their percentiles are known."""
+
+    def curve(dose, z):
+        most, half = np.array([2, 15]) * np.exp(0.4 * z * (np.array(["height", "width"]) == varies))
+        return half * lambertw(dose / half * np.exp((dose - most * TIMES) / half)).real
+
+    text = f"""
+    $COMPARTMENTS central
+    $OMEGA H = 0.2 FIX
+    $SIGMA E = 0.01
+    $PK KM = 40*EXP(H)
+    $DES DADT(central) = -NN(central, {given})
+    $ERROR LOG(Y) = LOG(central) + E
+    """
+    scores = ndtri((np.arange(15) + 0.5) / 15)
+    subjects = iter(np.tile(scores / scores.std(), 2))
+    data = study(lambda dose, t: curve(dose, next(subjects)), [5] * 3 + [40] * 3, 0.05)
+    fit = pkdsl.fit(pkdsl.parse(text), data)
+    found = pkdsl.simulate(fit, dose=20, times=TIMES, subjects=4000, seed=1, extrapolate=True)
+    percentiles = found.query("TIME > 0").groupby("TIME").IPRED.quantile([0.1, 0.9]).unstack()
+    assert_allclose(
+        percentiles.T, np.sort([curve(20, z) for z in (-1.28, 1.28)], axis=0), rtol=0.15
+    )

@@ -30,6 +30,12 @@ def architecture(network: Network) -> Architecture:
     return Architecture(network.name, len(network.inputs), *form)
 
 
+def activities(network: Network, levels: Floats) -> Floats:
+    """Of a network's units, for their arguments."""
+    form = Architecture(network.name, 1, 1, network.activation, False, False)
+    return Perceptron(cast(Backend, _ARRAYS), form, form.split(np.array([1.0, 0.0, 1.0])))(levels)
+
+
 class Learned:
     """Inputs are points by the network's inputs; a network of one input takes a plain list too."""
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from pkdsl.engines.contract import Floats
 from pkdsl.engines.networks.learned import Learned
+from pkdsl.estimation.networks.layers import GAIN, linear_weights, units_of
 from pkdsl.estimation.networks.roles import Role
-from pkdsl.estimation.networks.units import Function, extent, is_product, placed_units
+from pkdsl.estimation.networks.units import Function, extent, hidden_weights, is_product
 from pkdsl.model.ir import Model, Network, Weights
 
 MOST_POINTS = 400
@@ -25,7 +26,7 @@ class Basis:
     points: Floats
     """Scaled inputs."""
     features: Floats
-    """By point, what each output weight adds to the output."""
+    """By point, what each of the `linear_weights` adds to the output."""
 
     @property
     def weights(self) -> Weights:
@@ -37,10 +38,11 @@ class Basis:
         """The points in the data's units."""
         return self.weights.anchor + self.weights.scale * self.points
 
-    @property
-    def knee_count(self) -> int:
-        """The weights that come before the output weights."""
-        return self.network.size - self.features.shape[1]
+    def placed(self, changes: Floats) -> Floats:
+        """Columns over the `linear_weights`, as columns over all weights."""
+        whole = np.zeros((self.network.size, changes.shape[1]))
+        whole[linear_weights(self.network)] = changes
+        return whole
 
     def output_weights(self, values: Floats) -> Floats:
         """By least squares, for each column of values at the points."""
@@ -58,8 +60,13 @@ class Basis:
 
     def matching(self, function: Function) -> Floats:
         """All the weights, with the output weights that come closest to the function."""
-        outer = self.output_weights(function(self.inputs)[:, None])[:, 0]
-        return np.append(self.weights.values[: self.knee_count], outer)
+        values, linear = np.array(self.weights.values), linear_weights(self.network)
+        values[linear] = 0.0
+        if self.network.second and self.network.bias:  # it cancels the unit that passes on
+            values[-1] = -Learned.of(self.model, self.network, values)(self.inputs[:1])[0]
+            values[-1] /= self.weights.output_scale
+        values[linear] += self.output_weights(function(self.inputs)[:, None])[:, 0]
+        return values
 
 
 def new_basis(
@@ -76,11 +83,12 @@ def new_basis(
     ranges = trained_ranges(samples, anchor)
     scale = np.array([high - low or 1.0 for low, high in ranges])
     met = (samples - anchor) / scale
-    slopes, offsets = placed_units(
+    values = np.zeros(network.size)
+    values[: network.knees] = hidden_weights(
         network, role, met, lambda u: function(anchor + scale * u), random
     )
-    inner = np.sqrt(-slopes) if network.negative else slopes
-    values = np.concatenate([inner.ravel(), offsets, np.zeros(network.hidden + network.bias)])
+    if network.second:
+        values[network.knees] = GAIN * max(1.0, abs(function(samples)).max() / output_scale)
     weights = Weights(
         tuple(anchor.tolist()), tuple(scale.tolist()), output_scale, ranges, tuple(values.tolist())
     )
@@ -107,7 +115,7 @@ def basis_of(model: Model, network: Network, role: Role, samples: Floats) -> Bas
         points = np.unique(met, axis=0)
         points = points[np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]]
     by_weights = Learned.of(model, network).by_weights(anchor + scale * points)
-    features = by_weights[:, (len(network.inputs) + 1) * network.hidden :]
+    features = by_weights[:, linear_weights(network)]
     return Basis(model, network, role, met, points, features)
 
 
@@ -116,16 +124,9 @@ def trained_ranges(samples: Floats, anchor: Floats) -> tuple[tuple[float, float]
     return tuple(zip(low.tolist(), high.tolist(), strict=True))
 
 
-def units_of(network: Network) -> tuple[Floats, Floats]:
-    """The units' slopes by input and unit, and their offsets."""
-    assert network.weights
-    layers = np.reshape(network.weights.values[: network.size - network.bias], (-1, network.hidden))
-    return -(layers[:-2] ** 2) if network.negative else layers[:-2], layers[-2]
-
-
 def knee_edges(network: Network, met: Floats) -> Floats:
     """For one input: the two ends of its scaled range, and the knees between them."""
-    (slopes,), offsets = units_of(network)
+    (slopes,), offsets = units_of(network, met[:, None])
     low, high = extent(network, met)
     knees = -offsets[slopes != 0] / slopes[slopes != 0]
     return np.unique(np.clip([low, *knees, high], low, high))

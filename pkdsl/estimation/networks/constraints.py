@@ -58,10 +58,16 @@ class NonNegativeAmounts:
     """At and between the records, for each subject's conditional estimates."""
 
     def __init__(
-        self, objective: Objective, options: Options, compartments: list[int], point: Point
+        self,
+        objective: Objective,
+        options: Options,
+        compartments: list[int],
+        point: Point,
+        between: int,
     ) -> None:
+        """At so many times `between` any two records."""
         self.objective, model = objective, objective.engine.job.model
-        finer, wanted = between_records(model, objective.engine.job.study)
+        finer, wanted = between_records(model, objective.engine.job.study, between)
         outputs = [symbol(model.compartments[k]) for k in compartments]
         native = replace(options, engine="native", device=None)
         self.engine = open_job(model, finer, native, outputs, wanted, derivatives=True)

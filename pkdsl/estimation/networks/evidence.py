@@ -109,7 +109,9 @@ class Evidence:
         own = information[place, place] - information[place, others] @ following
         scores = (point.scores[:, others] @ following - point.scores[:, place]) / 2
 
-        sizes = np.sqrt(np.maximum(information.diagonal()[place], 0)) + 1e-150
+        # A weight that does nothing has a score of mere rounding, which must not be scaled up.
+        sizes = np.sqrt(np.maximum(information.diagonal()[place], 0))
+        sizes += 1e-8 * sizes.max() + 1e-150
         values, vectors = np.linalg.eigh(own / sizes / sizes[:, None])
         is_informed = values > 1e-11
         roots, vectors = np.sqrt(values[is_informed]), vectors[:, is_informed]

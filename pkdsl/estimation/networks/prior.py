@@ -12,11 +12,13 @@ from functools import partial
 import numpy as np
 
 from pkdsl.engines.contract import Floats
-from pkdsl.estimation.networks.basis import Basis, knee_edges, units_of
+from pkdsl.estimation.networks.basis import Basis, knee_edges
+from pkdsl.estimation.networks.layers import layer_inputs, units_of
 from pkdsl.estimation.networks.parametric_start import Form
 from pkdsl.estimation.networks.scalings import height_and_width, scalings, standard_scores
 from pkdsl.estimation.networks.units import SMALLEST, Function, is_product, knee_width
 from pkdsl.likelihood.transform import trained_weights
+from pkdsl.model.ir import Network
 
 SMOOTHNESS = 2.0
 """The j-th cosine of a random function has the SD `j**-SMOOTHNESS`: 2 is a cubic spline's prior."""
@@ -55,13 +57,10 @@ def prior_of(basis: Basis, form: Form, learned: Function | None = None) -> Netwo
         kept = np.eye(len(fraction)) - fraction * areas / (areas @ fraction)
         roots, directions[:, :-1] = [kept @ root for root in roots], kept @ directions[:, :-1]
 
-    def padded(root: Floats) -> Floats:
-        return np.vstack([np.zeros((basis.knee_count, root.shape[1])), root])
-
-    components = [Component(padded(root)) for root in roots]
+    components = [Component(basis.placed(root)) for root in roots]
     for direction, theta, sd in zip(directions.T, form.thetas, form.relative_sds, strict=True):
         root = direction[:, None] * (sd * theta.value if sd else 1.0)
-        components.append(Component(padded(root), is_estimated=False, has_size=bool(sd)))
+        components.append(Component(basis.placed(root), is_estimated=False, has_size=bool(sd)))
     if network.bias:
         components.append(Component(np.eye(network.size)[:, -1:], is_estimated=False))
     if trained_weights(network)[0]:
@@ -91,14 +90,14 @@ def _of_product(basis: Basis, form: Form, learned: Function) -> NetworkPrior:
     amounts = np.tile(basis.weights.anchor, (len(inputs), 1))
     amounts[:, lead] = inputs[:, lead] * widths
     u, least = np.maximum(basis.points[:, lead], 0) * widths, np.median(abs(basis.met[:, lead]))
-    logarithm, count = np.log(u + least + SMALLEST), basis.network.hidden // 3
+    logarithm, count = np.log(u + least + SMALLEST), sum(basis.network.widths) // 3
     curves = (
         _smooth(count, logarithm, np.log(least + SMALLEST)),
         u[:, None] * _smooth(count, logarithm),
     )
 
     def root(values: Floats) -> Floats:
-        return np.pad(basis.output_weights(values), ((basis.knee_count, 0), (0, 0)))
+        return basis.placed(basis.output_weights(values))
 
     components = [
         Component(root((heights * other)[:, None] * curve))
@@ -116,7 +115,7 @@ def _of_one_input(basis: Basis, form: Form) -> Iterator[Floats]:
     network, u, met = basis.network, basis.points[:, 0], basis.met[:, 0]
     edges = knee_edges(network, met)
 
-    smooth = partial(_smooth, network.hidden)
+    smooth = partial(_smooth, sum(network.widths))
 
     def anchored(scale: Floats) -> Floats:
         at_anchor = None if network.bias else float(np.interp(0, u, scale))
@@ -145,7 +144,7 @@ def _of_several(basis: Basis) -> Iterator[Floats]:
     network, features = basis.network, basis.features
     sizes = np.sqrt(np.mean(features**2, axis=0)) if network.negative else features.std(axis=0)
     sizes = np.where(sizes > 1e-9 * sizes.max(), sizes, np.inf)
-    reach = abs(units_of(network)[0]) * basis.met.std(axis=0)[:, None]
+    reach = abs(units_of(network, basis.met)[0]) * basis.met.std(axis=0)[:, None]
     is_oblique = np.sort(reach, axis=0)[-2] > 0.05 * reach.max(axis=0)
     groups = np.where(is_oblique, -1, reach.argmax(axis=0))
     for group in np.unique(groups):
@@ -155,24 +154,37 @@ def _of_several(basis: Basis) -> Iterator[Floats]:
 
 def _of_knees(basis: Basis) -> Iterator[Floats]:
     """Each ramp may shift by about its width, and for each input tilt by as much over the points
-    that lie in its knee."""
-    network, points, width = basis.network, basis.points, knee_width(basis.network)
-    (slopes, offsets), hidden = units_of(network), network.hidden
+    that lie in its knee. A second layer's many inputs share one variance."""
+    first, *later = layer_inputs(basis.network, basis.points)
+    yield from _of_layer(basis.network, *first, 0)
+    for inputs, weights in later:
+        *tilts, shifts = (
+            root[:, 1:] for root in _of_layer(basis.network, inputs, weights, first[1].size)
+        )
+        if shifts.size:
+            yield from (np.hstack(tilts) / np.sqrt(len(tilts)), shifts)
+
+
+def _of_layer(network: Network, points: Floats, weights: Floats, start: int) -> Iterator[Floats]:
+    """The tilts along each of its inputs, and then the shifts. `start` is its weights' place."""
+    slopes, offsets, width = weights[:-1], weights[-1], knee_width(network)
     nearness = np.exp(-abs(points @ slopes + offsets) / width)
     is_bent = nearness.max(axis=0) > 1e-6
     nearness = (nearness + 1e-12) / (nearness + 1e-12).sum(axis=0)
-    units, first_offset = np.arange(hidden), len(slopes) * hidden
+    hidden, first_offset = len(offsets), start + slopes.size
+    units = np.arange(hidden)
     for k, u in enumerate(points.T):
         centres = u @ nearness
         deviations = np.sqrt(((u[:, None] - centres) ** 2 * nearness).sum(axis=0))
         tilts = is_bent * width / (deviations + 0.1 * u.std() + SMALLEST)
         changes = tilts
         if network.negative:  # the stored weight is the square root of minus the slope
-            stored = np.reshape(basis.weights.values[:first_offset], (-1, hidden))[k]
+            assert network.weights
+            stored = np.array(network.weights.values[k * hidden :][:hidden])
             changes = np.sqrt(stored**2 + tilts) - abs(stored)
             tilts = -2 * stored * changes
         root = np.zeros((network.size, hidden))
-        root[k * hidden + units, units] = changes
+        root[start + k * hidden + units, units] = changes
         root[first_offset + units, units] = -centres * tilts
         yield root
     yield np.eye(network.size, hidden, -first_offset) * is_bent * width

@@ -1,11 +1,16 @@
 """What training asks of the residuals."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from sympy import Expr
 
 from pkdsl.data.study import Study
+from pkdsl.engines.contract import Engine, Floats
+from pkdsl.likelihood.jobs import open_job
 from pkdsl.likelihood.marginal.objective import Objective, Point
+from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.problem import LOSS_ERROR, LOSS_FLOOR, SMALLEST_RESIDUAL
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Block, Model
@@ -13,11 +18,29 @@ from pkdsl.model.ir import Block, Model
 
 def lacks_fit(objective: Objective, point: Point) -> bool:
     """By a runs test of the residuals' signs, in the order of time and then of the prediction."""
-    job, parameters = objective.engine.job, point.position.parameters
-    means = objective.engine.solve(objective.subjects, parameters, point.modes.eta).jets[:, 0, 0, 0]
+    job, means = objective.engine.job, _solved(objective.engine, point)[:, 0]
     order = np.lexsort((means, job.study.records["time"][job.wanted]))
-    signs = np.sign(objective.rows["y"] - means)[order]
-    return bool(signs[1:] @ signs[:-1] > 2 * np.sqrt(len(signs)))
+    return _runs(np.sign(objective.rows["y"] - means)[order]) > 2
+
+
+def lacks_fit_along(
+    objective: Objective, point: Point, inputs: Sequence[Expr], options: Options
+) -> bool:
+    """The same in the order of each input, and more strictly, as there are several tests."""
+    job = objective.engine.job
+    signs = np.sign(objective.rows["y"] - _solved(objective.engine, point)[:, 0])
+    values = _solved(open_job(job.model, job.study, options, list(inputs), job.wanted), point)
+    return any(_runs(signs[np.argsort(column, kind="stable")]) > 3 for column in values.T)
+
+
+def _solved(engine: Engine, point: Point) -> Floats:
+    etas = point.modes.eta
+    return engine.solve(np.arange(len(etas)), point.position.parameters, etas).jets[:, :, 0, 0]
+
+
+def _runs(signs: Floats) -> float:
+    """How much more often than by chance neighbours agree, in SDs."""
+    return float(signs[1:] @ signs[:-1] / np.sqrt(len(signs)))
 
 
 def with_combined_error(model: Model, study: Study) -> Model:

@@ -1,5 +1,6 @@
 """Training: contending starts, better knees for the winner, and a last search to the end."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,11 +24,11 @@ from pkdsl.estimation.networks.contradictions import contradictions
 from pkdsl.estimation.networks.designs import Design, Designer, with_values
 from pkdsl.estimation.networks.evidence import WeightPrior
 from pkdsl.estimation.networks.prior import NetworkPrior, prior_of
-from pkdsl.estimation.networks.residuals import lacks_fit, with_combined_error
+from pkdsl.estimation.networks.residuals import lacks_fit, lacks_fit_along, with_combined_error
 from pkdsl.estimation.networks.roles import exposed_compartments, find_roles
 from pkdsl.estimation.networks.scalings import scalings
 from pkdsl.estimation.networks.stage import Stage, joined_prior
-from pkdsl.estimation.networks.trajectories import input_samples
+from pkdsl.estimation.networks.trajectories import BETWEEN_RECORDS, input_samples
 from pkdsl.estimation.optimiser.iterations import Progress
 from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.objective import ROUGH, Objective, Point
@@ -56,6 +57,15 @@ OUTGROWN = 1.3
 
 RESCALED = 0.02
 """The change of a network's scalings for which its prior is built anew."""
+
+CHECKS_BETWEEN = (BETWEEN_RECORDS, 8 * BETWEEN_RECORDS)
+"""The times between two records at which amounts are held: at first, and if that is too few."""
+
+SWING = 20.0
+"""How many times as far below zero an amount may go between the times at which it is held."""
+
+CROWDED = 0.5
+"""Effective parameters for each unit, from which on more units may fit better."""
 
 WEAK = 0.1
 """The first variances of the contender that starts from the user's values."""
@@ -211,13 +221,19 @@ class Training:
         self._take(stage, design, goes_on=True)
         return True
 
-    def _hold_amounts(self, stage: Stage) -> None:
-        """From now on, if an amount of drug is negative."""
-        if compartments := exposed_compartments(self.given, self.study, self.roles):
-            point = stage.progress.point
-            amounts = NonNegativeAmounts(stage.objective, self.options, compartments, point)
-            if amounts.values(point).min() < -OVERSHOOT:
-                stage.stepper.constraints.append(amounts)
+    def _hold_amounts(self, stage: Stage) -> bool:
+        """From now on, if an amount of drug is negative. Where they are held already, a network may
+        swing between the times at which they are, so those are set closer."""
+        compartments = exposed_compartments(self.given, self.study, self.roles)
+        held = [c for c in stage.stepper.constraints if isinstance(c, NonNegativeAmounts)]
+        if not compartments or len(held) == len(CHECKS_BETWEEN):
+            return False
+        point, between = stage.progress.point, CHECKS_BETWEEN[len(held)]
+        amounts = NonNegativeAmounts(stage.objective, self.options, compartments, point, between)
+        if amounts.values(point).min() >= -OVERSHOOT * (SWING if held else 1):
+            return False
+        stage.stepper.constraints.append(amounts)
+        return True
 
     def _last_stage(self) -> Stage:
         """On the user's engine and objective. After a fit with weighed rows, the loss is minimised
@@ -253,11 +269,20 @@ class Training:
         stage = self._last
         stage.updates_left = 0
         stage.descend(TRAINED, MOST_ITERATIONS, self._allowance(stage))
-        if stage.progress.converged and not _holds_amounts(stage):
-            self._hold_amounts(stage)
+        while stage.progress.converged and self._hold_amounts(stage):
             stage.descend(TRAINED, MOST_ITERATIONS, self._allowance(stage))
         if stage.progress.stop_reason is StopReason.EVALUATION_LIMIT:
             stage.progress.stop(StopReason.EVALUATION_LIMIT, self._maxeval)
+
+    def needs_units(self, names: Sequence[str]) -> bool:
+        """Whether any of these networks uses much of its units' freedom, or misses a pattern."""
+        counts, best = self.assessment.effective_parameters(), self._best
+        return any(
+            counts[network.name] > CROWDED * network.hidden
+            or lacks_fit_along(best.objective, best.progress.point, role.inputs, self._native)
+            for network, role in zip(self.given.networks, self.roles, strict=True)
+            if network.name in names
+        )
 
     @property
     def is_constrained(self) -> bool:
@@ -333,7 +358,3 @@ def _is_outgrown(basis: Basis, prior: NetworkPrior, samples: Floats, function: L
     spans = np.ptp(trained_ranges(samples, np.array(basis.weights.anchor)), axis=1)
     ratios = spans[spans > 0] / np.array(basis.weights.scale)[spans > 0]
     return bool((abs(np.log(ratios)) > np.log(OUTGROWN)).any())
-
-
-def _holds_amounts(stage: Stage) -> bool:
-    return any(isinstance(c, NonNegativeAmounts) for c in stage.stepper.constraints)

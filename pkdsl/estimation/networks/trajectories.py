@@ -20,9 +20,11 @@ BETWEEN_RECORDS = 8
 """Points at which the inputs are looked at between two records or doses."""
 
 
-def between_records(model: Model, study: Study) -> tuple[Study, NDArray[np.bool_]]:
+def between_records(
+    model: Model, study: Study, count: int = BETWEEN_RECORDS
+) -> tuple[Study, NDArray[np.bool_]]:
     """The study with rows between its records, and the rows up to each subject's last sample."""
-    finer, _ = refined(model, study, BETWEEN_RECORDS)
+    finer, _ = refined(model, study, count)
     later = np.cumsum(finer.observed[::-1])[::-1]
     after = np.append(later, 0)[finer.starts[1:]]
     return finer, later > np.repeat(after, np.diff(finer.starts))

@@ -6,10 +6,12 @@ the other units are oblique, for the interactions.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from pkdsl.engines.contract import Floats
+from pkdsl.estimation.networks.layers import in_two_layers
 from pkdsl.estimation.networks.roles import Role
 from pkdsl.model.ir import SHARPNESS, Network
 
@@ -32,15 +34,39 @@ Function = Callable[[Floats], Floats]
 """From points by inputs, in the data's units, to a value at each point."""
 
 
-def placed_units(
+def hidden_weights(
     network: Network, role: Role, met: Floats, function: Function, random: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """Their slopes by input and unit, and their offsets, for a function of the scaled inputs."""
-    if met.shape[1] == 1:
-        return _spline(network, role, met[:, 0], function)
-    if is_product(network, role):
-        return _products(network, role, met, function)
-    return _ridges(network, role, met, random)
+) -> Floats:
+    """Those of the hidden layers, for a function of the scaled inputs."""
+    count, straights = met.shape[1], _straight_inputs(network, role)
+    lacking = [k for k in range(count) if network.second and k not in straights]
+    hidden = max(network.hidden + max(network.second - 1, 0) - len(lacking), 1)
+    flat = replace(network, hidden=hidden, second=0)
+    if count == 1:
+        slopes, offsets = _spline(flat, role, met[:, 0], function)
+    elif is_product(network, role):
+        slopes, offsets = _products(flat, role, met, function)
+    else:
+        slopes, offsets = _ridges(flat, role, met, random)
+    if not network.second:
+        return np.append(np.sqrt(-slopes) if network.negative else slopes, offsets)
+    for k in lacking:
+        slope, offset = _straight(network, met[:, k])
+        slopes, offsets = (
+            np.column_stack([slope * np.eye(count)[k], slopes]),
+            np.append(offset, offsets),
+        )
+    return in_two_layers(network, np.vstack([slopes, offsets]), met)
+
+
+def _straight_inputs(network: Network, role: Role) -> list[int]:
+    """Those that get a straight unit. The network is zero wherever its amounts are, so there the
+    other inputs need none."""
+    if network.negative or is_product(network, role):
+        return []
+    return [
+        k for k, is_amount in enumerate(role.on_amounts) if is_amount or not any(role.on_amounts)
+    ]
 
 
 def knee_width(network: Network) -> float:
@@ -114,7 +140,7 @@ def _knees(
 def is_product(network: Network, role: Role) -> bool:
     """Whether it is a curve of one amount that differs by subject, with units that can say so."""
     is_smooth = network.activation != "relu" and not (network.negative or network.bias)
-    is_wide = network.hidden >= 3 * len(role.inputs)
+    is_wide = sum(network.widths) >= 6 * len(role.inputs)
     return sum(role.on_amounts) == 1 and any(role.spreads) and is_smooth and is_wide
 
 
@@ -158,7 +184,7 @@ def _ridges(
     leading = leading[:1] if network.negative else leading
     curved = [k for k in leading if len(np.unique(met[:, k])) > 2]
     units: list[tuple[Floats, float]] = []
-    for k in [] if network.negative else leading:
+    for k in _straight_inputs(network, role):
         slope, offset = _straight(network, met[:, k])
         units.append((slope * np.eye(count)[k], offset))
 
