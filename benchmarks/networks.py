@@ -1,18 +1,23 @@
 """The accuracy and speed of networks: `python benchmarks/networks.py [PART ...] [--cases FOLDER]`.
 
-Every fit has the default settings. An error is the root mean square against the truth over the
-true peak, for the worst subject. The exit status is 1 if a target is missed.
+The part `constants` runs only if it is named. In the others every fit has the default settings. An
+error is the root mean square against the truth over the true peak, for the worst subject. The exit
+status is 1 if a target is missed.
 """
 
 import argparse
+import inspect
 import logging
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -100,10 +105,14 @@ def unseen(options: argparse.Namespace) -> Iterator[Figure]:
 def folds(options: argparse.Namespace) -> Iterator[Figure]:
     """The same as the worst fold error, where the truth is above 1% of its peak"""
     for case in folders(options, "node"):
-        rows = pkdsl.simulate(fitted(case)[0], case / "truth.csv", typical=True).query("EVID == 0")
-        rows = rows[rows["TRUTH"] > 0.01 * rows.groupby("ID")["TRUTH"].transform("max")]
-        logs = np.log(rows["PRED"].clip(lower=1e-12) / rows["TRUTH"])
-        yield Figure(case.name, np.exp(logs.abs().max()), "{:.2f}", 1.5)
+        rows = pkdsl.simulate(fitted(case)[0], case / "truth.csv", typical=True)
+        yield Figure(case.name, _fold_error(rows), "{:.2f}", 1.5)
+
+
+def _fold_error(simulated: pd.DataFrame) -> float:
+    rows = simulated.query("EVID == 0")
+    rows = rows[rows["TRUTH"] > 0.01 * rows.groupby("ID")["TRUTH"].transform("max")]
+    return np.exp(np.log(rows["PRED"].clip(lower=1e-12) / rows["TRUTH"]).abs().max())
 
 
 def varied(options: argparse.Namespace) -> Iterator[Figure]:
@@ -149,6 +158,54 @@ def speed(options: argparse.Namespace) -> Iterator[Figure]:
     """The CPU time of a pooled fit, once compiled"""
     for case in folders(options, "node"):
         yield Figure(case.name, fitted(case)[1], SECONDS, 1)
+
+
+def constants(options: argparse.Namespace) -> Iterator[Figure]:
+    """The published scenarios that miss a target, with one constant halved or doubled (slow)"""
+    cases = folders(options, "node")
+    usual = [_verdict(case) for case in cases]
+    yield Figure("as they are", sum(not is_met for is_met, *_ in usual), "{:.0f}", 0)
+    worst = np.zeros(3)
+    for name, value, modules in _training_constants():
+        for factor in (0.5, 2):
+            changed = max(round(value * factor), 1) if isinstance(value, int) else value * factor
+            with ExitStack() as stack:
+                for module in modules:
+                    stack.enter_context(patch.object(module, name, changed))
+                verdicts = np.array([_verdict(case) for case in cases])
+            worst = np.maximum(worst, verdicts[:, 1:].max(axis=0))
+            yield Figure(f"{name} = {changed:g}", np.sum(verdicts[:, 0] == 0), "{:.0f}", 1)
+    yield Figure("the worst error of all", worst[0], PERCENT)
+    yield Figure("the worst fold error", worst[1], "{:.2f}")
+    yield Figure("the longest fit", worst[2], SECONDS)
+
+
+def _training_constants() -> Iterator[tuple[str, float, list[ModuleType]]]:
+    """Each number that a module of the training assigns to a name, with the modules that use it."""
+    modules = [
+        module
+        for name, module in sorted(sys.modules.items())
+        if name.startswith("pkdsl.estimation.networks.") or name == "pkdsl.engines.networks.shapes"
+    ]
+    for module in modules:
+        assigned = re.findall(r"^([A-Z_, ]+) = ", inspect.getsource(module), re.MULTILINE)
+        for name in ", ".join(assigned).split(", "):
+            if isinstance(value := getattr(module, name, None), int | float):
+                yield name, value, [m for m in modules if getattr(m, name, None) is value]
+
+
+def _verdict(case: Path) -> tuple[bool, float, float, float]:
+    """Whether a new fit meets its targets; its error, fold error and CPU time."""
+    fitted(case)  # compiles
+    start = time.process_time()
+    fit = pkdsl.fit(case / "model.pkm", case / "data.csv", threads=1)
+    seconds = time.process_time() - start
+    try:
+        rows = pkdsl.simulate(fit, case / "truth.csv", typical=True, threads=1)
+    except pkdsl.ModelError:
+        return False, 1.0, np.inf, seconds
+    off, fold = distance(rows, rows["TRUTH"]), _fold_error(rows)
+    return fit.converged and off <= 0.04 and fold <= 1.5 and seconds <= 1, off, fold, seconds
 
 
 def recipe(options: argparse.Namespace) -> Iterator[Figure]:
@@ -204,9 +261,8 @@ def warfarin(options: argparse.Namespace) -> Iterator[Figure]:
     yield Figure("not converged", not fit.converged, "{:.0f}", 0)
 
 
-PARTS = {
-    f.__name__: f for f in (unseen, folds, varied, repeated, tails, speed, recipe, hybrid, warfarin)
-}
+USUAL = unseen, folds, varied, repeated, tails, speed, recipe, hybrid, warfarin
+PARTS = {f.__name__: f for f in (*USUAL, constants)}
 
 
 def main() -> int:
@@ -218,7 +274,7 @@ def main() -> int:
     for name in set(options.parts) - set(PARTS):
         parser.error(f"there is no part {name}")
     logging.getLogger("pkdsl").setLevel(logging.ERROR)
-    for name in options.parts or PARTS:
+    for name in options.parts or [f.__name__ for f in USUAL]:
         print(PARTS[name].__doc__)
         for figure in PARTS[name](options):
             print(figure, flush=True)
