@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import pkdsl
+from pkdsl.language import warnings
 from pkdsl.model.units import labelled, unit_of
 
 MODEL = """
@@ -45,8 +46,6 @@ def test_a_name_finds_its_unit(fit):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('TIEM = "h"', "did you mean TIME"),
-        ('conc = "mg/L"', "did you mean DV"),
         ("TIME = h", "in quotes"),
         ("DV = mg/L", "in quotes"),
         ('K = "1/h", k = "1/d"', "a unit already"),
@@ -55,6 +54,11 @@ def test_a_name_finds_its_unit(fit):
 def test_mistakes_are_named(line, message):
     with pytest.raises(pkdsl.ModelError, match=message):
         pkdsl.parse(f"{MODEL}$UNITS {line}")
+
+
+def test_a_name_that_the_model_lacks_gets_a_warning():
+    found = warnings(pkdsl.parse(MODEL + UNITS + ', TIEM = "h", conc = "g", central = "mg"'))
+    assert [text.split()[-1] for text in found] == ["TIME?", "DV?"]
 
 
 def test_the_folder_has_the_printed_table(fit, tmp_path):

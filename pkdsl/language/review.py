@@ -1,10 +1,16 @@
 """What is allowed in a model, but is probably not meant."""
 
+from collections.abc import Iterator
+
 from sympy import Expr, Symbol
 
+from pkdsl.language.diagnostics import nearest
+from pkdsl.language.lowering.scope import STANDARD_COLUMNS
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model, variance_symbol
+from pkdsl.model.parameters import named_parameters
 from pkdsl.model.symbols import variable_name
+from pkdsl.model.units import OF_ENDPOINT
 
 
 def warnings(model: Model) -> list[str]:
@@ -35,7 +41,21 @@ def warnings(model: Model) -> list[str]:
             seen.add(name)
             place = f"{model.source}:{assignment.line}"
             found.append(f"{place}: the variable {name} has no effect on the model")
-    return found
+    return [*found, *_stray_units(model)]
+
+
+def _stray_units(model: Model) -> Iterator[str]:
+    """No mistake: the name may be a column that only `--by` reads, or one that a search dropped."""
+    names = [*STANDARD_COLUMNS, "TAD", *model.compartments, *(c.name for c in model.columns)]
+    names += [parameter.name for parameter in named_parameters(model)]
+    names += filter(None, (variable_name(assignment.target) for assignment in model.code))
+    known = {name.upper() for name in names}
+    headers = {column.header.upper(): column.name for column in model.columns}
+    for name, _ in model.units:
+        if name not in known and not name.startswith(OF_ENDPOINT):
+            match = headers.get(name) or nearest(name, names)
+            hint = f"; did you mean {match}?" if match else ""
+            yield f"{model.source}: $UNITS names {name}, which is not in the model{hint}"
 
 
 def _needed(model: Model) -> set[Symbol]:

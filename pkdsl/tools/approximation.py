@@ -40,7 +40,7 @@ def exact_check(fit: Fit) -> ExactCheck | None:
     try:
         if work(fit.model, fit.study) > MOST_WORK:
             return ExactCheck(
-                f"too large a model to check here; use --method {IMP.name} --maxeval 0", []
+                f"too large a fit to check here; use --method {IMP.name} --maxeval 0", []
             )
         here = estimate(fit.model, fit.study, options)
         figure = f"{here.ofv:.2f} ± {here.figures.get('ofv_se', 0.0):.2f}"

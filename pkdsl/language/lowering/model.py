@@ -96,7 +96,7 @@ def lower(file: File, report: Report) -> Model:
         outcomes=tuple(statements.distributions.outcomes),
         outcome=outcome,
         mixture=mixture,
-        units=read_units(file.named("UNITS"), scope),
+        units=read_units(file.named("UNITS"), report),
         text=report.text,
         source=report.source,
         layout=Layout(tuple(estimates.places), _extent(file.named("WEIGHTS"))),

@@ -54,7 +54,8 @@ def outlying(fit: Fit) -> Outlying:
         own = slice(*study.starts[subject : subject + 2])
         observed = own.start + np.flatnonzero(study.observed[own])
         distances = _distances(tests, etas)
-        squares, total = tests.squares(subject, np.linalg.lstsq(tests.density.factor, etas)[0])
+        mode = np.linalg.lstsq(tests.density.factor, etas)[0].astype(float)
+        squares, total = tests.squares(subject, mode)
         squares = np.maximum(np.minimum(squares, total), quantile[observed])
         by_row = chdtrc(1, squares.max()) * count
         by_eta = chdtrc(1, (distances**2).max(initial=0)) * len(study.ids) * max(len(etas), 1)

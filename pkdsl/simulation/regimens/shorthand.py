@@ -74,7 +74,7 @@ def regimen_design(regimen: Regimen, model: Model, settings: Mapping[str, Any]) 
     used, chosen = np.unique(_spread(regimen.subjects or count, count), return_inverse=True)
 
     arms, doses = [], []
-    for amount in amounts or [None]:
+    for amount in list[Amount | None](amounts) or [None]:
         for values in arms_of({n: v for n, v in settings.items() if n not in ENDPOINTS}):
             arm = {name: column[used] for name, column in people.items()}
             arm |= {name: np.full(len(used), value, object) for name, value in values.items()}
@@ -105,8 +105,9 @@ def regimen_design(regimen: Regimen, model: Model, settings: Mapping[str, Any]) 
 def settings_of_dose(regimen: Regimen, model: Model, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Those that the dose reads and the model lacks, such as a weight for a dose by weight."""
     read = {c.name.upper(): c for amount in read_amounts(regimen.dose) for c in amount.reads}
-    for known in (*model.columns, *named_parameters(model), *filter(None, [model.mixture])):
-        read.pop(known.name.upper(), None)
+    known = [column.name for column in model.columns] + [p.name for p in named_parameters(model)]
+    for name in (*known, model.mixture.name if model.mixture else ""):
+        read.pop(name.upper(), None)
     return {
         name: covariate_value(model, name, value, may_be_text=bool(read[name.upper()].levels))
         for name, value in settings.items()
