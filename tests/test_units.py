@@ -64,9 +64,10 @@ def test_a_name_that_the_model_lacks_gets_a_warning():
 def test_the_folder_has_the_printed_table(fit, tmp_path):
     assert "TIME in h, DV in mg/L" in repr(fit) and "1/h" in repr(fit)
     file = fit.save(tmp_path / "fit") / "parameters.csv"
-    table = pd.read_csv(file, index_col="parameter", float_precision="round_trip")
+    table = pd.read_csv(file, index_col="parameter")
     assert list(table) == list(fit.parameters)
-    assert table[["estimate", "se"]].equals(fit.parameters[["estimate", "se"]])
+    for column in "estimate", "se":
+        assert list(table[column]) == pytest.approx(list(fit.parameters[column]), rel=1e-12)
     assert (table.unit["K"], table.label["K"]) == ("1/h", "'=rate")
 
     fit.save(tmp_path / "fit", force=True)

@@ -72,6 +72,11 @@ def work(model: Model, study: Study) -> float:
     stretches = len(records) + records["addl"].sum() + STEADY_DOSES * (records["steady"] > 0).sum()
     free = sum(not parameter.fixed for parameter in named_parameters(model))
     derivatives = (1 + etas) * (1 + etas + free + sum(network.size for network in model.networks))
-    is_integrated = model.events or (model.compartments and not lower(model, [MEAN]).closed_form)
+    is_integrated = model.events or (model.compartments and not _has_closed_form(model))
     states = 1 + len(model.compartments)
     return float(stretches * derivatives * states * (SOLVER_STEPS if is_integrated else 1))
+
+
+def _has_closed_form(model: Model) -> bool:
+    linear = lower(model, [MEAN]).linear
+    return bool(linear and linear.closed_form)
