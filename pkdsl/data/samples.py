@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from pkdsl.data.outcomes import subjects_of
 from pkdsl.data.study import Study
 from pkdsl.data.timeline import opens_period
 from pkdsl.model.ir import Model
@@ -15,10 +16,11 @@ def first_sharers(model: Model, study: Study, wanted: NDArray[np.bool_]) -> NDAr
     none. For `TIME`, and in a design that lacks the column, they are the rows of one moment.
     """
     name = model.sample_column
+    spans: NDArray[np.int64]
     if name == "TIME" or name not in study.headers:
-        spans, labels = np.cumsum(opens_period(study)), study.records["time"]
+        spans, labels = np.cumsum(opens_period(study), dtype=np.int64), study.records["time"]
     else:
-        spans = np.arange(len(study.ids)).repeat(np.diff(study.starts))
+        spans = subjects_of(study)
         labels = study.columns[study.headers[name]]
     keys = zip(spans[wanted].tolist(), labels[wanted].tolist(), strict=True)
     firsts: dict[tuple[int, float | str], int] = {}

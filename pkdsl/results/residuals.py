@@ -122,11 +122,15 @@ def _quantile_residuals(estimate: Estimate, model: Model) -> Floats:
 
 
 def _engine(
-    estimate: Estimate, model: Model, outputs: list[Expr], wanted: np.ndarray, **options: bool
+    estimate: Estimate,
+    model: Model,
+    outputs: list[Expr],
+    wanted: np.ndarray,
+    derivatives: bool = False,
 ) -> Engine:
     """For a mixture, with each subject in its likeliest class."""
     problem = estimate.problem
-    engine = open_job(model, problem.study, problem.options, outputs, wanted, **options)
+    engine = open_job(model, problem.study, problem.options, outputs, wanted, derivatives)
     return in_classes(engine, estimate.classes)
 
 

@@ -1,0 +1,1 @@
+"""Work on abbreviated code that needs no knowledge of the model."""

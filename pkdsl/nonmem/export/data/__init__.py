@@ -1,0 +1,1 @@
+"""The data file of a control stream."""

@@ -1,0 +1,1 @@
+"""Each part of a model, rewritten in NONMEM's terms."""
