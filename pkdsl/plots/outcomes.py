@@ -34,7 +34,11 @@ def draw_panels(figure: Figure, place: SubplotSpec, panels: Sequence[Panel], loo
         like = first.get((endpoint, panel.label))
         axes = figure.add_subplot(grid[k], sharex=like, sharey=like)
         first.setdefault((endpoint, panel.label), axes)
+        times = panel.table["middle"].repeat(panel.table["samples"]).to_numpy()
+        hidden = marks.before_log_time(times, look.log_time and panel.curve is None)
         axes.set_title(marks.short(", ".join(filter(None, (endpoint, stratum))), 45))
+        if hidden and k == 0:
+            figure.suptitle(f"In the first panel, {hidden}", fontsize=9)
         axes.set(
             xlabel=look.xlabel or marks.short(panel.against, 40), ylabel=look.ylabel or panel.label
         )
