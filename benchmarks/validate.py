@@ -1,7 +1,8 @@
 """Compare pkdsl with NONMEM's own results: `python benchmarks/validate.py CASES [NAME ...]`.
 
-CASES holds the folders `nonmem/` and `events/` of reference runs. Without names, the tables of
-docs/validation.md are written anew; with names, those cases are only printed.
+CASES holds the folders `nonmem/`, `methods/` and `events/` of reference runs. Without names, the
+tables of docs/validation.md are written anew. A folder's name writes only its own tables, and with
+the names of cases, those are only printed.
 """
 
 import json
@@ -21,6 +22,7 @@ from pkdsl.model.ir import entry_name
 from pkdsl.model.parameters import named_parameters, with_parameters
 from pkdsl.nonmem import translate
 from pkdsl.nonmem.stream.parameters import read_parameters
+from pkdsl.nonmem.stream.priors import read_priors
 from pkdsl.nonmem.stream.records import read_stream
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "validation.md"
@@ -46,10 +48,14 @@ class Run:
     @cached_property
     def positions(self):
         """For `omega` and `sigma`, NONMEM's index of each of our names. SAME copies have none."""
-        model, theirs = (
-            self.translation.model,
-            read_parameters(read_stream(self.folder / "model.ctl")),
-        )
+        model, stream = self.translation.model, read_stream(self.folder / "model.ctl")
+        theirs = read_parameters(stream)
+        read_priors(stream, theirs)
+        for block in (*theirs.omegas, *theirs.sigmas):
+            if block.fixed and len(model.etas) > sum(len(b.members) for b in theirs.omegas):
+                block.members = [
+                    member for copy in (block.members, *block.copies) for member in copy
+                ]
         groups = {"omega": (model.etas, theirs.omegas), "sigma": (model.errors, theirs.sigmas)}
         return {
             group: dict(
@@ -163,6 +169,39 @@ def compare(run):
     }
 
 
+def compare_method(run):
+    """A row of the table `methods`. Under priors, NONMEM's OFV is our `ofv_with_prior`."""
+    expected = run.expected
+    run.fit(maxeval=0, cov=False)  # compiles the model
+    began = time.process_time()
+    fit = run.fit()
+    seconds = time.process_time() - began
+    is_sampled = fit.result["method"] == "NUTS"
+    ofv = fit.result.get("ofv_with_prior", fit.ofv)
+    there = None if is_sampled else run.at_nonmems_estimates(cov=False)
+    theirs, errors = run.by_name(expected), run.by_name(expected["se"]) if expected["se"] else {}
+    gaps = [
+        abs(fit.parameters["estimate"][name] - theirs[name]) / se
+        for name, se in errors.items()
+        if se and se < 1e10
+    ]
+    nonmem = sum(step["nonmem_seconds"] or 0 for step in expected.get("steps") or [expected])
+    row = {
+        "Case": run.folder.name,
+        "Method": fit.result["method"],
+        "NONMEM's OFV": "" if is_sampled else f"{expected['ofv']:.3f}",
+        "At NONMEM's estimates": shown(
+            there and there.result.get("ofv_with_prior", there.ofv) - expected["ofv"], "+z.3f"
+        ),
+        "After our fit": "" if is_sampled else f"{ofv - expected['ofv']:+z.3f}",
+        "Estimates, in SEs": shown(max(gaps, default=None), ".2f"),
+        "NONMEM (s)": f"{nonmem:.0f}" if nonmem >= 1 else "",
+        "pkdsl (s)": f"{seconds:.3g}",
+        "Times faster": f"{nonmem / seconds:.0f}" if nonmem >= 1 else "",
+    }
+    return {"methods": row}
+
+
 def compare_events(folder):
     gaps = {engine: prediction_gap(folder, engine) for engine in ENGINES}
     row = {"Case": folder.name, "Rows": gaps["native"][1]}
@@ -177,14 +216,16 @@ def markdown(rows):
 def main(cases, *names):
     logging.disable(logging.WARNING)
     tables = {}
-    for folder in sorted(Path(cases).glob("*/*/model.ctl")):
-        folder = folder.parent
-        if folder.parent.name in ("nonmem", "events") and (not names or folder.name in names):
-            print(folder.name, file=sys.stderr)
-            rows = (
-                compare(Run(folder)) if folder.parent.name == "nonmem" else compare_events(folder)
-            )
-            for table, row in rows.items():
+    comparisons = {
+        "nonmem": lambda folder: compare(Run(folder)),
+        "methods": lambda folder: compare_method(Run(folder)),
+        "events": compare_events,
+    }
+    for folder in sorted(path.parent for path in Path(cases).glob("*/*/model.ctl")):
+        group = folder.parent.name
+        if group in comparisons and (not names or {group, folder.name} & set(names)):
+            for table, row in comparisons[group](folder).items():
+                print(*row.values(), sep=" | ", file=sys.stderr)
                 tables.setdefault(table, []).append(row)
     if not tables:
         sys.exit(f"{cases} holds none of these cases")
@@ -193,7 +234,7 @@ def main(cases, *names):
         print(markdown(rows))
         mark = f"<!-- table: {table} -->\n"
         page = re.sub(rf"{mark}(\|.*\n)*", mark + markdown(rows), page)
-    if not names:
+    if set(names) <= comparisons.keys():
         PAGE.write_text(page)
 
 

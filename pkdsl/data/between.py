@@ -15,6 +15,23 @@ def blank_records(times: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return records
 
 
+def added_rows(times: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Blank rows that the data do not have, marked by an interval below zero. `KEPT` skips them."""
+    rows = blank_records(times, dtype)
+    rows["interval"] = -1
+    return rows
+
+
+def are_records(rows: np.ndarray) -> np.ndarray:
+    return rows["interval"] >= 0
+
+
+def without_doses(rows: np.ndarray) -> np.ndarray:
+    blank = blank_records(rows["time"], rows.dtype)
+    blank["interval"] = np.minimum(rows["interval"], 0)
+    return blank
+
+
 def dose_times(dose: np.void, until: float) -> np.ndarray:
     """The time of a dose record, and those of its additional doses up to `until`."""
     count = dose["addl"] and min(dose["addl"], int((until - dose["time"]) / dose["interval"]))

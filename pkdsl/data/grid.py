@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from pkdsl.data.between import blank_records, dose_times, values_between
+from pkdsl.data.between import added_rows, dose_times, values_between
 from pkdsl.data.records.dosing import RECORD
 from pkdsl.data.study import Study, as_frame
 from pkdsl.model.ir import Model
@@ -47,7 +47,7 @@ def interleaved(
     is_original: NDArray[np.bool_],
 ) -> Study:
     """The study with new rows at `times`. For these, `rows` holds the record that follows."""
-    added = blank_records(times, RECORD)
+    added = added_rows(times, RECORD)
     added[is_original] = study.records
     values, occasions = covariates_between(
         model, study, np.where(is_original, rows, rows - 1), rows

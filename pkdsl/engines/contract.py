@@ -165,6 +165,9 @@ def _opened(name: str, job: Job) -> Engine:
     check_installed(name)
     module, engine = ENGINES[name]
     open_job = getattr(import_module(module), engine)
+    if job.model.kept:
+        keeping = import_module("pkdsl.engines.kept.engine").KeptEngine
+        open_job = partial(keeping, open_job=open_job)
     model, study, wanted = job.model, job.study, job.wanted
     if model.outcomes:
         model, study = with_tails(model, study, job.outputs)

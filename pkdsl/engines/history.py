@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sympy import Expr, S
 
-from pkdsl.data.between import blank_records
+from pkdsl.data.between import added_rows, without_doses
 from pkdsl.data.outcomes import history, row_outcomes
 from pkdsl.data.study import Study
 from pkdsl.model.functions import GuardedLog, Less, Maximum, Positive, Select, number, symbol
@@ -88,14 +88,14 @@ def _with_emptying(
     is_event[study.starts[1:] - 1] = False
     emptied = np.flatnonzero(is_event)
     places = len(model.compartments) + 2 * np.searchsorted(list(model.events), outcomes[emptied])
-    switches = blank_records(study.records["time"][emptied].repeat(4), study.records.dtype)
+    switches = added_rows(study.records["time"][emptied].repeat(4), study.records.dtype)
     switches["compartment"] = (places[:, None] + [0, 0, 1, 1]).ravel()
     switches["switch"] = np.tile([-1, 1], 2 * len(emptied))
 
     own = study.records
     if not model.compartments:  # A dose is then only a row with an AMT, and enters nothing.
-        own = blank_records(own["time"], own.dtype)
-    records = np.concatenate([blank_records(np.zeros(len(late)), own.dtype), own, switches])
+        own = without_doses(own)
+    records = np.concatenate([added_rows(np.zeros(len(late)), own.dtype), own, switches])
     sources = np.concatenate([late, np.arange(count), emptied.repeat(4)])
     order = np.argsort(sources, kind="stable")
     is_original = (order >= len(late)) & (order < len(late) + count)

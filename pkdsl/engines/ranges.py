@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pkdsl.data.between import blank_records, dose_times
+from pkdsl.data.between import added_rows, dose_times
 from pkdsl.engines.durations import untrained_durations
 from pkdsl.engines.spans import spans
 
@@ -93,7 +93,7 @@ def _probed_run(
     """For records without a reset among them, the fields of `Probes` other than `starts`."""
     times = _probe_times(records, fractions) if compartments else np.zeros(0)
     following = np.searchsorted(records["time"], times)
-    added = blank_records(times, records.dtype)
+    added = added_rows(times, records.dtype)
     order = np.argsort(np.concatenate([following, np.arange(len(records))]), kind="stable")
     probes = np.concatenate([added, records])[order]
     return (

@@ -86,7 +86,7 @@ def outcome(
         warnings,
         covariance,
         effective,
-        ofv_with_prior=point.ofv if objective.penalty else None,
+        ofv_with_prior=point.ofv + model.settings.prior_constant if objective.penalty else None,
         class_probabilities=objective.class_probabilities(point),
         figures=objective.figures(point),
         on_start=training.assessment.on_start() if training and is_searched else [],

@@ -35,11 +35,14 @@ def estimate(
     names = options.method or model.settings.method
     if names and len(steps(names)) > 1:
         first, *later = (method.name for method in steps(names))
+        is_final = model.settings.eonly and len(later) == 1
         if problem.maxeval != 0:
-            found = estimate(
-                model, study, replace(options, method=first, cov=False), report, starts
-            )
+            own = replace(options, method=first, cov=options.cov and is_final)
+            found = estimate(model, study, own, report, starts)
             model = replace(found.model, settings=model.settings)
+            if is_final:
+                last = replace(options, method=later[0], maxeval=0, cov=False)
+                return _as_evaluated(found, estimate(model, study, last))
         options = replace(options, method=",".join(later))
         return estimate(model, study, options, report, run_chains=run_chains)
     name = (chosen_method(model, options) or FOCEI).estimator
@@ -53,3 +56,19 @@ def estimate(
 
         return on_needed_units(lambda narrowed: estimator.run(narrowed, report), problem)
     return estimator.run(problem, report)
+
+
+def _as_evaluated(found: Estimate, evaluated: Estimate) -> Estimate:
+    """The estimates and standard errors of one method, with the OFV and the etas of another."""
+    both = f"{found.method.name}, {evaluated.method.name}"
+    return replace(
+        evaluated,
+        stop_reason=found.stop_reason,
+        message=f"{found.message} by {found.method.name}",
+        model=replace(found.model, settings=replace(found.model.settings, method=both)),
+        trace=found.trace,
+        seconds={**found.seconds, "evaluation": sum(evaluated.seconds.values())},
+        warnings=[*found.warnings, *evaluated.warnings],
+        covariance=found.covariance,
+        effective_parameters=found.effective_parameters,
+    )

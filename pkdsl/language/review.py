@@ -61,7 +61,11 @@ def _stray_units(model: Model) -> Iterator[str]:
 def _needed(model: Model) -> set[Symbol]:
     """Every symbol that the equations, the doses, the observation or the table rest on."""
     results: list[Expr | None] = [*model.initial, *model.rates, model.observation, model.kind]
-    results += [*(value for _, value in model.table), *model.shares]
+    results += [
+        *(value for _, value in model.table),
+        *model.shares,
+        *(k.update for k in model.kept),
+    ]
     for route in model.routes:
         results += [route.fraction, route.lag, route.rate, route.duration]
     needed = {s for result in results if result is not None for s in result.free_symbols}

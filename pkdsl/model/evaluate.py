@@ -74,6 +74,7 @@ _OPERATIONS: dict[type, Callable[..., Any]] = {
     sympy.log: np.log,
     sympy.sin: np.sin,
     sympy.cos: np.cos,
+    sympy.atan: np.arctan,
     sympy.tanh: np.tanh,
     f.Less: _comparison(operator.lt),
     f.LessEqual: _comparison(operator.le),

@@ -1,7 +1,7 @@
 """The functions that expressions are made of, each with its derivative.
 
 Beside these, an expression holds only symbols, numbers, sums, products, integer powers and SymPy's
-`exp`, `log`, `sin`, `cos` and `tanh`. A condition is an expression worth 0 or 1. SymPy's own
+`exp`, `log`, `sin`, `cos`, `atan` and `tanh`. A condition is an expression worth 0 or 1. SymPy's
 `Piecewise`, `Max` and `Abs` are avoided: they are slow to build and differentiate to Dirac deltas.
 """
 
@@ -212,6 +212,7 @@ BUILT_IN: dict[str, tuple[int, Callable[..., Expr]]] = {
     "MAX": (2, Maximum),
     "SIN": (1, sympy.sin),
     "COS": (1, sympy.cos),
+    "ATAN": (1, sympy.atan),
     "TANH": (1, sympy.tanh),
     "PHI": (1, Phi),
     "GAMLN": (1, LogGamma),

@@ -20,6 +20,8 @@ CLOCK = symbol("T")
 SINCE_DOSE = symbol("TAD")
 HISTORY = PREVIOUS, HAS_PREVIOUS = symbol("#previous"), symbol("#has_previous")
 """The subject's previous `DV` of the row's endpoint, and whether there is one."""
+HAS_KEPT = symbol("#has_kept")
+"""Whether the subject has an earlier record, from which `KEPT` can take a value."""
 
 
 def hazard_integrals(outcome: int) -> tuple[Symbol, Symbol]:
@@ -108,6 +110,22 @@ class Assignment:
     guard: Expr = S.One
     """The condition under which the user's code runs this line. Elsewhere it may be NaN."""
     line: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """`KEPT(name, first)`. The code reads `symbol`, which is the previous record's `update`."""
+
+    name: str
+    update: Expr
+
+    @property
+    def symbol(self) -> Symbol:
+        return kept_symbol(self.name)
+
+
+def kept_symbol(name: str) -> Symbol:
+    return symbol(f"#kept_{name}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -257,6 +275,10 @@ class Settings:
     """Whose etas count towards shrinkage: ALL subjects', or only those INFORMED by some data."""
     lntwopi: bool = False
     """Whether the OFV includes `log(2 pi)` for each normally distributed observation."""
+    eonly: bool = False
+    """Whether the last of several methods only evaluates the estimates of the one before."""
+    prior_constant: float = 0.0
+    """What `ofv_with_prior` has besides the OFV and the priors' penalty."""
     simulation: bool = True
     """False where the model lacks code that a simulation of it would need."""
     sampled: tuple[int, ...] = ()
@@ -307,6 +329,7 @@ class Model:
     """A row's index into `outcomes`, or -1. The data alone decide it."""
     units: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     """`$UNITS`: each name in upper case, with its unit."""
+    kept: tuple[Kept, ...] = ()
     text: str = field(default="", compare=False)
     source: str = field(default="<model>", compare=False)
     """The file's name, for messages."""
@@ -365,7 +388,14 @@ class Model:
 
     @cached_property
     def _roots(self) -> dict[Symbol, frozenset[Symbol]]:
-        return trace_roots(self.code)
+        """A kept value depends on itself, and on all that any earlier record made it from."""
+        roots = trace_roots(self.code)
+        if not self.kept:
+            return roots
+        behind = {kept.symbol: roots_of([kept.update], roots) | {kept.symbol} for kept in self.kept}
+        for _ in self.kept:
+            behind = {name: roots_of(read, behind) for name, read in behind.items()}
+        return {name: roots_of(read, behind) for name, read in roots.items()} | behind
 
     def reads(self, expressions: Iterable[Expr]) -> frozenset[Symbol]:
         """The parameters, columns, amounts and clocks that the expressions depend on."""

@@ -38,12 +38,14 @@ def translate(
     path: str | PathLike[str],
     data: "str | PathLike[str] | pd.DataFrame | None" = None,
     method: str | None = None,
+    estimates: str | PathLike[str] | None = None,
 ) -> "Translation":
     """Translate the first problem of a control stream, with its data.
 
     `data` stands in for the file of `$DATA`, and is read by the same `$INPUT` and filters.
     `method` stands in for that of `$ESTIMATION`, and is needed where pkdsl lacks the stream's.
+    `estimates` is the run's `.ext` file, whose final estimates become the initial values.
     """
     from pkdsl.nonmem.importer import translate_stream
 
-    return translate_stream(Path(path), data, method)
+    return translate_stream(Path(path), data, method, Path(estimates) if estimates else None)

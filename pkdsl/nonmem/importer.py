@@ -1,27 +1,34 @@
 """The steps from a control stream to a `.pkm` model and its data, in order."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pkdsl.data.reading.sources import FileColumns
-from pkdsl.errors import ModelError, PlacedError
+from pkdsl.errors import DataError, ModelError, PlacedError
 from pkdsl.language import parse
 from pkdsl.language.limits import STATEMENTS
 from pkdsl.language.syntax import dataflow
 from pkdsl.language.syntax.dataflow import Code
 from pkdsl.model.ir import Model
+from pkdsl.model.methods import FO
+from pkdsl.model.stages.program import VARIANCE, plain_equations
 from pkdsl.nonmem.stream.abbreviations import read_abbreviations
 from pkdsl.nonmem.stream.code import CodeReader
 from pkdsl.nonmem.stream.compartments import read_layout
 from pkdsl.nonmem.stream.datafile import read_cells
 from pkdsl.nonmem.stream.dataset import read_dataset
-from pkdsl.nonmem.stream.estimation import Step, read_steps, settings
+from pkdsl.nonmem.stream.estimation import CHOOSE, Step, read_steps, settings
 from pkdsl.nonmem.stream.parameters import Parameters, read_parameters
+from pkdsl.nonmem.stream.priors import read_priors
 from pkdsl.nonmem.stream.records import Stream, read_stream
+from pkdsl.nonmem.stream.results import take_estimates
 from pkdsl.nonmem.translation.draft import Draft, kind_of
 from pkdsl.nonmem.translation.likelihood import write_out_likelihood
+from pkdsl.nonmem.translation.mixture import number_classes, write_out_mixture
 from pkdsl.nonmem.translation.naming import Names
+from pkdsl.nonmem.translation.observations import share_errors, skip_rows_without_y
 from pkdsl.nonmem.translation.occasions import write_out_same
 from pkdsl.nonmem.translation.predpp import write_out_predpp
 from pkdsl.nonmem.translation.raw_data import raw_fingerprint
@@ -33,13 +40,12 @@ from pkdsl.nonmem.translation.recursion.variables import (
 from pkdsl.nonmem.translation.resolve import resolve
 from pkdsl.nonmem.translation.review import check_names, drop_unread_settings
 from pkdsl.nonmem.translation.simulation import (
-    Simulation,
     Tasks,
-    has_simulation_code,
     read_simulation,
     write_out_simulation,
 )
 from pkdsl.nonmem.translation.tables import list_table_variables
+from pkdsl.nonmem.translation.truncation import start_limits, write_out_truncation
 from pkdsl.nonmem.translation.writer import Text, write_model
 
 
@@ -56,40 +62,62 @@ class Translation:
     kept: KeptColumns
 
 
-def translate_stream(path: Path, data: Any, method: str | None) -> Translation:
+class _Request(NamedTuple):
+    """What the user gives in place of the stream's own."""
+
+    data: Any
+    method: str | None
+    estimates: Path | None
+
+
+def translate_stream(
+    path: Path, data: Any, method: str | None, estimates: Path | None = None
+) -> Translation:
     """Translates the code of both estimation and simulation; failing that, of the stream's task."""
-    stream = read_stream(path)
-    step, simulation = read_steps(stream), read_simulation(stream)
-    notes = dict(stream.notes)
+    request, stream = _Request(data, method, estimates), read_stream(path)
     try:
-        return _translate(stream, step, simulation, Tasks.BOTH, data, method)
+        return _with_all_refusals(stream, Tasks.BOTH, request)
     except ModelError as error:
-        if not has_simulation_code(_code(stream, _reader(stream))):
+        stream = read_stream(path)
+        if not any(re.search(r"\bICALL\b", line, re.IGNORECASE) for line in stream.source):
             raise
-        stream.notes = notes
-        if not simulation.only:
+        only = read_simulation(stream).only
+        if not only:
             cause = error.cause if isinstance(error, PlacedError) else str(error)
             stream.note(0, f"the code for ICALL 4 is left out, so nothing can be drawn: {cause}")
-        tasks = Tasks.SIMULATION if simulation.only else Tasks.ESTIMATION
-    return _translate(stream, step, simulation, tasks, data, method)
+    return _with_all_refusals(stream, Tasks.SIMULATION if only else Tasks.ESTIMATION, request)
 
 
-def _reader(stream: Stream) -> CodeReader:
-    return CodeReader(stream, read_abbreviations(stream).replace)
+def _with_all_refusals(stream: Stream, tasks: Tasks, request: _Request) -> Translation:
+    """A mistake that follows a refusal may be its consequence, and so is not reported."""
+    try:
+        return _translate(stream, tasks, request)
+    except (ModelError, DataError):
+        if stream.refusals:
+            raise stream.refused() from None
+        raise
 
 
-def _translate(
-    stream: Stream, step: Step, simulation: Simulation, tasks: Tasks, data: Any, method: str | None
-) -> Translation:
-    draft = _read(stream, step, simulation, tasks, data)
+def _translate(stream: Stream, tasks: Tasks, request: _Request) -> Translation:
+    step = read_steps(stream)
+    draft = _read(stream, step, tasks, request)
     has_etas = any(block.rows[0][0] for block in draft.parameters.omegas)
-    chosen = settings(stream, step, method, has_etas)
+    chosen = settings(stream, step, request.method, has_etas)
+    start_limits(draft)
     list_table_variables(draft)
     hold_between_calls(draft)
     check_names(draft)
     write_out_recursive_variables(draft)
+    skip_rows_without_y(draft)
+    share_errors(draft)
     write_out_same(draft)
+    number_classes(draft)
     write_out_likelihood(draft, step.flag)
+    write_out_truncation(draft, step)
+    if stream.refusals:
+        raise stream.refused()
+    if constant := sum(prior.constant for prior in draft.priors):
+        chosen["PRIOR_CONSTANT"] = f"{constant:.10g}"
     drop_unread_settings(draft)
     if draft.sampled and "F" in draft.live():
         chosen["SAMPLED"] = f"({', '.join(map(str, sorted(draft.sampled)))})"
@@ -103,32 +131,48 @@ def _translate(
         chosen["RAW_DATA"] = str(fingerprint)
     lines = write_model(draft, names, chosen)
     text = "\n".join(line for line, _ in lines)
-    notes = sorted(stream.notes, key=lambda note: note[0])
+    model = _parse(stream, text, lines)
+    if step.method == "0" and step.interaction and step.ours is FO and not request.method:
+        _check_has_no_interaction(stream, step, model)
     return Translation(
         text,
-        _parse(stream, text, lines),
+        model,
         FileColumns(columns, draft.data.source, draft.data.lines),
-        tuple(f"{stream.place(line)}: {message}" for line, message in notes),
+        stream.all_notes(),
         KeptColumns(draft, names),
     )
 
 
-def _read(stream: Stream, step: Step, simulation: Simulation, tasks: Tasks, data: Any) -> Draft:
+def _check_has_no_interaction(stream: Stream, step: Step, model: Model) -> None:
+    """INTERACTION changes nothing in FO where no residual variance depends on an eta."""
+    graph, *_, outputs = plain_equations(model, [VARIANCE])
+    followed = {name.name for name in graph.roots(*outputs)} & {*model.etas, *model.compartments}
+    if followed and model.settings.method == FO.name:
+        what = "METHOD=0 with INTERACTION where the residual variance depends on the etas"
+        raise stream.refusal(step.line, what + CHOOSE)
+
+
+def _read(stream: Stream, step: Step, tasks: Tasks, request: _Request) -> Draft:
     """The model with all that NM-TRAN and PREDPP would add to it."""
     abbreviations = read_abbreviations(stream)
     reader = CodeReader(stream, abbreviations.replace)
     code = _code(stream, reader)
     layout = None if stream.named("PRED") else read_layout(stream)
-    parameters = read_parameters(stream)
+    parameters, simulation = read_parameters(stream), read_simulation(stream)
+    priors = read_priors(stream, parameters)
+    if request.estimates:
+        take_estimates(stream, parameters, request.estimates)
     one_subject = _is_one_subject(parameters, code, step) and not simulation.sets_dv
     if one_subject:
         code = _etas_as_errors(stream, parameters, code)
-    dataset = read_dataset(stream, read_cells(stream, data), bool(layout), one_subject)
+    dataset = read_dataset(stream, read_cells(stream, request.data), bool(layout), one_subject)
     if one_subject and not layout and dataset.shares_subjects:
         what = "observations that share etas but have no residual error ($SIGMA)"
-        raise stream.refusal(parameters.sigmas[0].line, what)
+        stream.refuse(parameters.sigmas[0].line, what)
     draft = Draft(stream, parameters, dataset, code, reader.spellings)
     draft.compartments = list(layout.names) if layout else []
+    draft.priors = priors if step.uses_priors else []
+    write_out_mixture(draft, reader.read("MIXTURE"))
     write_out_simulation(draft, simulation, tasks)
     resolve(draft, abbreviations)
     if layout:
@@ -146,7 +190,7 @@ def _code(stream: Stream, reader: CodeReader) -> Code:
         if record.name in ("PK", "DES", "ERROR", "MODEL"):
             raise stream.error(record.line, f"${record.name} cannot be used with $PRED")
         if record.name == "SUBROUTINES":
-            raise stream.refusal(record.line, "a user's subroutines")
+            stream.refuse(record.line, "a user's subroutines")
     return {"PK": (), "DES": (), "ERROR": reader.read("PRED")}
 
 

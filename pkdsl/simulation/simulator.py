@@ -24,6 +24,7 @@ from pkdsl.likelihood.options import thread_count
 from pkdsl.model.ir import Kind, Model
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.model.stages.program import MEAN
+from pkdsl.simulation.kept import check_keeps_no_draws
 from pkdsl.simulation.outcomes.draws import RowDraws, needs_row_draws
 from pkdsl.simulation.outcomes.events import Events, EventTimer
 from pkdsl.simulation.random_effects import (
@@ -129,6 +130,7 @@ class Simulator:
         size = max(1, BATCH_ROWS // max(1, self._sizes.max()))
 
         if random is not None:
+            check_keeps_no_draws(model, self.study)
             self.drawn_rows(model)
 
         def work() -> Iterator[tuple]:

@@ -12,10 +12,12 @@ from pkdsl.results.storage.ownership import imported_files
 FILES = ("model.pkm", "data.csv")
 
 
-def import_run(path: PathLike, out: PathLike, method: str | None, force: bool) -> Path:
-    inputs = [path, named_data(path)]
+def import_run(
+    path: PathLike, out: PathLike, method: str | None, estimates: PathLike | None, force: bool
+) -> Path:
+    inputs = [path, named_data(path), estimates]
     check_folder(out, FILES, force=force, inputs=inputs, earlier=imported_files)
-    translation = translate(path, method=method)
+    translation = translate(path, method=method, estimates=estimates)
     study = read_study(translation.data, translation.model, design=True)
     show_notes(translation.notes, study.notes)
     with new_folder(out, FILES, force=force, inputs=inputs, earlier=imported_files) as folder:

@@ -66,11 +66,21 @@ def values():
     """An expression of a translated model on each row, with the etas and errors at 0."""
     import numpy as np
 
+    from pkdsl.data import read_study
+    from pkdsl.engines.contract import Job, open_engine
+    from pkdsl.likelihood.jobs import typical_values
     from pkdsl.model.evaluate import evaluate, evaluate_code
     from pkdsl.model.functions import symbol
+    from pkdsl.model.parameters import named_parameters
+    from pkdsl.model.stages.program import MEAN
 
     def values(translation, expression=None, **given):
         model = translation.model
+        if model.kept:
+            thetas = [given.get(p.name, p.value) for p in named_parameters(model)]
+            study = read_study(translation.data, model)
+            job = Job(model, study, [MEAN], np.ones(len(study.lines), bool))
+            return typical_values(open_engine("scipy", job), np.array(thetas))[:, 0].tolist()
         expression = model.observation if expression is None else expression
         known = {theta.name: theta.value for theta in model.thetas}
         known |= dict.fromkeys(model.etas + model.errors, 0.0) | translation.data | given

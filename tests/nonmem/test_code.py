@@ -72,7 +72,7 @@ def test_code_for_simulation_and_tables_is_skipped_with_a_note(pred, values):
           X = 5
         ENDIF
         IF (X.LT.0) EXIT 1 10
-        Z = ATAN(X)
+        Z = FUNCA(X)
         Y = X + ETA(1) + EPS(1)
     """
     translation = pred(code, steps="$EST METHOD=1\n$TABLE ID Z X NPDE")
@@ -89,12 +89,12 @@ def test_code_for_simulation_and_tables_is_skipped_with_a_note(pred, values):
         ("DO WHILE (X < 2)", "DO WHILE"),
         ("CALL MINE(X)", "CALL"),
         ("IF (X > 0) RETURN", "RETURN"),
-        ("X = ATAN(X)", r"ATAN\(...\)"),
+        ("X = FUNCA(X)", r"FUNCA\(...\)"),
         ("X = MIXNUM", "MIXNUM"),
-        ("YLO = 0", "YLO"),
+        ("CTLO = 0", "CTLO"),
         ("IF (ICALL.EQ.1) X = 2", "ICALL 0 or 1"),
-        ("$MIX", r"\$MIXTURE"),
-        ("$PRIOR NWPRI", r"\$PRIOR"),
+        ("$MIX", "NSPOP"),
+        ("$PRIOR TNPRI", "TNPRI"),
         ("$MSFI run.msf", r"\$MSFI"),
         ("$AES", r"\$AES"),
         ("$SIM (1)", "a fit to the simulated data"),
@@ -116,7 +116,7 @@ def test_what_cannot_be_translated_is_refused_by_name_and_line(pred, line, named
 
 def test_verbatim_code_that_only_raises_the_step_limit_is_skipped(pred):
     notes = pred(f'"FIRST\n" USE PRDATA, ONLY: MXSTP01\n" MXSTP01=100000\nY = 1{NOISE}').notes
-    assert any("step limit" in note for note in notes)
+    assert any("verbatim code" in note for note in notes)
 
 
 @pytest.mark.parametrize(
@@ -169,17 +169,18 @@ def test_estimation_steps(pred, steps, expected):
 @pytest.mark.parametrize(
     "steps",
     [
-        "$EST METHOD=SAEM",
-        "$EST METHOD=1\n$EST METHOD=IMP EONLY=1",
+        "$EST METHOD=HYBRID",
+        "$EST METHOD=HYBRID\n$EST METHOD=IMP EONLY=1",
         "$EST CENTERING METHOD=1",
         "$EST METHOD=0 INTER",
-        "$EST METHOD=0\n$EST METHOD=1 MAXEVAL=0",
+        "$EST METHOD=SAEM NOINTERACTION",
     ],
 )
 def test_a_method_that_we_lack_needs_a_choice(pred, steps):
-    with pytest.raises(ModelError, match="(?s)pkdsl imports no .*--method"):
-        pred(steps=steps)
-    settings = pred(steps=steps, method="focei").model.settings
+    code = "Y = (THETA(1) + ETA(1))*(1 + EPS(1))"
+    with pytest.raises(ModelError, match="cannot translate METHOD=.*--method"):
+        pred(code, steps=steps)
+    settings = pred(code, steps=steps, method="focei").model.settings
     assert (settings.method, settings.maxeval) == ("FOCEI", None)
     with pytest.raises(UsageError):
         pred(steps=steps, method="its")

@@ -127,7 +127,7 @@ def test_text_in_a_column_matters_only_if_it_is_read(pred):
         ({"options": "IGNORE=(ID.EQ.1.AND.DV.EQ.2)"}, ModelError, "expected conditions"),
         ({"options": "(3F5.0)"}, ModelError, "FORTRAN format"),
         ({"options": "REPL=2"}, ModelError, "REPL=2"),
-        ({"columns": "ID L2 DV"}, ModelError, "run.ctl:2: .*L2"),
+        ({"columns": "ID CONT DV"}, ModelError, "run.ctl:2: .*CONT"),
         ({"columns": "ID A=B DV"}, ModelError, "one side must be a reserved label"),
         ({"columns": "ID TIME"}, ModelError, "has no DV"),
         ({"columns": "ID MDV DV", "data": "1,101,1\n"}, DataError, "MDV of 100 or 101"),

@@ -126,7 +126,7 @@ def test_damaged_files_give_a_model_or_a_message(write):
 
 
 def test_check_takes_the_method_that_its_message_asks_for(write):
-    path = write(STREAM.replace("METHOD=1 LAPLACE", "METHOD=SAEM"), DATA)
+    path = write(STREAM.replace("METHOD=1 LAPLACE", "METHOD=HYBRID"), DATA)
     with pytest.raises(pkdsl.ModelError, match="--method"):
         pkdsl.check(path)
     assert pkdsl.check(path, method="LAPLACE").counts["observations"] == 2

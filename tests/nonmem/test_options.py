@@ -32,15 +32,35 @@ def test_the_method_of_the_last_step(pred, steps, method):
     ("steps", "cause"),
     [
         ("$EST METHOD=1 INTERACTON", "INTERACTON is not an option"),
-        ("$EST METHOD=IMP\n$EST METHOD=0", "METHOD=0 with INTERACTION"),
+        ("$EST METHOD=CHAIN\n$EST METHOD=1 MAXEVAL=0", "values from CHAIN"),
         ("$EST METHOD=1 LAPLACE\n$EST METHOD=0", "METHOD=0 with LAPLACIAN"),
-        ("$EST METHOD=SAEM MAXEVAL=0\n$EST METHOD=1", "evaluation after another"),
+        ("$EST METHOD=NUTS OLKJDF=2", "the priors of OLKJDF"),
         ("$EST METHOD=1 MAXEVAL=many", "MAXEVALS needs a number"),
     ],
 )
 def test_steps_that_are_refused(pred, steps, cause):
     with pytest.raises(ModelError, match=cause):
         pred(steps=steps)
+
+
+@pytest.mark.parametrize(
+    ("steps", "method", "maxeval"),
+    [
+        ("ITS", "FOCEI", None),
+        ("ITS LAPLACE", "LAPLACE", None),
+        ("ITS NITER=0|SAEM AUTO=1|IMP EONLY=1", "SAEM", None),
+        ("IMPMAP|IMP EONLY=1|BAYES", "NUTS", None),
+        ("SAEM|IMP EONLY=1|COND", "FOCEI", None),
+        ("SAEM NBURN=0 NITER=0", "IMP", 0),
+        ("SAEM MAXEVAL=0|1", "SAEM, FOCEI", None),
+        ("1 INTER|1 MAXEVAL=0", "FOCEI", None),
+        ("CHAIN NSAMPLE=0|DIRECT", "IMP", None),
+    ],
+)
+def test_the_fewest_steps_that_give_the_last_ones_answer(pred, steps, method, maxeval):
+    records = "".join(f"$EST METHOD={step}\n" for step in steps.split("|"))
+    settings = pred(steps=records).model.settings
+    assert (settings.method, settings.maxeval, settings.eonly) == (method, maxeval, "," in method)
 
 
 @pytest.mark.parametrize("steps", ["$EST METHOD=1 NOCOV=1\n$COV", "$EST METHOD=1\n$COV NOFCOV"])

@@ -40,13 +40,15 @@ def test_a_covariate_that_was_constant_in_the_study(predpp):
     assert found == pytest.approx(100 * np.exp(-2) + 50 * np.exp(-1))
 
 
-@pytest.mark.parametrize(
-    "code", ["IF (AMT.GT.0) KEPT = TIME", "IF (AMT.GT.0) KEPT = AMT*THETA(1)"], ids=["zero", "100"]
-)
-def test_a_kept_value_that_was_the_same_throughout_the_study_is_asked_for(predpp, code):
-    translation = predpp(ONE + code, error="Y = F + KEPT + EPS(1)")
+def test_a_kept_value_that_was_the_same_throughout_the_study_is_asked_for(predpp):
+    translation = predpp(ONE + "IF (AMT.GT.0) KEPT = TIME", error="Y = F + KEPT + EPS(1)")
     with pytest.raises(DataError, match="KEPT"):
         last_prediction(translation, TIME=[0, 5, 6], AMT=[100, 200, 0])
+
+
+def test_a_kept_formula_follows_other_doses(predpp):
+    translation = predpp(ONE + "IF (AMT.GT.0) KEPT = AMT*THETA(1)", error="Y = KEPT + EPS(1)")
+    assert last_prediction(translation, TIME=[0, 5, 6], AMT=[100, 200, 0]) == 200
 
 
 ESTIMATES, SIMULATES = "$EST METHOD=1 INTER MAXEVAL=0", "$SIM (1) ONLYSIM"

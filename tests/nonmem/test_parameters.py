@@ -64,7 +64,7 @@ def test_values_names_and_zeros(pred):
     [
         ({"theta": "$THETA (3,2)"}, "not inside its bounds"),
         ({"theta": "$THETA (0,1,2,3)"}, "expected initial"),
-        ({"theta": "$THETA (0,1"}, "do not pair up"),
+        ({"theta": "$THETA (0,1 (0,2)"}, "do not pair up"),
         ({"theta": "$THETA 1 FAX"}, "'FAX' is not a number"),
         ({"theta": "$THETA (1)x600 (1)x600"}, "at most 1,000"),
         ({"omega": "$OMEGA 0"}, "must be positive"),

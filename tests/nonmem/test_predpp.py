@@ -139,7 +139,7 @@ def test_a_model_event_time_is_a_condition_on_the_clock(predpp, values):
         ("$SUB ADVAN1 OTHER=mine.f90", ":4: .*OTHER=MINE.F90"),
         ("$SUB ADVAN6", r":4: .*needs \$MODEL"),
         ("$SUB ADVAN9\n$MODEL COMP=(C,EQUILIBRIUM)", ":5: .*EQUILIBRIUM"),
-        ("$SUB ADVAN1\n$PK K = A(1)", r":5: .*A\(1\) in \$PK"),
+        ("$SUB ADVAN1\n$PK K = A(1)\nCALLFL = 1", r":5: .*A\(1\) in \$PK"),
         ("$SUB ADVAN1\n$PK K = 1\nA_0(4) = 1", r":6: .*A_0\(4\) names no compartment"),
         ("$SUB ADVAN1\n$PK K = 1\nMTIME(1) = TIME", r":6: .*MTIME\(1\) that changes"),
         ("$SUB ADVAN5\n$MODEL NCOMP=11\n$PK K111 = 1", ":6: .*K111 is ambiguous"),

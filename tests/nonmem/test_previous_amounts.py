@@ -76,28 +76,26 @@ def test_an_event_within_an_interval(write):
     assert pkdsl.fit(write(stream, rows(events))).ofv == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("pk", "error", "data"),
-    [
-        ("", REPEATED, rows(EVENTS)),
-        (START, REPEATED, "1,0,0,2\n1,2,1,0\n1,3,0,3\n1,5,0,0\n"),
-        (f"{START}\nBASE = BASE*(1 + OLD)", REPEATED, rows(EVENTS)),
-        (START, "Y = EXP(OLD - A(1))\nOLD = OLD + A(1)", rows(EVENTS)),
-    ],
-    ids=["from another subject", "across a reset", "read in $PK", "a running sum"],
-)
-def test_what_is_no_gain_is_refused(write, pk, error, data):
-    error = error if pk else f"IF (NEWIND.EQ.0) OLD = 0\n{error}"
-    with pytest.raises(pkdsl.ModelError, match="OLD, which carries an amount"):
-        translate(write(STREAM.format(pk=pk, error=error, omega=0.1), data))
-
-
-def test_an_amount_that_is_fed_but_not_dosed(predpp):
+@pytest.mark.parametrize("number", [1, 2])
+def test_an_amount_that_is_dosed_or_fed(predpp, number):
     records = "$SUB ADVAN2\n$PK\nK = THETA(1)*EXP(ETA(1))\nKA = 2"
-    error = START + "\nY = OLD + EPS(1)\nOLD = A({})"
-    translation = predpp(records, error=error.format(2), data="1,0,100,.\n1,1,.,5\n1,4,.,3\n")
+    error = f"{START}\nY = OLD + EPS(1)\nOLD = A({number})"
+    translation = predpp(records, error=error, data="1,0,100,.\n1,1,.,5\n1,4,.,3\n")
     table = pkdsl.simulate(translation.model, translation.data, typical=True)
-    expected = [0, 200 * (exp(-1) - exp(-2))]
-    assert table.PRED[table.EVID == 0].tolist() == pytest.approx(expected, abs=1e-3)
-    with pytest.raises(pkdsl.ModelError, match="carries an amount"):
-        predpp(records, error=error.format(1))
+    expected = [100, 100 * exp(-2)] if number == 1 else [0, 200 * (exp(-1) - exp(-2))]
+    assert table.PRED[1:].tolist() == pytest.approx(expected) and len(table) == 3
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "IF (A(1) > OLD) OLD = A(1)",
+        "IF (T < THETA(2)) THEN\nOLD = A(1)\nELSE\nOLD = OLD\nENDIF",
+        "Z = OLD\nOLD = A(1)",
+    ],
+)
+def test_what_follows_the_steps_of_nonmems_solver_is_refused(write, code):
+    stream = STREAM.format(pk=START, error="Y = EXP(-A(1))", omega=0.1)
+    stream = stream.replace("$DES DADT(1) =", f"$DES\nZ = 0\n{code}\nDADT(1) = Z + OLD +")
+    with pytest.raises(pkdsl.ModelError, match="OLD, which .DES carries"):
+        translate(write(stream, rows(EVENTS)))

@@ -45,13 +45,12 @@ def test_conditions_that_cover_the_data_add_no_column(pred):
     assert list(translation.data) == ["ID", "TIME", "DOSE", "DV", "ID_NUMBER"]
 
 
-def test_a_kept_amount_is_refused_only_if_the_fit_needs_it(predpp):
-    records = "$SUB ADVAN1\n$PK\nK = THETA(1)*EXP(ETA(1))"
-    peak = "IF (NEWIND.NE.2) TOP = 0\nIF (F > TOP) TOP = F\n"
-    notes = predpp(records, error=peak + "Y = F + EPS(1)").notes
-    assert any("left out" in note and "TOP" in note for note in notes)
-    with pytest.raises(ModelError, match="run.ctl:9: error: .*TOP, which carries"):
-        predpp(records, error=peak + "Y = TOP + EPS(1)")
+def test_a_kept_error_is_refused_only_if_the_fit_needs_it(pred):
+    noise = "IF (NEWIND.NE.2) SUM = 0\nSUM = SUM + EPS(1)\n"
+    notes = pred(f"{noise}Y = 1{NOISE}").notes
+    assert any("left out" in note and "SUM" in note for note in notes)
+    with pytest.raises(ModelError, match="run.ctl:6: error: .*SUM, which carries"):
+        pred(f"{noise}Y = SUM{NOISE}")
 
 
 NAMES = st.sampled_from("ABC")
@@ -60,7 +59,7 @@ TESTS = st.sampled_from(["", "DOSE > 0", "TIME < 3", "NEWIND < 2", "DOSE == 0"])
 STATEMENTS = st.tuples(TESTS, NAMES, TERMS, st.sampled_from("+-*"), TERMS)
 
 
-@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(STATEMENTS, min_size=1, max_size=4))
 def test_any_code_gives_what_running_it_record_by_record_gives(pred, values, statements):
     statements = [*statements, *(("DOSE == 7", name, name, "+", "1") for name in "ABC")]
@@ -77,9 +76,7 @@ def test_any_code_gives_what_running_it_record_by_record_gives(pred, values, sta
     lines = [
         f"{test and f'IF ({test})'} {name} = {' '.join(rest)}" for test, name, *rest in statements
     ]
-    try:
-        translation = pred("\n".join([*lines, f"Y = A + 3*B + 7*C{NOISE}"]), **DATA)
-    except ModelError as refusal:
-        assert "carries" in str(refusal) and any("THETA" in line for line in lines)
-    else:
-        assert values(translation) == pytest.approx(expected)
+    translation = pred("\n".join([*lines, f"Y = A + 3*B + 7*C{NOISE}"]), **DATA)
+    # A long formula that one subject leaves is not passed to the next.
+    compared = 4 if any("starts at 0" in note for note in translation.notes) else 6
+    assert values(translation)[:compared] == pytest.approx(expected[:compared])

@@ -12,7 +12,7 @@ from pkdsl.model.stages.resolution import SINCE_DOSE_STEP, STEP
 from pkdsl.model.stages.switches import DOSE_CLOCK
 
 FUNCTIONS = (
-    *("exp", "log", "sin", "cos", "tanh", "floor", "power", "phi", "expit", "log_gamma"),
+    *("exp", "log", "sin", "cos", "atan", "tanh", "floor", "power", "phi", "expit", "log_gamma"),
     *("polygamma", "where", "holds", "positive", "reciprocal", "guarded_log"),
 )
 """What each target's `functions.py` defines."""

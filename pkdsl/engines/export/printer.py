@@ -20,7 +20,7 @@ LONGEST_INLINED = 60
 """A nameless value that is used once is written where it is used, if it is no longer than this."""
 
 _CALLS = {
-    **{g: g.__name__ for g in (sympy.exp, sympy.log, sympy.sin, sympy.cos, sympy.tanh)},
+    **{g: g.__name__ for g in (sympy.exp, sympy.log, sympy.sin, sympy.cos, sympy.atan, sympy.tanh)},
     f.Floor: "floor",
     f.Power: "power",
     f.Reciprocal: "reciprocal",

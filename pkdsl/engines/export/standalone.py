@@ -1,6 +1,7 @@
 """A model as the text of a standalone module."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import sympy
@@ -38,6 +39,7 @@ def module_source(model: Model, target: str) -> str:
             f"{model.source}: a model with $SIGMA PER cannot be exported to {target}\n"
             "help: export a copy without PER, which has the same predictions"
         )
+    model = _without_kept_table(model)
     outputs = _outputs(model, target)
     check = self_check(model, outputs["the prediction"], target)
     inputs = network_inputs(model)
@@ -65,6 +67,16 @@ def module_source(model: Model, target: str) -> str:
     return link(source, facts_of(model, listing, target))
 
 
+def _without_kept_table(model: Model) -> Model:
+    """A value that is kept only for `$TABLE` need not stand in the way of an export."""
+    kept = {each.symbol for each in model.kept}
+    fitted = [model.observation, model.kind, *model.rates, *model.initial, *model.dose_terms]
+    if not kept or model.reads(fitted) & kept:
+        return model
+    table = tuple(entry for entry in model.table if not model.reads([entry[1]]) & kept)
+    return replace(model, table=table, kept=())
+
+
 def prediction(model: Model) -> Expr:
     """What every export computes. A model that has no such expression is refused."""
     if model.events or model.reads_previous:
@@ -72,6 +84,8 @@ def prediction(model: Model) -> Expr:
             f"{model.source}: a model with {'Y ~ EVENT' if model.events else 'PREVIOUS'} cannot be"
             " exported\nhelp: export a copy in which Y is the hazard or the probability"
         )
+    if model.kept:
+        raise ModelError(f"{model.source}: a model with KEPT cannot be exported")
     if model.mixture:
         raise UsageError(f"{model.source}: a model with $MIXTURE cannot be exported")
     return with_predictions(model, _on_data_scale(model, MEAN))

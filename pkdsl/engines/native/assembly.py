@@ -19,7 +19,7 @@ VECTOR = f"<{LANES} x double>"
 MASK = f"<{LANES} x i1>"
 ZERO_VECTOR = "zeroinitializer"
 
-_UNARY = ("exp", "log", "sin", "cos", "tanh", "acos", "erfc", "lgamma")
+_UNARY = ("exp", "log", "sin", "cos", "atan", "tanh", "acos", "erfc", "lgamma")
 _INTRINSICS = ("llvm.sqrt.f64", "llvm.fabs.f64", "llvm.floor.f64")
 DECLARATIONS = "\n".join(
     [
@@ -35,6 +35,7 @@ _LIBRARY = {
     sympy.log: "log",
     sympy.sin: "sin",
     sympy.cos: "cos",
+    sympy.atan: "atan",
     sympy.tanh: "tanh",
     f.Floor: "llvm.floor.f64",
     f.LogGamma: "lgamma",

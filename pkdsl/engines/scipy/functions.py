@@ -11,6 +11,7 @@ Number = Any
 NEAR_ZERO = 1e-100
 
 exp, log, sin, cos, tanh, floor = np.exp, np.log, np.sin, np.cos, np.tanh, np.floor
+atan = np.arctan
 power = np.float_power
 phi = special.ndtr
 expit = special.expit

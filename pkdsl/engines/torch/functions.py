@@ -30,6 +30,10 @@ def cos(x: Number) -> torch.Tensor:
     return _tensor(x).cos()
 
 
+def atan(x: Number) -> torch.Tensor:
+    return _tensor(x).atan()
+
+
 def tanh(x: Number) -> torch.Tensor:
     return _tensor(x).tanh()
 

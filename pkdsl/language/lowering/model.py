@@ -63,6 +63,7 @@ def lower(file: File, report: Report) -> Model:
     rates, kind = statements.rates(), statements.kind()
     outcome = statements.distributions.chosen()
     table = _read_table(file.named("TABLE"), code)
+    kept = code.kept()
     statements.check_numbered_variables()
     if kind == Kind.NONE and not file.named("TABLE") and not report.excused & KINDS.keys():
         place = next(iter(file.named("ERROR")), None) or _last_line(report.text)
@@ -97,6 +98,7 @@ def lower(file: File, report: Report) -> Model:
         outcome=outcome,
         mixture=mixture,
         units=read_units(file.named("UNITS"), report),
+        kept=kept,
         text=report.text,
         source=report.source,
         layout=Layout(tuple(estimates.places), _extent(file.named("WEIGHTS"))),

@@ -14,7 +14,7 @@ from sympy import Add, Expr, Mul, S, Symbol
 from pkdsl.model import functions as f
 from pkdsl.model.stages.steps import Graph
 
-RISING = (sympy.exp, sympy.log, sympy.tanh, f.Expit, f.Phi, f.Positive)
+RISING = (sympy.exp, sympy.log, sympy.atan, sympy.tanh, f.Expit, f.Phi, f.Positive)
 """The functions that never fall."""
 
 LARGEST = 1e300

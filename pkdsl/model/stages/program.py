@@ -356,6 +356,8 @@ class _Code:
 
     def outputs(self, outputs: Sequence[Expr]) -> list[Expr]:
         graph, no_errors = self.graph, dict.fromkeys(self.errors, S.Zero)
+        # An unnamed one carries a kept value, and is no noise.
+        no_errors = {e: zero for e, zero in no_errors.items() if not is_unnamed(e.name)}
         observation = self.value(self.model.observation)
         (self.defined[MEAN],) = graph.substitute([observation], no_errors)
         if any(VARIANCE in output.free_symbols for output in outputs):
@@ -368,6 +370,7 @@ class _Code:
                 (block.names[i], block.names[j])
                 for block in self.model.sigmas
                 for i, j in block.entries()
+                if not is_unnamed(block.names[i])
             )
             terms = ((1 + (a != b)) * slope[a] * slope[b] * variance_symbol(a, b) for a, b in pairs)
             self.defined[VARIANCE] = graph.define(Add(*terms), "#variance")

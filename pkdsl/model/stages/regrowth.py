@@ -22,7 +22,7 @@ from pkdsl.model.stages.steps import BareNetwork, Graph
 MOST_TERMS = 200
 """An expression with more terms than this is not multiplied out."""
 
-_EITHER_SIGN = (sympy.log, sympy.sin, sympy.cos, sympy.tanh, BareNetwork)
+_EITHER_SIGN = (sympy.log, sympy.sin, sympy.cos, sympy.atan, sympy.tanh, BareNetwork)
 
 
 class Term(NamedTuple):

@@ -6,7 +6,7 @@ import sympy
 from sympy import Expr, S, Symbol
 
 from pkdsl.model import functions as f
-from pkdsl.model.ir import HAS_PREVIOUS
+from pkdsl.model.ir import HAS_KEPT, HAS_PREVIOUS
 from pkdsl.model.symbols import plain_name
 from pkdsl.model.text.precedence import Level, Printed, number_text
 
@@ -129,6 +129,9 @@ class Text:
             return self.function("NN", list(node.args[1:]))
         if isinstance(node, f.Select) and node.args[0] == HAS_PREVIOUS:
             return self.function("PREVIOUS", [f.symbol("DV"), node.args[2]])
+        if isinstance(node, f.Select) and node.args[0] == HAS_KEPT:
+            name = f.symbol(node.args[1].name.partition("_")[2])
+            return self.function("KEPT", [name, node.args[2]])
         if isinstance(node, f.Positive):
             return self.function("MAX", [*node.args, S.Zero])
         if isinstance(node, f.Reciprocal):

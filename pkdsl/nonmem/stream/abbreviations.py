@@ -80,8 +80,8 @@ def read_abbreviations(stream: Stream) -> Abbreviations:
         options += record_options(stream, record._replace(lines=rest))
     for option in options:
         if any(option.key.means(word) for word in ("REPLACE", "FUNCTION", "VECTOR", "INTEGER")):
-            raise stream.refusal(option.key.line, f"$ABBR {option.key.upper}")
+            stream.refuse(option.key.line, f"$ABBR {option.key.upper}")
     abbreviations.protect = any(option.key.means("PROTECT") for option in options)
     unused = [option for option in options if not option.key.means("PROTECT")]
-    note_unused(stream, "ABBREVIATED", unused, "they concern the Fortran that NONMEM generates")
+    note_unused(stream, "ABBREVIATED", unused)
     return abbreviations

@@ -39,7 +39,7 @@ LONGEST_STATEMENT = 20_000
 
 _NESTING = Limit(DEEPEST + 1, "levels of nesting")
 _ARRAYS = {"THETA", "ETA", "EPS", "ERR", "OMEGA", "SIGMA", "A", "DADT", "A_0", "A_INITIAL"}
-_ARRAYS |= {"COM", "MTIME", "MPAST", "MNEXT"}
+_ARRAYS |= {"COM", "MTIME", "MPAST", "MNEXT", "P", "MIXP"}
 _CALLING = {
     "EVERY": -1,
     "NEW": 0,
@@ -59,6 +59,7 @@ _FOREIGN = re.compile(
 EXITED = "EXIT_REACHED"
 """A variable that is set to 1 in place of an EXIT statement."""
 _HARMLESS = {"WRITE", "PRINT", "OPEN", "CLOSE", "REWIND"}
+_WRITES = re.compile(r'"WRITE\(.*')
 _STEP_LIMIT = re.compile(
     r'"(FIRST|COMMON/PRCOMG/[\w,]+|INTEGER(IDUM\d|IMAX|,)+|USEPRDATA,ONLY:MXSTP\d*'
     r"|USEPRCOM_INT,ONLY:IMAX|(?P<sets>IMAX|MXSTP\d*)=\d+)?"
@@ -76,12 +77,14 @@ class CodeReader:
     def read(self, record: str) -> Body:
         lines = list(self.stream.lines_of(record))
         verbatim = [line for line in lines if line.text.lstrip().startswith('"')]
-        matches = [_STEP_LIMIT.fullmatch(line.text.replace(" ", "").upper()) for line in verbatim]
-        if all(matches) and any(match and match["sets"] for match in matches):
-            self.stream.note(verbatim[0].number, "verbatim code that sets a step limit is skipped")
-            lines = [line for line in lines if line not in verbatim]
+        texts = {line: line.text.replace(" ", "").upper() for line in verbatim}
+        acting = [line for line in verbatim if not _WRITES.fullmatch(texts[line])]
+        matches = [_STEP_LIMIT.fullmatch(texts[line]) for line in acting]
+        if acting and not (all(matches) and any(match and match["sets"] for match in matches)):
+            self.stream.refuse(acting[0].number, "verbatim code")
         elif verbatim:
-            raise self.stream.refusal(verbatim[0].number, "verbatim code")
+            self.stream.skip(f"${record}", "verbatim code")
+        lines = [line for line in lines if line not in texts]
         nest = _Nest(self.stream)
         for line in self._joined(lines):
             self._add(nest, line)

@@ -48,8 +48,8 @@ def _subroutines(stream: Stream) -> tuple[int, int, int]:
         elif re.fullmatch(r"(SS)?A?TOLC?=?[\d.]+|SS=?(SS)?\d+|DP|DOUBLE|SUBR\w*=D\w*", text):
             unused.append(option)
         else:
-            raise stream.refusal(option.key.line, f"{text[:40]} in $SUBROUTINES")
-    note_unused(stream, "SUBROUTINES", unused, "pkdsl chooses its own solver and tolerance")
+            stream.refuse(option.key.line, f"{text[:40]} in $SUBROUTINES")
+    note_unused(stream, "SUBROUTINES", unused)
     if "ADVAN" not in found:
         raise stream.error(line, "the model has neither $PRED nor an ADVAN in $SUBROUTINES")
     return found["ADVAN"], found["TRANS"], line
@@ -65,7 +65,7 @@ def _model(stream: Stream, layout: Layout) -> Layout:
         elif value and any(key.means(name) for name in ("NCOMPARTMENTS", "NCOMPS", "NCM")):
             count = whole_number(stream, value, COMPARTMENTS.most - 1)
         elif not _is_idle(option):
-            raise stream.refusal(key.line, f"{str(option)[:40]} in $MODEL")
+            stream.refuse(key.line, f"{str(option)[:40]} in $MODEL")
     declared += [("", set())] * (count - len(declared))
     if not 0 < len(declared) < COMPARTMENTS.most:
         cause = f"ADVAN{layout.advan} needs $MODEL, with 1 to {COMPARTMENTS.most - 1} compartments"
@@ -103,7 +103,7 @@ def _compartment(stream: Stream, words: list[Item]) -> tuple[str, set[str]]:
         if known and known[0] not in _ALGEBRAIC:
             attributes.add(known[0])
         elif known or name:
-            raise stream.refusal(word.line, f"the compartment attribute {word.text[:40]}")
+            stream.refuse(word.line, f"the compartment attribute {word.text[:40]}")
         else:
             name = word.unquoted
     return name, attributes

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import groupby
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -99,12 +100,23 @@ def read_cells(stream: Stream, data: Any) -> Cells:
             cells.rows.append(row[: len(labels)] + [""] * (len(labels) - len(row)))
             cells.lines.append(number)
     for item in chosen.get("RECORDS", []):
-        cells.keep(list(range(min(whole_number(stream, item, 10**9), len(cells.rows)))))
+        cells.keep(list(range(min(_record_count(stream, cells, item), len(cells.rows)))))
     _filter(stream, cells)
     if not cells.rows:
         raise DataError(f"{source}: error: no record is left; check IGNORE and ACCEPT in $DATA")
     _note_likely_mistakes(stream, cells, cells.header)
     return cells
+
+
+def _record_count(stream: Stream, cells: Cells, item: Item) -> int:
+    """`RECORDS=n`, or `RECORDS=label` for as long as that item has its first value."""
+    name = "ID" if item.upper in ("IR", "INDREC", "INDIVIDUALRECORD") else item.upper
+    for place, label in enumerate(cells.labels):
+        if name in (label.key, *map(str.upper, label.spellings)):
+            texts = (row[place] for row in cells.rows)
+            runs = groupby(texts, lambda text: text if (n := cell_number(text)) is None else n)
+            return next((len(list(run)) for _, run in runs), 0)
+    return whole_number(stream, item, 10**9)
 
 
 def _split(line: str) -> list[str]:
@@ -168,8 +180,8 @@ def _sorted_options(stream: Stream, options: list[Option]) -> dict[str, list[Ite
         elif any(map(option.key.means, harmless)):
             unused.append(option)
         else:
-            raise stream.refusal(option.key.line, f"the option {str(option)[:40]} of $DATA")
-    note_unused(stream, "DATA", unused, "they concern NONMEM's own copy of the data")
+            stream.refuse(option.key.line, f"the option {str(option)[:40]} of $DATA")
+    note_unused(stream, "DATA", unused)
     return chosen
 
 

@@ -18,7 +18,6 @@ from pkdsl.nonmem.stream.records import Stream
 CLOCK_DIGITS = 2
 """NM-TRAN writes the hours that it works out from clock times with two decimals."""
 _UNSUPPORTED = {
-    "L2": "residual errors that rows share",
     "CALL": "extra calls of $PK and $ERROR",
     "CONT": "events that span several rows",
     "REPL_": "replicated subjects",
@@ -100,7 +99,7 @@ def read_dataset(stream: Stream, cells: Cells, with_events: bool, one_subject: b
         if label.dropped:
             continue
         if label.key in _UNSUPPORTED:
-            raise stream.refusal(label.line, f"{label.key} ({_UNSUPPORTED[label.key]})")
+            stream.refuse(label.line, f"{label.key} ({_UNSUPPORTED[label.key]})")
         data.synonyms |= {spelling.upper(): label.key for spelling in label.spellings}
         data.spellings[label.key] = (
             label.key if label.key in RESERVED_LABELS else label.spellings[0]
@@ -150,6 +149,14 @@ def _add_numbers(data: Dataset, cells: Cells, key: str, texts: list[str]) -> Non
         data.faults[key] = cells.error(bad[0], f"{cause}; $INPUT goes by position, and {advice}")
 
 
+def _with_negative_hours(clock: list[str]) -> list[str]:
+    """With `-1.5` for `-1:30`."""
+    is_negative = [text.startswith("-") and ":" in text for text in clock]
+    pairs = list(zip(clock, is_negative, strict=True))
+    hours = clock_hours([text[1:] if negative else "0" for text, negative in pairs], "TIME")
+    return [str(-h) if negative else text for (text, negative), h in zip(pairs, hours, strict=True)]
+
+
 def _convert_times(
     stream: Stream, data: Dataset, cells: Cells, texts: dict[str, list[str]], with_events: bool
 ) -> None:
@@ -162,6 +169,7 @@ def _convert_times(
         for key in sorted({"TIME", "II"} & texts.keys()):
             clock = [_null(cells) if text in ("", ".") else text for text in texts[key]]
             if key == "TIME" and (date or any(":" in text for text in clock)):
+                clock = _with_negative_hours(clock)
                 dates = (texts[date], DATE_ORDERS[date]) if date else (None, None)
                 data.columns[key] = elapsed_hours(clock, periods, *dates)
             elif any(":" in text for text in clock):

@@ -91,6 +91,9 @@ def read_items(stream: Stream, record: Record) -> tuple[Item, ...]:
     text = "\n".join(line.text.rstrip().removesuffix("&") for line in record.lines)
     if max(accumulate((c == "(") - (c == ")") for c in text), default=0) > DEEPEST:
         raise stream.error(record.line, f"brackets may nest at most {DEEPEST} deep")
+    if record.name == "THETA" and (text.count("("), text.count(")")) == (1, 0):
+        stream.note(record.line, "the bracket of this $THETA is taken to close at its end")
+        text += ")"
     try:
         tree = parser().parse(text, start="options")
     except UnexpectedInput as error:
@@ -145,7 +148,6 @@ def whole_number(stream: Stream, item: Item, largest: int) -> int:
     return int(text)
 
 
-def note_unused(stream: Stream, record: str, options: list[Option], reason: str) -> None:
+def note_unused(stream: Stream, record: str, options: list[Option]) -> None:
     if options:
-        listed = " ".join(dict.fromkeys(map(str, options)))
-        stream.note(options[0].key.line, f"${record} {listed}: not used, since {reason}")
+        stream.skip(f"${record}", *map(str, options))

@@ -11,6 +11,8 @@ from pkdsl.nonmem.stream.records import Record, Stream
 
 NO_BOUND = 1e6
 """NONMEM's stand-in for infinity."""
+ROUNDING = 0.1
+"""How far below 0 rounding to two digits may put an eigenvalue of a block's correlations."""
 
 
 @dataclass
@@ -58,8 +60,15 @@ class Parameters:
 
 
 def read_parameters(stream: Stream) -> Parameters:
+    thetas, omegas = read_thetas(stream, "THETA"), read_blocks(stream, "OMEGA", "ETA")
+    if omegas and all(block.fixed and block.rows == [[NO_BOUND]] for block in omegas):
+        stream.refuse(omegas[0].line, "unconstrained etas (1.0E+06 FIXED)")
+    return Parameters(thetas, omegas, read_blocks(stream, "SIGMA", "EPS"))
+
+
+def read_thetas(stream: Stream, record_name: str) -> list[Theta]:
     thetas: list[Theta] = []
-    for record in stream.named("THETA"):
+    for record in stream.named(record_name):
         listing = Listing(stream, record)
         _limit(stream, record, len(thetas) + len(listing.entries))
         comments = listing.comments([entry.line for entry in listing.entries])
@@ -67,10 +76,7 @@ def read_parameters(stream: Stream) -> Parameters:
         for entry, comment, name in zip(listing.entries, comments, names, strict=False):
             theta = Theta(f"THETA({len(thetas) + 1})", entry.label or name, comment)
             thetas.append(_with_values(stream, theta, entry))
-    omegas = _blocks(stream, "OMEGA", "ETA")
-    if omegas and all(block.fixed and block.rows == [[NO_BOUND]] for block in omegas):
-        raise stream.refusal(omegas[0].line, "unconstrained etas (1.0E+06 FIXED)")
-    return Parameters(thetas, omegas, _blocks(stream, "SIGMA", "EPS"))
+    return thetas
 
 
 def _limit(stream: Stream, record: Record, count: int) -> None:
@@ -98,7 +104,7 @@ def _with_values(stream: Stream, theta: Theta, entry: Entry) -> Theta:
     return replace(theta, value=value, lower=lower, upper=upper, fixed=fixed)
 
 
-def _blocks(stream: Stream, name: str, variable: str) -> list[Block]:
+def read_blocks(stream: Stream, name: str, variable: str) -> list[Block]:
     blocks: list[Block] = []
     count = 0
     for record in stream.named(name):
@@ -189,9 +195,24 @@ def _checked(stream: Stream, block: Block) -> list[Block]:
     if block.fixed and not any(map(any, block.rows)):
         members = [member for members in (block.members, *block.copies) for member in members]
         return [Block([member], [[0.0]], True, block.line) for member in members]
+    repair(stream, block)
+    return [block]
+
+
+def repair(stream: Stream, block: Block) -> None:
+    """As NONMEM does, adds to the diagonal of a block that rounding left not positive definite."""
     size = len(block.rows)
     lower = np.array([row + [0.0] * (size - len(row)) for row in block.rows])
-    if not np.isfinite(lower).all() or np.linalg.eigvalsh(lower)[0] <= 0:
+    variances = lower.diagonal()
+    is_usable = np.isfinite(lower).all() and variances.min() > 0
+    sds = np.sqrt(variances) if is_usable else np.ones(size)
+    smallest = np.linalg.eigvalsh(lower / sds / sds[:, None])[0] if is_usable else -np.inf
+    if smallest < -ROUNDING:
         cause = "the block is not positive definite" if size > 1 else "a variance must be positive"
         raise stream.error(block.line, cause, "only a block that is fixed may be zero")
-    return [block]
+    if smallest < 1e-12:
+        shift = float(f"{max(-1.1 * np.linalg.eigvalsh(lower)[0], 1e-6 * variances.min()):.3g}")
+        for row in block.rows:
+            row[-1] += shift
+        message = f"the block is not positive definite, so {shift:g} is added to its diagonal"
+        stream.note(block.line, message)

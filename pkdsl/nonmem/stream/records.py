@@ -10,29 +10,18 @@ from pkdsl.errors import ModelError, PlacedError
 
 LARGEST_STREAM = 1_000_000
 """Bytes. Control streams with a thousand lines of code are a twentieth of this."""
+MOST_REFUSALS = 50
 TRANSLATED = """PROBLEM INPUT DATA SUBROUTINES MODEL ABBREVIATED PK PRED DES ERROR THETA OMEGA SIGMA
-    ESTIMATION COVARIANCE SIMULATION TABLE BIND"""
-SKIPPED = {
-    "SIZES": "it sizes NONMEM's arrays",
-    "SCATTERPLOT": "`pkdsl report` draws the diagnostic plots",
-    "NONPARAMETRIC": "pkdsl has no nonparametric step",
-    "TOL": "pkdsl chooses its solver's tolerance",
-    "ETAS": "pkdsl searches for each subject's etas from its own starts",
-    "PHIS": "pkdsl searches for each subject's etas from its own starts",
-    "ANNEAL": "it serves SAEM only",
-    "WARNINGS": "it concerns NONMEM's listing",
-    "DEFAULT": "it concerns NONMEM's listing",
-    "FORMAT": "it concerns NONMEM's listing",
-}
+    ESTIMATION COVARIANCE SIMULATION TABLE BIND MIXTURE CONTR PRIOR THETAP THETAPV OMEGAP OMEGAPD
+    SIGMAP SIGMAPD"""
+SKIPPED = "SIZES SCATTERPLOT TOL ETAS PHIS ANNEAL CHAIN WARNINGS DEFAULT FORMAT"
+"""They steer NONMEM's search, or concern its arrays and its output."""
 REFUSED = {
-    "MIXTURE": "mixture models",
     "AES": "algebraic equations",
     "AESINITIAL": "algebraic equations",
     "INFN": "code that runs before or after the estimation",
     "MSFI": "estimates from a model specification file; write them in $THETA, $OMEGA and $SIGMA",
-    "CHAIN": "initial estimates from a file; write them in $THETA, $OMEGA and $SIGMA",
     "LEVEL": "levels of random effects above the subject",
-    "CONTR": "a user's objective function",
     "DESIGN": "optimal design",
     "SUPERPROBLEM": "superproblems",
     "INCLUDE": "included files; paste the file's text in its place",
@@ -40,11 +29,9 @@ REFUSED = {
     "INDEX": "index arrays",
     "RCOV": "a covariance matrix from a file",
     **dict.fromkeys(["THETAI", "THETAR"], "transformed thetas"),
-    **dict.fromkeys(
-        ["PRIOR", "THETAP", "THETAPV", "OMEGAP", "OMEGAPD", "SIGMAP", "SIGMAPD"], "priors"
-    ),
+    **dict.fromkeys(["OLKJDF", "OVARF", "SLKJDF", "SVARF", "TTDF"], "priors other than NWPRI's"),
 }
-_NAMES = (*TRANSLATED.split(), *SKIPPED, *REFUSED)
+_NAMES = (*TRANSLATED.split(), *SKIPPED.split(), "NONPARAMETRIC", *REFUSED)
 _ALIASES = {
     "INFILE": "DATA",
     "SUBS": "SUBROUTINES",
@@ -97,6 +84,10 @@ class Stream:
     source: list[str] = field(default_factory=list)
     notes: dict[tuple[int, str], None] = field(default_factory=dict)
     """Each with its line, or 0."""
+    unused: dict[str, dict[str, None]] = field(default_factory=dict)
+    """By record, what only steers NONMEM's search or its output."""
+    refusals: set[tuple[int, str]] = field(default_factory=set)
+    """Each with its line. The translation goes on where it can, to find them all."""
 
     def named(self, name: str) -> list[Record]:
         return [record for record in self.records if record.name == name]
@@ -107,6 +98,17 @@ class Stream:
     def note(self, line: int, message: str) -> None:
         self.notes[line, message] = None
 
+    def skip(self, record: str, *options: str) -> None:
+        self.unused.setdefault(record, {}).update(dict.fromkeys(options))
+
+    def all_notes(self) -> tuple[str, ...]:
+        """Each with its place, and last a single one for all that is not used."""
+        notes = sorted(self.notes, key=lambda note: note[0])
+        if self.unused:
+            listed = "; ".join(" ".join([name, *words]) for name, words in self.unused.items())
+            notes.append((0, f"not used, since pkdsl has its own search and output: {listed}"))
+        return tuple(f"{self.place(line)}: {message}" for line, message in notes)
+
     def place(self, line: int) -> str:
         return f"{self.path}:{line}" if line else str(self.path)
 
@@ -116,12 +118,21 @@ class Stream:
             parts.append(f"{line:5} | {self.source[line - 1].strip()[:160]}")
         return PlacedError("\n".join([*parts, f"help: {advice}"] if advice else parts), line, cause)
 
+    def refuse(self, line: int, what: str) -> None:
+        self.refusals.add((line, what))
+
     def refusal(self, line: int, what: str) -> ModelError:
-        return self.error(
-            line,
-            f"pkdsl cannot translate {what}",
-            "leaving it out would change the numbers; rewrite the model without it",
-        )
+        """For what the translation cannot go on from."""
+        self.refuse(line, what)
+        return self.refused()
+
+    def refused(self) -> ModelError:
+        """The error that lists all refusals so far."""
+        errors = [self.error(n, f"pkdsl cannot translate {x}") for n, x in sorted(self.refusals)]
+        them = "them" if errors[1:] else "it"
+        advice = f"leaving {them} out would change the numbers; rewrite the model without {them}"
+        message = "\n".join([*map(str, errors[:MOST_REFUSALS]), f"help: {advice}"])
+        return PlacedError(message, errors[0].line, errors[0].cause)
 
 
 def read_stream(path: Path) -> Stream:
@@ -141,9 +152,11 @@ def read_stream(path: Path) -> Stream:
             if "\ufffd" in line.text:
                 raise stream.error(line.number, "this is not UTF-8 text", "save it as UTF-8")
         if record.name in REFUSED:
-            raise stream.refusal(record.line, f"${record.name} ({REFUSED[record.name]})")
-        if record.name in SKIPPED:
-            stream.note(record.line, f"${record.name} is skipped: {SKIPPED[record.name]}")
+            stream.refuse(record.line, f"${record.name} ({REFUSED[record.name]})")
+        if record.name in SKIPPED.split():
+            stream.skip(f"${record.name}")
+        if record.name == "NONPARAMETRIC":
+            stream.note(record.line, "$NONPARAMETRIC is skipped: pkdsl has no such step")
     return stream
 
 

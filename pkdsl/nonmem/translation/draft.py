@@ -13,13 +13,16 @@ from pkdsl.language.syntax.dataflow import Code
 from pkdsl.language.syntax.tree import Body, Name, Statement
 from pkdsl.nonmem.stream.dataset import Dataset
 from pkdsl.nonmem.stream.parameters import Parameters
+from pkdsl.nonmem.stream.priors import Prior
 from pkdsl.nonmem.stream.records import Stream
 
 DOSE_TERMS = {"F": "F", "LAG": "ALAG", "RATE": "R", "DURATION": "D"}
 """The terms of `$DOSE`, and NONMEM's names for them. The code assigns `LAG(1)` and so on."""
 REPLICATE = "REPLICATE()"
 """The key of IREP in a simulation. Nothing defines it."""
-_OUTPUT = re.compile(rf"Y|F_FLAG|(DADT|A_0|{'|'.join(DOSE_TERMS)})\(\d+\)")
+CLASS = "CLASS()"
+"""The key of a mixture. Its classes are `CLASS(1)` and so on, with the shares `SHARE(1)`."""
+_OUTPUT = re.compile(rf"Y|YLO|YUP|F_FLAG|(DADT|A_0|SHARE|{'|'.join(DOSE_TERMS)})\(\d+\)")
 
 
 def kind_of(key: str) -> str:
@@ -62,7 +65,12 @@ class Draft:
     """For each added column that holds a kept value, the columns that it was worked out from."""
     held: dict[str, str] = field(default_factory=dict)
     """For each column that CALLFL added, the one whose value it holds."""
+    entries: set[str] = field(default_factory=set)
+    """The columns for what one subject leaves to the next."""
     recursion: Recursion | None = None
+    classes: int = 0
+    """How many a mixture has."""
+    priors: list[Prior] = field(default_factory=list)
     taken: set[str] = field(default_factory=set)
 
     @property
@@ -116,9 +124,9 @@ class Draft:
         if not reasons:
             return
         live, edges = self.live(), dataflow.dependencies(self.statements)
-        for key, reason in reasons.items():
-            if key in live:
-                raise self.stream.refusal(self.line_reading(key, live), reason)
+        for key in live & reasons.keys():
+            self.stream.refuse(self.line_reading(key, live), reasons[key])
+        reasons = {key: reason for key, reason in reasons.items() if key not in live}
         lost = dataflow.downstream(reasons, edges)
         names = sorted({key.removeprefix("TABLE(").rstrip(")") for key in lost & edges.keys()})
         if names:

@@ -9,7 +9,7 @@ from pkdsl.language.lowering.scope import BUILT_IN_NAMES, STANDARD_COLUMNS
 from pkdsl.language.syntax import dataflow, tree
 from pkdsl.language.syntax.tree import Assign, Comment, Name
 from pkdsl.nonmem.stream.parameters import Parameter
-from pkdsl.nonmem.translation.draft import Draft, kind_of
+from pkdsl.nonmem.translation.draft import CLASS, Draft, kind_of
 from pkdsl.nonmem.translation.tables import OUR_OWN
 
 _WORDS = "IF THEN ELSE ELSEIF END ENDIF AND OR NOT FIX FIXED BLOCK PER FROM NOBOLUS LOCF NOCB INF"
@@ -41,6 +41,9 @@ class Names:
             self._choose(f"A({number})", [plain, f"{plain}_amount"])
         for parameter in draft.parameters:
             self._choose(parameter.key, self._wishes(parameter))
+        if draft.classes:
+            self.names[CLASS] = self._free(["SUBPOPULATION"])
+            self.names |= {f"CLASS({k})": f'"pop{k}"' for k in range(1, draft.classes + 1)}
         self._merge()
 
     def __call__(self, key: str) -> str:

@@ -44,7 +44,8 @@ def _without_copies(draft: Draft, block: Block) -> list[Block]:
         return [{copy_of[key] for key in part if key in copy_of} for part in parts]
 
     used = copies_used(reached & set(draft.outputs))
-    if any(len(copies) > 1 for copies in used):
+    occasion = np.array([min(copies, default=-1) for copies in used])[state_of_row]
+    if any(len(copies) > 1 for copies in used) or _shares_a_copy(draft, block, occasion):
         return _scaled(draft, block)
     strays = {
         key: "an eta of another occasion than the record's"
@@ -54,11 +55,20 @@ def _without_copies(draft: Draft, block: Block) -> list[Block]:
     draft.give_up(strays)
     first = {m.key: head.key for copy in sets for m, head in zip(copy, sets[0], strict=True)}
     draft.code = dataflow.renamed(draft.code, first)
-    occasion = np.array([min(copies, default=-1) for copies in used])[state_of_row]
     per = _occasion_column(draft, occasion, reached) if kind_of(sets[0][0].key) == "ETA" else None
     for key in sorted(reached & settled_keys(draft)):
         _shorten(draft, key, [state.get(key, 0.0) for state in states], first)
     return [replace(block, copies=[], per=per)]
+
+
+def _shares_a_copy(draft: Draft, block: Block, occasion: NDArray[np.int64]) -> bool:
+    """Whether two observations of one sample use the same copy of a block of residual errors."""
+    if not block.per:
+        return False
+    data = draft.data
+    keys = np.column_stack([np.cumsum(data.first), data.columns[block.per], occasion])
+    keys = keys[(occasion >= 0) & (data.column("MDV") == 0)]
+    return len(np.unique(keys, axis=0)) < len(keys)
 
 
 def _states(draft: Draft, keys: set[str]) -> tuple[list[dict[str, Value]], list[int]]:
@@ -127,6 +137,8 @@ def _scaled(draft: Draft, block: Block) -> list[Block]:
     sets, size = (block.members, *block.copies), len(block.members)
     if block.fixed:
         return [replace(block, members=members, copies=[]) for members in sets]
+    if any(prior.members[0] in block.members for prior in draft.priors):
+        draft.stream.refuse(block.line, "a prior on SAME blocks that one record uses together")
     if size > 1 and any(0.0 in row for row in block.rows):
         raise draft.stream.refusal(
             block.line, "SAME blocks with zeros that one record uses together"
@@ -144,7 +156,7 @@ def _scaled(draft: Draft, block: Block) -> list[Block]:
     draft.stream.note(block.line, f"{message} estimated by thetas, and their variables are scaled")
     draft.prepend("PK", Comment(" The thetas named SAME_... scale variables of unit variance."))
     units: list[Parameter] = [member for members in sets for member in members]
-    return [Block([member], [[1.0]], True, block.line) for member in units]
+    return [Block([member], [[1.0]], True, block.line, per=block.per) for member in units]
 
 
 def _factor(draft: Draft, block: Block) -> Iterator[Iterator[Expression]]:

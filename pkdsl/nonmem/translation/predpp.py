@@ -161,7 +161,7 @@ def _hold_off(draft: Draft, layout: Layout) -> None:
         switched = (named == number) & (dosed | (evid == 2))
         if (switched & dosed).any() and _defined(draft, f"ALAG{number}"):
             what = f"a lagged dose that switches on compartment {number}"
-            raise draft.stream.refusal(layout.line, what)
+            draft.stream.refuse(layout.line, what)
         latest = np.maximum.accumulate(np.where(switched, rows, -1))
         is_on = np.concatenate(([-1], latest[:-1])) >= started
         is_on |= (latest >= started) & ~data.advances

@@ -34,6 +34,8 @@ _SYNONYMS = {
     **{f"D{name}": name for name in ("EXP", "LOG", "LOG10", "SQRT", "ABS", "SIN", "COS", "MOD")},
     **{"DTAN": "TAN", "DTANH": "TANH", "DINT": "INT", "AINT": "INT", "ALOG": "LOG"},
     **{"ALOG10": "LOG10", "DMIN1": "MIN", "DMAX1": "MAX", "PTAN": "TAN"},
+    **{f"D{name}": name for name in ("ATAN", "ASIN", "ACOS", "SINH", "COSH")},
+    "PATAN": "ATAN",
 }
 # 2.8E-103 is NONMEM's SMALLZ. Added to a number above 1E-86, it changes no bit.
 _FORMULAS = {
@@ -49,13 +51,18 @@ _FORMULAS = {
     "TAN": "SIN(X)/COS(X)",
     "SINH": "(EXP(X) - EXP(-X))/2",
     "COSH": "(EXP(X) + EXP(-X))/2",
+    "ASIN": "2*ATAN(X/(1 + SQRT(1 - X**2)))",
+    "ACOS": "2*ATAN(1) - 2*ATAN(X/(1 + SQRT(1 - X**2)))",
     "DBLE": "X",
+}
+_FORMULAS |= {
+    f"P{name}": _FORMULAS[name].replace("X", "MAX(-1, MIN(X, 1))") for name in ("ASIN", "ACOS")
 }
 _LARGEST_ARGUMENT = 2000
 """In tree nodes. A formula that uses its argument twice doubles it at each level of nesting."""
 _DURING_ESTIMATION = {"ICALL": 2, "COMACT": 0, "NPDE_MODE": 0, "IREP": 0, "NPROB": 1, "IPROB": 1}
+_DURING_ESTIMATION["BAYES_EXTRA"] = 0
 _CHANGE_THE_FIT = {
-    **dict.fromkeys(["YLO", "YUP"], "a truncated distribution"),
     **dict.fromkeys(["CTLO", "CTUP"], "an interval-valued observation"),
     **dict.fromkeys(["XSCALE", "TSCALE"], "a scaled clock"),
     "I_SS": "an initial steady state",
@@ -63,6 +70,7 @@ _CHANGE_THE_FIT = {
     "MTDIFF": "model event times that move",
 }
 _FOR_NONMEM_ALONE = {"MDVRES", "DV_LOQ", "DV_LAQ", "COMRES", "COMSAV", "NOFIRSTDERCODE"}
+_FOR_NONMEM_ALONE |= {"MUFIRSTREC", "OBJQUICK", "BAYES_EXTRA_REQUEST"}
 
 
 def resolve(draft: Draft, abbreviations: Abbreviations) -> None:
@@ -96,9 +104,9 @@ def _prune(draft: Draft, body: Body) -> Body:
         elif not isinstance(statement, Foreign):
             result.append(statement)
         elif not statement.harmless:
-            raise draft.stream.refusal(statement.line, statement.what)
+            draft.stream.refuse(statement.line, statement.what)
         else:
-            draft.stream.note(statement.line, f"{statement.what} is skipped")
+            draft.stream.skip("the code's", statement.what)
     return tuple(result)
 
 
@@ -114,7 +122,7 @@ def _prune_branches(draft: Draft, statement: If) -> Body:
             continue
         at_start = branch.condition and [settled(branch.condition, {"ICALL": k}) for k in (0, 1)]
         if at_start and ONE in at_start and dataflow.targets(branch.body):
-            raise draft.stream.refusal(statement.line, "code that runs at ICALL 0 or 1")
+            draft.stream.refuse(statement.line, "code that runs at ICALL 0 or 1")
         draft.stream.note(statement.line, "code that does not run during estimation is skipped")
     if kept and kept[0].condition is None:
         return kept[0].body
@@ -271,17 +279,17 @@ def _reserved(draft: Draft) -> None:
                     raise draft.stream.refusal(statement.line, "this setting of CALLFL")
                 draft.calling[block] = int(flag)
     unread = _FOR_NONMEM_ALONE - dataflow.reads(draft.statements)
-    for key, line in dataflow.targets(draft.statements).items():
+    for key in dataflow.targets(draft.statements):
         if key in unread:
-            draft.stream.note(line, f"{key} is skipped: it does not enter the objective function")
+            draft.stream.skip("the code's", key)
     draft.code = dataflow.without(draft.code, {"CALLFL", *unread})
 
 
 def _check_target(draft: Draft, statement: Assign) -> None:
     key, line = statement.target, statement.line
     if key in _CHANGE_THE_FIT:
-        raise draft.stream.refusal(line, f"{key} ({_CHANGE_THE_FIT[key]})")
-    if key in draft.data.columns or kind_of(key) not in ("", "DADT", "A_0", "MTIME"):
+        draft.stream.refuse(line, f"{key} ({_CHANGE_THE_FIT[key]})")
+    if key in draft.data.columns or kind_of(key) not in ("", "DADT", "A_0", "MTIME", "SHARE"):
         raise draft.stream.error(line, f"{key} cannot be assigned", "give the variable a new name")
 
 
@@ -330,7 +338,7 @@ def _model_times(draft: Draft) -> None:
         if kind_of(key) != "MTIME":
             continue
         if any(map(draft.data.changes, dataflow.upstream([key], edges))):
-            raise draft.stream.refusal(line, f"{key} that changes within a subject")
+            draft.stream.refuse(line, f"{key} that changes within a subject")
         draft.assumed_constant |= dataflow.upstream([key], edges)
         keys[key] = draft.fresh(f"MTIME_{key[6:-1]}")
         if (past := key.replace("MTIME", "MPAST")) in read:

@@ -4,7 +4,9 @@ import re
 
 from pkdsl.language.hints import numbered_variable
 from pkdsl.language.syntax import dataflow
+from pkdsl.language.syntax.tree import ZERO, Name
 from pkdsl.nonmem.translation.draft import REPLICATE, Draft, kind_of
+from pkdsl.nonmem.translation.recursion.kept import kept
 
 _DECLARED_IN = {"THETA": "$THETA", "ETA": "$OMEGA", "EPS": "$SIGMA", "A": "$MODEL"}
 
@@ -22,6 +24,7 @@ def check_names(draft: Draft) -> None:
     _tell_apart(draft, amounts)
     parameters = {parameter.key for parameter in draft.parameters}
     known = {*assigned, *data.columns, *amounts, *parameters, "CLOCK()", "DOSTIM"}
+    known |= {"MIXNUM"} if draft.classes else set()
     read, live = dataflow.reads(draft.statements), draft.live()
     reasons = {}
     for key in sorted(read - known - {f"VARIANCE({key})" for key in parameters}):
@@ -39,7 +42,12 @@ def check_names(draft: Draft) -> None:
 
 def _tell_apart(draft: Draft, amounts: set[str]) -> None:
     """Names that mean one thing in NONMEM's code and another in `.pkm`."""
-    draft.code |= dataflow.renamed({"PK": draft.code["PK"]}, {key: f"PK({key})" for key in amounts})
+    earlier = {key: kept(key, ZERO) for key in amounts} | {"TSTATE": kept("TIME", Name("TIME"))}
+    if draft.calling.get("PK", -1) != -1:
+        earlier = {key: Name(f"PK({key})") for key in earlier}
+    if "TSTATE" in dataflow.targets(draft.statements):
+        del earlier["TSTATE"]
+    draft.code |= dataflow.substituted({"PK": draft.code["PK"]}, earlier)
     if "ID" in dataflow.reads(draft.statements):
         number = draft.derive("ID_NUMBER", draft.data.columns["ID"], "ID as a number")
         draft.code = dataflow.substituted(draft.code, {"ID": number})
@@ -57,7 +65,7 @@ def _why_unknown(key: str) -> str:
     if key == REPLICATE:
         return "IREP in code; the output of a simulation has it as REP"
     if kind == "PK":
-        return f"{key[3:-1]} in $PK, which is the amount at the previous record"
+        return f"{key[3:-1]} in $PK under CALLFL"
     if key.endswith("(...)"):
         return f"{key}, a function or an array that .pkm does not have"
     if kind in ("OMEGA", "SIGMA"):
@@ -78,5 +86,8 @@ def drop_unread_settings(draft: Draft) -> None:
         if not idle:
             return
         for key, line in idle.items():
-            draft.stream.note(line, f"{key} is left out: with these data, nothing uses it")
+            if key.startswith("S"):
+                draft.stream.skip("the code's", key)
+            else:
+                draft.stream.note(line, f"{key} is left out: with these data, nothing uses it")
         draft.code = dataflow.without(draft.code, set(idle))

@@ -57,21 +57,21 @@ def read_simulation(stream: Stream) -> Simulation:
         return Simulation()
     estimates = bool(stream.named("ESTIMATION"))
     if estimates and not has("ONLYSIMULATION"):
-        raise stream.refusal(records[0].line, "$SIMULATION followed by a fit to the simulated data")
+        stream.refuse(records[0].line, "$SIMULATION followed by a fit to the simulated data")
     # A bracket that follows a word is read as that word's value.
     items = [item for option in options for item in (option.key, option.value) if item]
     sources = [item for item in items if item.inside is not None]
     for number, source in enumerate(sources):
         for word in source.words:
             if word.means("NONPARAMETRIC") or (word.means("UNIFORM") and not number):
-                raise stream.refusal(word.line, f"{word.upper} etas in $SIMULATION")
+                stream.refuse(word.line, f"{word.upper} etas in $SIMULATION")
     for option in (option for option in options if option.key.is_word):
         key, value = option.key, option.value
         initial = key.means("TRUE") and value and value.means("INITIAL")
         if not (initial or any(map(key.means, ("NOPREDICTION", *_WITHOUT_EFFECT.split())))):
-            raise stream.refusal(key.line, f"the option {str(option)[:40]} of $SIMULATION")
+            stream.refuse(key.line, f"the option {str(option)[:40]} of $SIMULATION")
     unused = [option for option in options if not option.key.means("NOPREDICTION")]
-    note_unused(stream, "SIMULATION", unused, "`pkdsl simulate` has --seed and --replicates")
+    note_unused(stream, "SIMULATION", unused)
     return Simulation(not estimates, has("NOPREDICTION"))
 
 

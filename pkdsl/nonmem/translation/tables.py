@@ -14,20 +14,16 @@ def list_table_variables(draft: Draft) -> None:
     """Variables are read at the end of each record, by statements `TABLE(X) = X`."""
     assigned = dataflow.targets(draft.statements)
     listed: dict[str, int] = {}
-    ours: list[Option] = []
     unused: list[Option] = []
     for option in read_options(draft.stream, "TABLE"):
         sides = [side.upper for side in (option.key, option.value) if side and side.is_word]
         alone = option.value is None
-        if alone and sides and (sides[0] in OUR_OWN or sides[0] == "Y"):
-            ours.append(option)
-        elif alone and sides and sides[0] in assigned:
+        is_ours = alone and sides and (sides[0] in OUR_OWN or sides[0] == "Y")
+        if is_ours or re.match(r"ET(AS?)?[(\d]", str(option).upper()):
+            continue
+        if alone and sides and sides[0] in assigned:
             listed.setdefault(sides[0], option.key.line)
-        elif re.match(r"ET(AS?)?[(\d]", str(option).upper()):
-            ours.append(option)
         elif not (alone and sides and sides[0] in {*draft.data.synonyms, *draft.data.columns}):
             unused.append(option)
     draft.append("ERROR", *(assign(f"TABLE({k})", Name(k), line) for k, line in listed.items()))
-    reason = "a fit writes its own PRED, IPRED (the mean of Y), IWRES, CWRES and etas"
-    note_unused(draft.stream, "TABLE", ours, reason)
-    note_unused(draft.stream, "TABLE", unused, "a fit writes one table.csv, without them")
+    note_unused(draft.stream, "TABLE", unused)

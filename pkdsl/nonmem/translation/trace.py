@@ -103,6 +103,8 @@ class Machine:
         if isinstance(expression, Number):
             return float(expression.value)
         assert isinstance(expression, Call | Chain)
+        if isinstance(expression, Call) and expression.function == "KEPT":
+            return Term(None)
         values = [self.evaluate(operand) for operand in expression.operands]
         if isinstance(expression, Call):
             return _apply(expression.function, values, infix=False)

@@ -14,8 +14,9 @@ from pkdsl.language.syntax.tree import (
     Expression,
     Number,
 )
+from pkdsl.model.priors import Prior, Quantity, prior_lines
 from pkdsl.nonmem.stream.parameters import Block, Parameter, Theta
-from pkdsl.nonmem.translation.draft import DOSE_TERMS, Draft
+from pkdsl.nonmem.translation.draft import CLASS, DOSE_TERMS, Draft
 from pkdsl.nonmem.translation.naming import Names
 
 Text = tuple[str, int]
@@ -36,7 +37,7 @@ class _Writer:
         """The values of `LAG(1)`, `TABLE(CL)` and the like, by subscript and kind."""
         for statement, _ in dataflow.assignments(draft.statements):
             kind, _, subscript = statement.target[:-1].partition("(")
-            if kind in (*DOSE_TERMS, "TABLE") and subscript:
+            if kind in (*DOSE_TERMS, "TABLE", "SHARE") and subscript:
                 self.special.setdefault(subscript, {})[kind] = statement.value
 
     def lines(self, settings: dict[str, str]) -> list[Text]:
@@ -52,6 +53,8 @@ class _Writer:
             self._section(self._thetas(parameters.thetas), "THETA"),
             self._section(self._blocks("OMEGA", parameters.omegas), "OMEGA"),
             self._section(self._blocks("SIGMA", parameters.sigmas), "SIGMA"),
+            self._section(self._priors(), "PRIOR"),
+            self._section(self._mixture(), "CONTR"),
             *(self._block(*item) for item in dataflow.without(draft.code, hidden).items()),
             self._section(ending, "ESTIMATION", "COVARIANCE", "SIMULATION", "TABLE"),
         ]
@@ -85,7 +88,7 @@ class _Writer:
 
     def _inputs(self) -> list[str]:
         draft, names = self.draft, self.names
-        occasions = {block.per for block in draft.parameters.omegas}
+        occasions = {b.per for b in (*draft.parameters.omegas, *draft.parameters.sigmas)}
         used, ruled = dataflow.reads(draft.statements) | occasions, draft.between_records()
         plain, derived = [], []
         for key in draft.data.columns:
@@ -101,13 +104,33 @@ class _Writer:
     def _structure(self) -> list[str]:
         draft = self.draft
         compartments = [self.names(f"A({k})") for k in range(1, len(draft.compartments) + 1)]
-        routed, lines = any(subscript.isdigit() for subscript in self.special), []
+        dosing = {
+            subscript: {kind: value for kind, value in kinds.items() if kind in DOSE_TERMS}
+            for subscript, kinds in self.special.items()
+        }
+        routed, lines = any(dosing.values()), []
         for number, name in enumerate(compartments, start=1):
-            terms = self.special.get(str(number), {})
+            terms = dosing.get(str(number), {})
             if terms or (number == draft.default_dose and (number > 1 or routed)):
                 listed = ", ".join(f"{kind} = {self._show(value)}" for kind, value in terms.items())
                 lines.append(f"$DOSE {name} {listed}".rstrip())
         return _wrapped("$COMPARTMENTS", compartments) + lines
+
+    def _priors(self) -> list[str]:
+        priors = [
+            Prior(
+                p.distribution, tuple(Quantity(self.names(m.key)) for m in p.members), p.arguments
+            )
+            for p in self.draft.priors
+        ]
+        return ["$PRIOR", *(_INDENT + line for line in prior_lines(priors))] if priors else []
+
+    def _mixture(self) -> list[str]:
+        shares = [
+            f"pop{k} = {self._show(self.special[str(k)]['SHARE'])}"
+            for k in range(1, self.draft.classes + 1)
+        ]
+        return [f"$MIXTURE {self.names(CLASS)}  {', '.join(shares)}"] if shares else []
 
     def _thetas(self, thetas: list[Theta]) -> list[str]:
         return ["$THETA", *self._entries([(t, _theta(t)) for t in thetas])] if thetas else []

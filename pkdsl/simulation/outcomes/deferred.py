@@ -33,7 +33,8 @@ class Deferred:
     def _cut(self, node: Expr) -> Expr:
         if node.is_Number:
             return node
-        if self._model.reads([node]).isdisjoint(self._sources):
+        is_kept = any(node == kept.symbol for kept in self._model.kept)
+        if is_kept or self._model.reads([node]).isdisjoint(self._sources):
             return self.outputs.setdefault(node, symbol(f"#output_{len(self.outputs)}"))
         if node.is_Symbol:
             self._needed.add(node)

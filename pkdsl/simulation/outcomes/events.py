@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from sympy import S
 
-from pkdsl.data.between import blank_records
+from pkdsl.data.between import without_doses
 from pkdsl.data.outcomes import entry_times, previous_rows, row_outcomes, subjects_of
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import TOLERANCE, Engine, Floats, Integers, Job, open_engine
@@ -64,7 +64,7 @@ class EventTimer:
         wanted = np.zeros(len(study.records), bool)
         wanted[rows[np.diff(subjects_of(study)[rows], append=-1) != 0]] = True
         # Without observed rows, the hazard is never emptied. Without compartments, doses are none.
-        records = study.records if model.compartments else _without_doses(study.records)
+        records = study.records if model.compartments else without_doses(study.records)
         unobserved = replace(study, observed=np.zeros_like(wanted), records=records)
         tolerance = model.settings.tol or TOLERANCE
         return open_engine(engine, Job(timed, unobserved, [symbol(_STOPWATCH)], wanted, tolerance))
@@ -134,7 +134,3 @@ class EventTimer:
         chosen, reached = np.concatenate(found), np.concatenate(targets)
         kept = slice(None) if event.is_repeated else np.diff(tasks[chosen], prepend=-1) != 0
         return chosen[kept], reached[kept]
-
-
-def _without_doses(records: np.ndarray) -> np.ndarray:
-    return blank_records(records["time"], records.dtype)

@@ -24,6 +24,7 @@ IN_FLOATS: dict[str, Callable[..., float]] = {
     "MAX": max,
     "SIN": math.sin,
     "COS": math.cos,
+    "ATAN": math.atan,
     "TANH": math.tanh,
     "PHI": lambda x: math.erfc(-x / math.sqrt(2)) / 2,
     "GAMLN": math.lgamma,

@@ -33,7 +33,7 @@ from pkdsl.model import functions, symbols
 from pkdsl.model.families import FAMILIES
 from pkdsl.model.functions import BUILT_IN, And, Equal, Less, LessEqual, Not, Or, number
 
-MODEL_CALLS = ("NN", "DOSE", "VARIANCE", "DADT", "A_0", "PREVIOUS")
+MODEL_CALLS = ("NN", "DOSE", "VARIANCE", "DADT", "A_0", "PREVIOUS", "KEPT")
 
 _RELATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "==": Equal,

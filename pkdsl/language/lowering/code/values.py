@@ -18,7 +18,17 @@ from pkdsl.language.syntax.tree import (
     Number,
 )
 from pkdsl.model.functions import Select, number, symbol
-from pkdsl.model.ir import CLOCK, HAS_PREVIOUS, PREVIOUS, SINCE_DOSE, dose_symbol, variance_symbol
+from pkdsl.model.ir import (
+    CLOCK,
+    HAS_KEPT,
+    HAS_PREVIOUS,
+    PREVIOUS,
+    SINCE_DOSE,
+    Kept,
+    dose_symbol,
+    kept_symbol,
+    variance_symbol,
+)
 from pkdsl.model.symbols import PART, applied
 
 _PER_DOSE = "it must be a factor of a term of a DADT, as in DOSE(central)*NN(t, neg)"
@@ -36,6 +46,8 @@ class CodeTranslator(Translator):
         self.networks = Networks(self, self.flow, compartments)
         self.network_stem: str | None = None
         """What networks are named after here; None where there may be none."""
+        self._kept: dict[str, Expression] = {}
+        """The first argument of each `KEPT`, by its declared spelling."""
         self.used: set[str] = set()
         """The upper-case names of the variables that have been read."""
 
@@ -77,6 +89,8 @@ class CodeTranslator(Translator):
             return self.networks.add(node, self.network_stem)
         if function == "PREVIOUS":
             return self._previous(node)
+        if function == "KEPT":
+            return self._keep(node)
         if function == "VARIANCE":
             argument = _only_argument(node)
             if self.scope.role(argument) not in (Role.ETA, Role.ERROR):
@@ -96,6 +110,25 @@ class CodeTranslator(Translator):
             raise Fault(call, "PREVIOUS belongs to an observation", "move the line to $ERROR")
         self.scope.numeric_column(call.operands[0])
         return self.flow.emit(PART, Select(HAS_PREVIOUS, PREVIOUS, self.operand(call.operands[1])))
+
+    def _keep(self, call: Call) -> Expr:
+        name = call.operands[0]
+        if len(call.operands) != 2 or not isinstance(name, Name):
+            remedy = "write KEPT(PEAK, 0), with the value that a subject's first record finds"
+            raise Fault(call, "KEPT takes a name and a first value", remedy)
+        declared = self.scope.names.get(name.word)
+        spelling = declared.spelling if declared else name.word
+        self._kept.setdefault(spelling, name)
+        first = self.operand(call.operands[1])
+        return self.flow.emit(PART, Select(HAS_KEPT, kept_symbol(spelling), first))
+
+    def kept(self) -> tuple[Kept, ...]:
+        """What each record leaves to the next, once all of its code has run."""
+        found = [Kept(spelling, self.operand(name)) for spelling, name in self._kept.items()]
+        for kept, name in zip(found, self._kept.values(), strict=True):
+            remedy = "keep the prediction, or the residual DV - IPRED"
+            self._forbid(kept.update, self.errors, name, f"KEPT({kept.name}, ...)", remedy)
+        return tuple(found)
 
     def compartment_of(self, call: Call) -> str:
         return self.compartments[self.scope.compartment(_only_argument(call))]

@@ -29,8 +29,9 @@ _CHOICES: dict[str, tuple[str, ...]] = {
     "SHRINKAGE": ("INFORMED", "ALL"),
     "LNTWOPI": ("YES", "NO"),
     "SIMULATION": ("YES", "NO"),
+    "EONLY": ("YES", "NO"),
 }
-_OPTIONS = (*_CHOICES, "MAXEVAL", "TOL", "SEED", "SAMPLED", "BOLUSES", "RAW_DATA")
+_OPTIONS = (*_CHOICES, "MAXEVAL", "TOL", "SEED", "SAMPLED", "BOLUSES", "RAW_DATA", "PRIOR_CONSTANT")
 _LARGEST_COUNT = 2**53
 """Every whole number below this is read exactly."""
 
@@ -58,6 +59,7 @@ def read_settings(blocks: list[Block], report: Report) -> Settings:
         remedy = "leave out LOSS or METHOD"
         report.add(places["LOSS"], f"LOSS is for pooled fits, not for {method.name}", remedy)
     lntwopi = values.pop("lntwopi", None) == "YES"
+    values["eonly"] = values.get("eonly") == "YES"
     values["simulation"] = values.get("simulation") != "NO"
     return Settings(**values, interaction=interaction != "NO", lntwopi=lntwopi)
 
@@ -82,6 +84,8 @@ def _value(option: str, node: Expression) -> str | float | tuple[int, ...]:
             remedy = hint or suggestion(one_line(node), _CHOICES[option])
             raise Fault(node, f"{option} cannot be {one_line(node)}", remedy)
         return node.word
+    if option == "PRIOR_CONSTANT":
+        return read_number(node)
     if option == "TOL":
         value = read_number(node)
         if not 0 < value < 1:

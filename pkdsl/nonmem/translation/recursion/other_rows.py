@@ -18,7 +18,9 @@ class KeptColumns:
     def __init__(self, draft: Draft, names: Names) -> None:
         self.draft, self.names = draft, names
         self.recursion = draft.recursion or Recursion({}, set(), set())
-        self.keys = {names(key): key for key in (*draft.held, *self.recursion.columns)}
+        self.keys = {
+            names(key): key for key in (*draft.held, *draft.entries, *self.recursion.columns)
+        }
         """By the model's name, those that can be worked out."""
 
     def on_rows(self, study: Study, wanted: list[str]) -> dict[str, np.ndarray]:
@@ -35,6 +37,7 @@ class KeptColumns:
         for key, source in draft.held.items():
             data.columns[key] = data.column(source)[latest_calls(draft)]
         found = data.columns | self._final(draft, 0.0)
+        found |= dict.fromkeys(draft.entries, np.zeros(len(data.lines)))
         # A steady-state regimen begins before time 0. What only time 0 assigns holds there too.
         time = data.column("TIME")
         if (time < 0).any():
