@@ -150,6 +150,6 @@ CASES: dict[str, Callable[[], tuple]] = {
     **{f"{n} compartments, 8 etas": partial(compartments, n, 8) for n in (20, 30)},
     "15 etas, 60 thetas": many_parameters,
     "stiff": stiff,
-    **{f"{n} occasions": partial(occasions, n) for n in (4, 40)},
+    **{f"{n} occasions": partial(occasions, n) for n in (6, 60)},
     **{f"network of {n} units": partial(network, n) for n in (20, 200)},
 }

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from time import perf_counter
 from typing import NamedTuple, TypeVar
 
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkdsl.engines.contract import NO_DIRECTIONS, Engine, Floats, Integers
+from pkdsl.engines.occasions import PieceEngine, is_worth_cutting
 from pkdsl.engines.samples import Samples, unconditioned
 from pkdsl.likelihood.families.normal import MEASURED
 from pkdsl.likelihood.marginal.contributions import (
@@ -23,13 +24,8 @@ from pkdsl.likelihood.marginal.contributions import (
     fill_contributions,
     predict_modes,
 )
-from pkdsl.likelihood.modes.search import (
-    ConditionalModes,
-    ModeSearch,
-    Solver,
-    scratch_for,
-    without_interaction,
-)
+from pkdsl.likelihood.modes.newton import scratch_for
+from pkdsl.likelihood.modes.search import ConditionalModes, ModeSearch, Solver, without_interaction
 from pkdsl.likelihood.penalty import Penalty
 from pkdsl.likelihood.transform import Position, Transform
 from pkdsl.model.methods import FOCE, Method
@@ -128,6 +124,15 @@ class Objective:
         self.constants = np.log(2 * np.pi) * np.diff(np.append(0, counted)[engine.job.starts])
         """By subject, what `LNTWOPI` adds to the OFV."""
         self._coarse = engine.coarse()
+        self._pieces: dict[Engine, PieceEngine] = {}
+        if (
+            self.order == 2
+            and interaction
+            and not method.is_linearised
+            and is_worth_cutting(engine.job)
+        ):
+            pieces = PieceEngine(engine)
+            self._pieces = {self._coarse: pieces.coarse(), engine: pieces}
         self._seconds = 0.0
         self._last_information: tuple[Point | None, Floats] = None, np.zeros((0, 0))
 
@@ -284,12 +289,16 @@ class Objective:
             solver = without_interaction(engine, solver, subjects, self.method.is_linearised)
         if self.samples:
             solver = self.samples.conditioning(solver)
-        return ModeSearch(engine, self.rows, solver, position.factor)
+        pieces, in_pieces = self._pieces.get(engine), None
+        if pieces:
+            in_pieces = partial(pieces.solve, position.parameters, order, directions)
+        return ModeSearch(engine, self.rows, solver, position.factor, in_pieces)
 
     def in_batches(self, work: Callable[[slice], Result]) -> list[Result]:
         """Over runs of consecutive subjects, on several threads if the last work was long."""
         count = len(self.subjects)
-        doubles = 2 * len(self.rows) * (1 + self.etas) * (8 + self.etas + len(self.directions))
+        etas = len(self.engine.job.model.etas) if self._pieces else self.etas
+        doubles = 2 * len(self.rows) * (1 + etas) * (8 + etas + len(self.directions))
         threads = self.threads if self._seconds > WORTH_THREADS else 1
         pieces = min(count, threads * -(-doubles // (BATCH_DOUBLES * threads)))
         batches = [slice(count * k // pieces, count * (k + 1) // pieces) for k in range(pieces)]
@@ -323,9 +332,9 @@ class Objective:
         given_etas = design.reshape(2 * len(design), design.shape[2])[:, size:] @ slopes
         information = given_etas.T @ given_etas
         if size:
-            absorbed = np.zeros((len(self.subjects), size, len(self.directions)))
+            absorbed = np.empty((len(self.subjects), size, len(self.directions)))
             factors, starts = point.contributions.covariance_factors, self.engine.job.starts
-            absorbed_by_etas(design, starts, factors, absorbed, scratch_for(size))
+            absorbed_by_etas(design, starts, factors, absorbed, np.empty_like(absorbed[0]))
             absorbed = absorbed.reshape(len(absorbed) * size, len(slopes)) @ slopes
             information -= absorbed.T @ absorbed
         hessian = 2 * information

@@ -8,12 +8,17 @@ from numpy.typing import NDArray
 
 from pkdsl.data.study import row_positions
 from pkdsl.engines.contract import Engine, Floats, Integers, Solution
+from pkdsl.engines.occasions import Pieces
 from pkdsl.likelihood.families.normal import MEASURED
-from pkdsl.likelihood.modes.newton import BEST, LONGEST_STEP, RADIUS, take_round
+from pkdsl.likelihood.modes.chained import Room, take_chained_round
+from pkdsl.likelihood.modes.newton import BEST, LONGEST_STEP, RADIUS, scratch_for, take_round
 from pkdsl.model.exponents import etas_of_lags
 
 Solver = Callable[[Integers, Floats], Solution]
 """Means and variances for subjects at their etas."""
+
+PieceSolver = Callable[[Integers, Floats], Pieces | None]
+"""The same one occasion at a time, if that can be done."""
 
 FAR_START = 2.0
 """Other modes are sought from this many standard deviations along each eta, both ways."""
@@ -57,19 +62,20 @@ class ConditionalModes(NamedTuple):
         return ConditionalModes._make([*(array[tasks] for array in self[:-1]), self.design])
 
 
-def scratch_for(etas: int) -> Floats:
-    return np.empty((3, etas + 3, etas + 1))
-
-
 class ModeSearch:
     """Damped Newton searches for a batch of subjects, at one value of the parameters."""
 
     def __init__(
-        self, engine: Engine, rows: NDArray[np.void], solver: Solver, factor: Floats
+        self,
+        engine: Engine,
+        rows: NDArray[np.void],
+        solver: Solver,
+        factor: Floats,
+        in_pieces: PieceSolver | None = None,
     ) -> None:
         self.starts, self.noise = engine.job.starts, engine.tolerance
         self.etas, self.model = engine.job.etas, engine.job.model
-        self.rows, self.solver, self.factor = rows, solver, factor
+        self.rows, self.solver, self.factor, self.in_pieces = rows, solver, factor, in_pieces
 
     def run(
         self,
@@ -90,8 +96,13 @@ class ModeSearch:
         settings = self.rows, self.factor, tolerance, self.noise, scratch_for(size)
         tasks, arrays = np.arange(count), tuple(modes)
         while len(tasks):
-            solution = self.solver(subjects[tasks], modes.eta[tasks])
-            tasks = tasks[: take_round(solution[:], tasks, search, arrays, *settings)]
+            trials = subjects[tasks], modes.eta[tasks]
+            if self.in_pieces and (pieces := self.in_pieces(*trials)):
+                room = Room.of(pieces, size, modes.gradients.shape[1])
+                left = take_chained_round(pieces, room, tasks, search, arrays, *settings)
+            else:
+                left = take_round(self.solver(*trials)[:], tasks, search, arrays, *settings)
+            tasks = tasks[:left]
 
     def better_starts(
         self, subjects: Integers, modes: ConditionalModes, coarse: "ModeSearch"
