@@ -107,3 +107,10 @@ def test_draws_that_would_not_follow_a_kept_dv_are_refused():
 def test_a_residual_error_cannot_be_kept():
     with pytest.raises(pkdsl.ModelError, match=r"KEPT\(E, ...\) cannot depend on ADD"):
         pkdsl.parse("$SIGMA ADD = 1\n$ERROR\nE = KEPT(E, 0)/2 + ADD\nY = E")
+
+
+def test_a_value_that_is_set_at_an_instant_does_not_stall_the_solver():
+    code = (
+        "$DES\nX = -GAIN*200\nIF (T == 0) X = 0\nDADT(central) = EXP(X)\n$ERROR Y = central + ADD"
+    )
+    assert Solved(HEAD + code, samples(0, 5))() == pytest.approx([0, 5 * exp(-4)], rel=1e-6)

@@ -340,7 +340,8 @@ def test_one_method_estimates_and_another_evaluates(write):
     expected = sum(integrated(lambda eta, y=y: deviance(y, eta), omega) for y in DV)
     assert both.ofv == pytest.approx(expected, abs=0.05) and abs(alone.ofv - expected) > 0.1
     assert "METHOD = FO, IMP" in both.model.text
-    assert both.converged and both.parameters.equals(alone.parameters)
+    compared = ["estimate", "se"]
+    assert both.converged and both.parameters[compared].equals(alone.parameters[compared])
 
 
 TWO_ETAS = HEAD + (

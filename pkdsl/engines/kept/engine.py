@@ -11,12 +11,13 @@ that only `$ERROR` reads has a single eta at zero, and comes in row by row as a 
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from pkdsl.data.study import row_positions
 from pkdsl.engines.contract import NO_DIRECTIONS, Engine, Floats, Integers, Job, Solution
-from pkdsl.engines.kept.rows import KeptRows, with_threshold_rows
+from pkdsl.engines.kept.rows import Flags, KeptRows, with_threshold_rows
 from pkdsl.errors import ModelError
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Assignment, Block, Column, Kept
@@ -29,6 +30,16 @@ MOST_DOUBLES = 10_000_000
 """Tasks whose inner jets would be larger are solved in parts."""
 
 
+class _Input(NamedTuple):
+    output: int
+    """The inner output that gives it."""
+    origins: Integers
+    """For each row of the study, the row that leaves it, or -1."""
+    in_solver: bool
+    feeds: Flags
+    """The rows where what is left for later may depend on it."""
+
+
 class KeptEngine(Engine):
     def __init__(self, job: Job, open_job: Callable[[Job], Engine]) -> None:
         super().__init__(job)
@@ -36,13 +47,13 @@ class KeptEngine(Engine):
         rows = KeptRows(job.model, study, job.outputs, wanted)
         self._model, self._study = rows.model, rows.study
         self._subjects = np.arange(len(study.ids)).repeat(np.diff(study.starts))
-        updates, blocks = [], []
-        for kept, sources in rows.origins.items():
-            in_solver = bool(rows.by_solver[kept].any())
-            found = (self._as_occasions if in_solver else self._as_error)(kept, sources)
-            updates.append(kept.update)
-            blocks.append((found, np.full(len(found.T), in_solver), rows.by_updates[kept]))
-        origins = np.hstack([np.zeros((len(wanted), 0), np.int64), *(b[0] for b in blocks)])
+        inputs = [
+            _Input(number, column, in_solver, rows.by_updates[kept] | rows.feeds_back(kept))
+            for number, (kept, sources) in enumerate(rows.origins.items(), len(job.outputs))
+            for in_solver in [bool(rows.by_solver[kept].any())]
+            for column in (self._as_occasions if in_solver else self._as_error)(kept, sources).T
+        ]
+        origins = np.array([each.origins for each in inputs], np.int64).reshape(-1, len(wanted)).T
         if origins.shape[1] > MOST_INPUTS:
             raise ModelError(
                 f"{job.model.source}: the equations read values of KEPT that change"
@@ -51,23 +62,18 @@ class KeptEngine(Engine):
             )
         needed = wanted.copy()
         needed[origins[origins >= 0]] = True
-        outputs = [*job.outputs, *updates]
+        outputs = [*job.outputs, *(kept.update for kept in rows.origins)]
         inner = replace(job, model=self._model, study=self._study, outputs=outputs, wanted=needed)
         self.inner = self._opening = open_job(inner)
         self.tolerance = self.inner.tolerance
         self._is_asked = wanted[needed]
-        self._outputs = len(job.outputs) + np.arange(len(blocks)).repeat(
-            [len(block[1]) for block in blocks]
-        )
-        """For each input, the inner output that gives it."""
-        self._in_solver = np.concatenate([np.zeros(0, bool), *(block[1] for block in blocks)])
+        self._outputs = np.array([each.output for each in inputs], np.int64)
+        self._in_solver = np.array([each.in_solver for each in inputs], bool)
         places = np.cumsum(needed) - 1
         self._offsets = (places[origins] - places[:, None])[needed]
         """By row and input, how far away in the solution its origin is."""
         self._has_origin = origins[needed] >= 0
-        is_read = np.zeros_like(self._has_origin)
-        for k, (_, in_solver, by_updates) in enumerate(blocks, start=len(job.outputs)):
-            is_read[:, self._outputs == k] = by_updates[needed, None] | in_solver
+        is_read = np.array([each.feeds for each in inputs], bool).reshape(-1, len(wanted)).T[needed]
         self._levels = self._leveled(is_read & self._has_origin & (self._offsets < 0))
         if self._in_solver.any():
             firsts = np.isin(np.arange(len(wanted)), study.starts)

@@ -89,7 +89,7 @@ class KeptRows:
 
         changes = {kept: self._sets[kept] & ~self._unchanged(kept) for kept in self.unknown}
         between = (*model.rates, *model.initial, *model.dose_terms)
-        self.by_solver = self._read((term, np.ones_like(wanted)) for term in between)
+        self.by_solver = self._read(((term, np.ones_like(wanted)) for term in between), False)
         by_outputs = self._read((output, wanted) for output in (*outputs, model.observation))
         # Under LOCF, the stretch that leads to a row has the columns of the row before.
         direct = {k: by_outputs[k] | r | np.roll(r, 1) for k, r in self.by_solver.items()}
@@ -108,6 +108,16 @@ class KeptRows:
         for kept in self.unknown:
             if kept not in used:
                 self._add_column(kept.symbol, np.zeros(len(self._rows)))
+
+    def feeds_back(self, kept: Kept) -> bool:
+        """Whether it acts on an amount from which some kept value is made."""
+        model, amounts = self.model, list(map(symbol, self.model.compartments))
+        read = model.reads(each.update for each in self.origins).intersection(amounts)
+        for _ in amounts:
+            behind = [k for k, amount in enumerate(amounts) if amount in read]
+            terms = (term for k in behind for term in (model.rates[k], model.initial[k]))
+            read |= model.reads([*terms, *model.dose_terms] if behind else [])
+        return kept.symbol in read
 
     def _latest(self, is_marked: Flags) -> Integers:
         """For each row, the subject's latest marked row before it, or -1."""
@@ -149,10 +159,13 @@ class KeptRows:
                 same[line.target] = (chosen | (holds == 0)) & (otherwise | (holds == 1))
         return same.get(kept.update, never)
 
-    def _read(self, demands: Iterable[tuple[Expr, Flags]]) -> dict[Kept, Flags]:
+    def _read(
+        self, demands: Iterable[tuple[Expr, Flags]], at_rows: bool = True
+    ) -> dict[Kept, Flags]:
         """The rows on which these expressions may read each unknown value."""
         columns = self.model.columns
         values = {column.name: self.study.values[:, k] for k, column in enumerate(columns)}
+        values |= {CLOCK.name: self.study.records["time"]} if at_rows else {}
         added = (Column(kept.symbol.name, "") for kept in self.unknown)
         read = rows_read(replace(self.model, columns=(*columns, *added)), demands, values)
         never = np.zeros(len(self._rows), bool)

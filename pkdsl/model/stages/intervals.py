@@ -112,11 +112,19 @@ class Intervals:
         if isinstance(value, f.Select):
             condition, *branches = value.args
             chosen, otherwise = map(self.bounds, branches)
-            if self.moves(condition):
+            if self.moves(condition) and not self._holds_for_instants(condition):
                 return self.hull(*chosen, *otherwise)
+            condition = self.end(condition)
             return Interval(*map(f.Select, (condition, condition), chosen, otherwise))
         # What is left, such as a network, is known only at the ends of the step.
         return self.hull(value, self.end(value))
+
+    def _holds_for_instants(self, condition: Expr) -> bool:
+        """Whether it changes only as `T == 0` does. No step is short enough to resolve that."""
+        value = self.graph.values.get(condition, condition)
+        if isinstance(value, f.And | f.Or | f.Not):
+            return all(map(self._holds_for_instants, filter(self.moves, value.args)))
+        return isinstance(value, f.Equal)
 
     def _power(self, base: Interval, exponent: Interval) -> Interval:
         """A power is monotonic on each side of zero, so its extremes are at the ends or there."""
