@@ -1,0 +1,1 @@
+"""Edits of a population model: its covariates, etas and residual errors."""
