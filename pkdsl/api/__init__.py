@@ -15,6 +15,7 @@ GROUPS = {
         "check": ("models.check", "Show a model as it is understood, and check its data."),
     },
     "2. Search and fit": {
+        "search": ("fits.search", "Build a model from data, or improve one."),
         "fit": ("fits.fit", "Estimate a model's parameters, and write a fit folder."),
         "distill": ("fits.distill", "Replace networks by formulas, and rank the refits."),
     },

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 JOURNAL, NEXT_JOURNAL = "run.jsonl", "next.jsonl"
 
-_RUN = rb'\{\s*"command": "(bootstrap|cv|sir|distill)",'
+_RUN = rb'\{\s*"command": "(bootstrap|cv|sir|distill|search)",'
 _OPENINGS = {
     "result.json": rb'\{\s*"format": \d+,\s*"pkdsl":',
     "trace.csv": rb"iteration,ofv\b",
@@ -34,7 +34,7 @@ _OPENINGS = {
     "samples.csv": rb"sample,converged,ofv\b",
     "intervals.csv": rb"parameter,estimate,median,lower,upper,sd\b",
     "bands.csv": rb"network,input,value,output,median,",
-    "candidates.csv": rb"network,form,formula,parameters,",
+    "candidates.csv": rb"network,form,formula,parameters,|candidate,step,parent,change,",
     "folds.csv": rb"fit,fold,subjects,ofv\b",
     "subjects.csv": rb"fit,fold,ID,ofv\b",
     "vpc": rb"endpoint,stratum,.*\bstatistic,",
@@ -51,7 +51,7 @@ def is_own(path: Path, kind: str | None = None) -> bool:
 
 
 def run_files(folder: Path) -> Earlier:
-    """The files of a bootstrap, SIR or distillation."""
+    """The files of a bootstrap, SIR, distillation or search."""
     sheets = "samples.csv", "intervals.csv", "bands.csv", "candidates.csv"
     names = [n for n in (JOURNAL, NEXT_JOURNAL, "summary.json", *sheets) if is_own(folder / n)]
     names += [name for name in ("folds.csv", "subjects.csv") if is_own(folder / name)]
@@ -59,6 +59,7 @@ def run_files(folder: Path) -> Earlier:
     if "candidates.csv" not in names:
         return _among(folder, names)
     table = (folder / "candidates.csv").read_text("utf-8", "replace")
+    names += ["report.html"] * (table.startswith("candidate,") and is_own(folder / "report.html"))
     models = re.findall(r",models/(candidate\d+\.pkm),", table)
     return (
         _among(folder, [*names, "candidates.png"])
