@@ -16,6 +16,8 @@ from numba.core.ccallback import CFunc
 from numba.core.serialize import dumps
 from numba.extending import register_jitable
 
+from pkdsl.compiled.routines import RoutineCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPTIONS: dict[str, Any] = {
@@ -23,16 +25,17 @@ OPTIONS: dict[str, Any] = {
     "fastmath": {"contract"},  # anything more would break the tests for NaN
     "_nrt": False,  # nothing allocates, so arrays need no reference counts
 }
+_ROUTINE_OPTIONS = OPTIONS | {"no_cfunc_wrapper": True, "pipeline_class": RoutineCompiler}
 
 
 def routine(function: Function) -> Function:
     """Make a function callable from compiled code."""
-    return register_jitable(no_cfunc_wrapper=True, **OPTIONS)(function)
+    return register_jitable(forceinline=False, **_ROUTINE_OPTIONS)(function)
 
 
 def inlined(function: Function) -> Function:
     """A routine that is always inlined."""
-    return register_jitable(no_cfunc_wrapper=True, forceinline=True, **OPTIONS)(function)
+    return register_jitable(forceinline=True, **_ROUTINE_OPTIONS)(function)
 
 
 def entry_point(*sources: Path) -> Callable[[Function], Function]:
