@@ -1,9 +1,12 @@
-"""numba's cache, damaged. A fresh decoration of a function finds it as a new process would."""
+"""numba's cache, damaged or filled ahead. A fresh decoration finds it as a new process would."""
+
+import subprocess
+import sys
 
 import numba
 import pytest
 
-from pkdsl.compiled import callback, entry_point
+from pkdsl.compiled import ahead, callback, entry_point, inlined, routine
 
 DAMAGE = {
     "emptied": lambda content: b"",
@@ -27,7 +30,7 @@ def cache(tmp_path, monkeypatch):
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_file_is_compiled_again_once(tmp_path, suffix, damage):
-    tripled()(1.0), tripled(as_callback=True)
+    tripled()(1.0), tripled(as_callback=True).compile()
     for file in tmp_path.rglob(f"*.{suffix}"):
         file.write_bytes(DAMAGE[damage](file.read_bytes()))
     for hits in (0, 1):
@@ -41,3 +44,77 @@ def test_the_code_of_another_signature_is_never_taken(tmp_path):
     for_integers, for_floats = sorted(tmp_path.rglob("*.nbc"))
     for_floats.write_bytes(for_integers.read_bytes())
     assert tripled()(0.5) == 1.5
+
+
+@inlined
+def halved(x):
+    return x / 2
+
+
+@routine
+def at_least(x, least=0.0):
+    return max(halved(x), least)
+
+
+@routine
+def both(x):
+    return at_least(x) + at_least(-x, least=1.0) + halved(x)
+
+
+def test_routines_that_share_others_are_linked_into_each_caller():
+    def first(x):
+        return both(x) + at_least(x)
+
+    def second(x):
+        return both(-x)
+
+    assert entry_point()(first)(8.0) == first(8.0) == 13
+    assert callback("float64(float64)")(second).ctypes(8.0) == second(8.0) == 0
+
+
+def test_a_second_process_starts_only_when_something_is_missing_and_ends_with_ctrl_c(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "sleeper.py").write_text("import time\ntime.sleep(60)")
+    monkeypatch.syspath_prepend(tmp_path)
+    tripled()(1.0)
+    with pytest.raises(KeyboardInterrupt), ahead.compiling_ahead("sleeper"):
+        tripled()(1.0)
+        assert not ahead._started
+        tripled()(1), tripled(as_callback=True).compile()
+        (process,) = ahead._started
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.3)
+        raise KeyboardInterrupt
+    assert process.poll() is not None
+
+
+def test_a_second_process_that_cannot_start_is_not_missed(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "absent"))
+    with ahead.compiling_ahead("anything"):
+        assert tripled()(2.0) == 6.0
+
+
+REHEARSED = """
+import sys
+import pkdsl
+from pkdsl.engines.contract import ENGINES
+from pkdsl.estimation.rehearsal import rehearse
+
+def compiled():
+    found = (f for n, m in list(sys.modules.items()) if "pkdsl" in n for f in vars(m).values())
+    return {(f.__name__, s) for f in found if hasattr(f, "py_func") for s in f.signatures}
+
+native = ENGINES["native"]
+rehearse()
+ENGINES["native"], rehearsed = native, compiled()
+pkdsl.examples("theophylline", out="theo")
+pkdsl.fit("theo/model.pkm", "theo/data.csv")
+print(*(name for name, _ in compiled() - rehearsed))
+"""
+
+
+def test_the_rehearsal_leaves_a_first_fit_only_the_engine_to_compile(tmp_path):
+    command = [sys.executable, "-c", REHEARSED]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert ended.stdout.split() == ["solve_subjects"]

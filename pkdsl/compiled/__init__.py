@@ -1,7 +1,6 @@
 """How the project compiles its fixed numerical code with numba, and keeps it on disk."""
 
 import hashlib
-import logging
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +15,9 @@ from numba.core.ccallback import CFunc
 from numba.core.serialize import dumps
 from numba.extending import register_jitable
 
+from pkdsl.compiled.ahead import note_missing
 from pkdsl.compiled.routines import RoutineCompiler
+from pkdsl.output.messages import log, show_progress
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -56,20 +57,28 @@ def entry_point(*sources: Path) -> Callable[[Function], Function]:
 
 
 def callback(signature: Any, *sources: Path) -> Callable[[Callable[..., Any]], Any]:
-    """Compile a function for machine code to call, at its `address`.
-
-    numba optimises a routine again in each of its callers, and theirs. A large one that lies deep
-    is therefore compiled much sooner as a callback.
-    """
+    """A function for machine code to call. It is compiled when its `address` is first asked for,
+    so a model pays only for those that it needs."""
 
     def decorate(function: Callable[..., Any]) -> Any:
         _name_after(function, sources)
-        compiled = CFunc(function, sigutils.normalize_signature(signature), {}, dict(OPTIONS))
+        compiled = _Callback(function, sigutils.normalize_signature(signature), {}, dict(OPTIONS))
         _keep_on_disk(compiled, function)
-        compiled.compile()
         return compiled
 
     return decorate
+
+
+class _Callback(CFunc):
+    @property
+    def is_compiled(self) -> bool:
+        return self._wrapper_address is not None
+
+    @property
+    def address(self) -> int:
+        if not self.is_compiled:
+            self.compile()
+        return self._wrapper_address
 
 
 def _name_after(function: Callable[..., Any], sources: tuple[Path, ...]) -> None:
@@ -102,7 +111,9 @@ class _CheckedFiles(IndexDataCacheFile):
             digest, content = super().load(key)
             if hashlib.sha256(content).digest() == digest:
                 stored_key, data = pickle.loads(content)
-                return data if stored_key == key else None
+                if stored_key == key:
+                    return data
+        note_missing()
         return None
 
     def _load_index(self) -> dict[Any, str]:
@@ -121,16 +132,18 @@ def fingerprint(*sources: Path) -> str:
 
 
 class _FirstUse(event.Listener):
-    """Says why the first run after installing waits."""
+    """Says why the first run after installing waits, and how far it is."""
 
-    told = False
+    count = 0
 
     def on_start(self, compilation: event.Event) -> None:
-        if not self.told and compilation.data["dispatcher"].__module__.startswith("pkdsl."):
-            self.told = True
-            logging.getLogger("pkdsl").warning(
-                "compiling the solver for this processor; this happens once, after installing"
-            )
+        if compilation.data["dispatcher"].__module__.startswith("pkdsl."):
+            if not self.count:
+                log.warning(
+                    "compiling the solver for this processor; this happens once, after installing"
+                )
+            self.count += 1
+            show_progress(f"Compiling the solver: part {self.count}")
 
     def on_end(self, compilation: event.Event) -> None:
         pass

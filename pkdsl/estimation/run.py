@@ -1,12 +1,14 @@
 """From a model, its data and options to the estimator that they call for."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from pkdsl.compiled.ahead import compiling_ahead
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import UsageError
@@ -51,11 +53,13 @@ def estimate(
     if model.mixture and name == "adam":
         raise UsageError(f"{model.source}: a $MIXTURE cannot be fitted by {name.upper()}")
     estimator = cast(Estimator, import_module(f"pkdsl.estimation.methods.{name}"))
-    if model.networks and name != "adam":
-        from pkdsl.estimation.networks.idle_units import on_needed_units
+    has_core = options.thread_count > 1
+    with compiling_ahead("pkdsl.estimation.rehearsal") if has_core else nullcontext():
+        if model.networks and name != "adam":
+            from pkdsl.estimation.networks.idle_units import on_needed_units
 
-        return on_needed_units(lambda narrowed: estimator.run(narrowed, report), problem)
-    return estimator.run(problem, report)
+            return on_needed_units(lambda narrowed: estimator.run(narrowed, report), problem)
+        return estimator.run(problem, report)
 
 
 def _as_evaluated(found: Estimate, evaluated: Estimate) -> Estimate:
