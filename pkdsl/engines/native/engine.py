@@ -12,8 +12,14 @@ from pkdsl.engines.events.horizon import AGES, FEW_DOSES
 from pkdsl.engines.events.plan import ROUTE, TIMER, empty_plan
 from pkdsl.engines.native.cache import Kernel, kernel_for
 from pkdsl.engines.native.products import products_of
+from pkdsl.engines.native.runtime.exponential import propagate
+from pkdsl.engines.native.runtime.integration import crossings
+from pkdsl.engines.native.runtime.integration.solver import integrate
+from pkdsl.engines.native.runtime.integration.steppers import explicit_step, implicit_step
 from pkdsl.engines.native.runtime.memory.work import Work
 from pkdsl.engines.native.runtime.memory.workspace import Workspace, padded
+from pkdsl.engines.native.runtime.repeats import FEWEST_PERIODS, repeat
+from pkdsl.engines.native.runtime.steady import steady_state
 from pkdsl.engines.native.runtime.subjects import FIRST_BUDGET, NO_BUDGET, solve_subjects
 from pkdsl.engines.tables import study_contexts
 from pkdsl.model.parameters import parameter_symbols
@@ -30,6 +36,9 @@ COARSE = 3e-4
 
 FINEST_BUDGETED = 1e-9
 """No step budget is set at a finer tolerance: a first solution by `coarse` would set it too low."""
+
+_SELDOM = {"propagate": propagate, "implicit": implicit_step}
+"""Callbacks that are compiled, or loaded, only when a subject turns out to need one."""
 
 _NO_ERRORS = np.zeros((0, 0))
 
@@ -62,6 +71,7 @@ class NativeEngine(Engine):
         states = len(model.compartments) if facts["numbers"]["is_linear"] else 0
         matrix, has_switches = tuple(map(tuple, facts["matrix"])), (records["switch"] < 0).any()
         self._products = products_of(states, matrix, not has_switches)
+        self._has_series = doses.max() > FEWEST_PERIODS
         self._contexts = int(np.diff(contexts.starts).max())
         self._counts = np.diff(job.starts)
         self._room = 64 + 4 * int(np.diff(job.study.starts).max())
@@ -106,8 +116,8 @@ class NativeEngine(Engine):
             arguments: tuple[Any, ...] = (*setups[key].arguments, *tasks, jets, starts, status)
             if solve_subjects(*arguments):
                 return Solution(jets, starts, status)
-            del setups[key]
-            self._room = max(self._room, 3 * room)
+            room = self._remedy(setups.pop(key), room)
+            self._room = max(self._room, room)
 
     def bound(
         self, subjects: Integers, parameters: Floats, etas: Floats, order: int, directions: Integers
@@ -120,7 +130,8 @@ class NativeEngine(Engine):
         def solve() -> Solution:
             nonlocal room, setup
             while not solve_subjects(*setup.arguments, *tasks):
-                room, setup = 3 * room, self._setup(order, directions, 3 * room)
+                room = self._remedy(setup, room)
+                setup = self._setup(order, directions, room)
             return solution
 
         return solve
@@ -155,27 +166,26 @@ class NativeEngine(Engine):
         return _Setup(workspace, arguments, (len(self.job.outputs), *shape))
 
     def _callbacks(self) -> dict[str, int]:
-        """Importing one compiles it the first time, so only those that may be called are taken."""
-        found = {}
-        if self._kernel.facts["numbers"]["is_linear"]:
-            from pkdsl.engines.native.runtime.exponential import propagate
-
-            found["propagate"] = propagate
-        elif self.job.model.compartments:
-            from pkdsl.engines.native.runtime.integration import solver, steppers
-
-            found["integrate"] = solver.integrate
-            found |= {"explicit": steppers.explicit_step, "implicit": steppers.implicit_step}
+        """Taking an address compiles the first time, so only those that may be called are taken."""
+        numbers, found = self._kernel.facts["numbers"], {}
+        if self.job.model.compartments and not numbers["is_linear"]:
+            found |= {"integrate": integrate, "explicit": explicit_step}
+            if self._has_series and not numbers["dated"]:
+                found["repeat"] = repeat
         if self.job.study.records["steady"].any():
-            from pkdsl.engines.native.runtime.steady import steady_state
-
             found["steady_state"] = steady_state
         if self._kernel.facts["tests"]:
-            from pkdsl.engines.native.runtime.integration import crossings
-
             names = "settle", "may_hide_crossing", "locate", "pass_crossing"
             found |= {name: getattr(crossings, name) for name in names}
+        found |= {name: function for name, function in _SELDOM.items() if function.is_compiled}
         return {name: function.address for name, function in found.items()}
+
+    def _remedy(self, setup: _Setup, room: int) -> int:
+        """Compile the callback that a subject lacked, or else enlarge the room that is returned."""
+        if not setup.workspace.record["is_lacking"][0]:
+            return 3 * room
+        (propagate if self._kernel.facts["numbers"]["is_linear"] else implicit_step).compile()
+        return room
 
     def _fill(self, workspace: Workspace, w: Work, named: Integers) -> None:
         facts, addresses, fill = self._kernel.facts, self._kernel.addresses, workspace.fill
@@ -195,6 +205,7 @@ class NativeEngine(Engine):
         fill(w.fading, facts["fading"])
         fill(w.logged, facts["logged"])
         fill(w.is_read, facts["read"])
+        fill(w.unread, facts["unread"])
         fill(w.floor_fraction, [READ_FLOOR if read else OTHER_FLOOR for read in facts["read"]])
         fill(w.tests, facts["tests"])
         fill(w.term, [addresses.get(f"term{k}", 0) for k in range(w.states)])

@@ -50,6 +50,7 @@ def generate(
         "fading": program.fading,
         "logged": program.logged,
         "read": [amount in program.output.inputs for amount in program.amounts],
+        "unread": [amount not in solver_inputs for amount in program.amounts],
         "tests": [switch.test for switch in program.switches],
         "matrix": _matrix(linear) if linear else [],
         "numbers": {

@@ -1,5 +1,7 @@
 """Carry out a subject's plan (see `events`) on jets."""
 
+import math
+
 from pkdsl.compiled import routine
 from pkdsl.engines.events.plan import (
     ADD,
@@ -10,9 +12,13 @@ from pkdsl.engines.events.plan import (
     EMPTY,
     STATIC,
     SUBTRACT,
+    Acting,
     Plan,
+    PlanStep,
+    Register,
 )
 from pkdsl.engines.failures import SOLVED
+from pkdsl.engines.native.runtime.memory.entries import entries_at
 from pkdsl.engines.native.runtime.memory.jets import (
     add_scaled,
     clear,
@@ -24,6 +30,19 @@ from pkdsl.engines.native.runtime.memory.jets import (
 from pkdsl.engines.native.runtime.memory.vectors import get, put
 from pkdsl.engines.native.runtime.memory.work import Work
 from pkdsl.engines.native.runtime.segments import advance
+
+_registers_at, _steps_at, _acting_at = (
+    entries_at(Register),
+    entries_at(PlanStep),
+    entries_at(Acting),
+)
+
+
+@routine
+def present_plan(w: Work) -> Plan:
+    """For a callback. Carrying out a plan reads neither its head nor its queue."""
+    registers, steps = _registers_at(w.all_registers), _steps_at(w.all_steps)
+    return Plan(None, registers, steps, _acting_at(w.all_acting), None)  # type: ignore[arg-type]
 
 
 @routine
@@ -80,3 +99,20 @@ def set_initial(w: Work, context: int) -> None:
                 w.solver_jets + (context * w.solver_statics + static) * w.size,
                 w.size,
             )
+
+
+@routine
+def relative_correction(w: Work, extinct: float) -> float:
+    """The largest of `correction` over `fixed`, among the amounts and their derivatives. One that
+    may be dying out is not followed below the fraction `extinct` of its peak."""
+    largest = 0.0
+    for i in range(w.states):
+        amount = abs(get(w.fixed + i * w.size)) + get(w.floors + i)
+        if get(w.regrowing + i) and get(w.correction + i * w.size) * get(w.fixed + i * w.size) <= 0:
+            amount += extinct * get(w.peak + i)
+        for row in range(i * w.size, (i + 1) * w.size, w.width):
+            for b in range(w.width):
+                scale = abs(get(w.fixed + row + b)) + amount * get(w.allowance + b)
+                relative = abs(get(w.correction + row + b)) / scale
+                largest = max(largest, relative if relative < math.inf else math.inf)
+    return largest

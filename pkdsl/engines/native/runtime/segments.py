@@ -18,7 +18,7 @@ from pkdsl.engines.events.plan import (
     PlanStep,
 )
 from pkdsl.engines.failures import SOLVED
-from pkdsl.engines.native.runtime.integration.rates import acting, nudge_to, run, set_timers
+from pkdsl.engines.native.runtime.integration.rates import acting, lack, nudge_to, run, set_timers
 from pkdsl.engines.native.runtime.memory.jets import add_scaled, clear, copy
 from pkdsl.engines.native.runtime.memory.vectors import get, invoke, put
 from pkdsl.engines.native.runtime.memory.work import FORCED, FREE, Work
@@ -75,7 +75,7 @@ def _open_run(w: Work, plan: Plan, index: int, end: int) -> None:
         if step["kind"] == READ:
             continue
         span = plan.registers[step["value"]]["value"] - w.begin if step["kind"] == ADVANCE else 0.0
-        if span <= w.span or not _continues(plan, first, step):
+        if span <= w.span or not continues(plan, first, step):
             break
         w.last_of_run, w.span = k, span
     w.done, w.signs, w.next_rates = 0.0, 0, -1
@@ -89,7 +89,7 @@ def _open_run(w: Work, plan: Plan, index: int, end: int) -> None:
 
 
 @routine
-def _continues(plan: Plan, first: PlanStep, step: PlanStep) -> bool:
+def continues(plan: Plan, first: PlanStep, step: PlanStep) -> bool:
     count = step["last"] - step["first"]
     alike = (
         plan.registers[step["start"]]["operation"] == CONSTANT
@@ -121,6 +121,8 @@ def advance_linearly(w: Work, span: float, is_free: bool) -> int:
         run(w, w.decompose, w.rows, w.x, w.clocks, w.length, w.decomposition)
         w.decomposed = w.context
     if not (has_form and get(w.decomposition)):
+        if not w.propagate:
+            return lack(w)
         return int(invoke(w.propagate, w, span, FREE if is_free else FORCED * is_forced))
     put(w.length, span)
     run(w, w.free, 0 if is_free else w.rows, w.x, w.decomposition, w.length, w.y)

@@ -6,14 +6,10 @@ from pkdsl.compiled import callback, routine
 from pkdsl.engines.accuracy import DYING, EXTINCT
 from pkdsl.engines.events.plan import (
     ADD_STEADY,
-    Acting,
     Plan,
-    PlanStep,
-    Register,
 )
 from pkdsl.engines.failures import NO_STEADY_STATE, SOLVED
 from pkdsl.engines.native.runtime.integration.solver import note_peaks
-from pkdsl.engines.native.runtime.memory.entries import entries_at
 from pkdsl.engines.native.runtime.memory.jets import (
     add_scaled,
     clear,
@@ -25,7 +21,12 @@ from pkdsl.engines.native.runtime.memory.jets import (
 )
 from pkdsl.engines.native.runtime.memory.vectors import LANES, get, put
 from pkdsl.engines.native.runtime.memory.work import SOLVER_CALL, SOURCES, Work
-from pkdsl.engines.native.runtime.plans import carry_out, set_initial
+from pkdsl.engines.native.runtime.plans import (
+    carry_out,
+    present_plan,
+    relative_correction,
+    set_initial,
+)
 from pkdsl.engines.native.runtime.segments import advance_linearly
 
 MOST_CYCLES, MOST_NEWTON_STEPS = 5000, 200
@@ -66,7 +67,7 @@ def _search(w: Work, plan: Plan, opening: int) -> int:
         if status != SOLVED:
             return status
         add_scaled(w.correction, w.x, -1.0, w.fixed, count)
-        is_still = _relative_correction(w) < ROUNDING
+        is_still = relative_correction(w, EXTINCT) < ROUNDING
         if cycle >= next_try:
             has_matrix = _find_matrix(w, plan, opening)
             next_try, previous = MOST_CYCLES if has_matrix else 1 + cycle * 3 // 2, 0.0
@@ -78,7 +79,7 @@ def _search(w: Work, plan: Plan, opening: int) -> int:
             solve(w.cycle_factors, w.states, w.correction, size, size)
             newton_steps += 1
         _move(w, has_matrix)
-        moved = _relative_correction(w)
+        moved = relative_correction(w, EXTINCT)
         shrinks = moved / previous if previous > 0 else 0.0 if has_matrix else 1.0
         left = moved if has_matrix else 100 * moved / max(1 - shrinks, 0.0)
         is_found = left <= w.tolerance * (1e-3 if w.is_linear else 1.0)
@@ -164,22 +165,6 @@ def _move(w: Work, by_newton: bool) -> None:
 
 
 @routine
-def _relative_correction(w: Work) -> float:
-    largest = 0.0
-    for i in range(w.states):
-        amount = abs(get(w.fixed + i * w.size)) + get(w.floors + i)
-        if get(w.regrowing + i) and get(w.correction + i * w.size) * get(w.fixed + i * w.size) <= 0:
-            # It may be dying out, and zero is not reached to any relative accuracy.
-            amount += EXTINCT * get(w.peak + i)
-        for row in range(i * w.size, (i + 1) * w.size, w.width):
-            for b in range(w.width):
-                scale = abs(get(w.fixed + row + b)) + amount * get(w.allowance + b)
-                relative = abs(get(w.correction + row + b)) / scale
-                largest = max(largest, relative if relative < math.inf else math.inf)
-    return largest
-
-
-@routine
 def _take(w: Work, adds: bool) -> None:
     for i in range(w.states):
         k = i * w.size
@@ -190,15 +175,7 @@ def _take(w: Work, adds: bool) -> None:
     w.reading, w.after_jump = w.x, 1
 
 
-_registers_at = entries_at(Register)
-_steps_at = entries_at(PlanStep)
-_acting_at = entries_at(Acting)
-
-
 @callback(SOLVER_CALL, *SOURCES)
 def steady_state(w: Work, opening: float, _: float) -> float:
     """Carry out the STEADY or ADD_STEADY step at this position. Returns 0 or a failure."""
-    registers, steps = _registers_at(w.all_registers), _steps_at(w.all_steps)
-    # Carrying out a plan reads neither its head nor its queue.
-    plan = Plan(None, registers, steps, _acting_at(w.all_acting), None)  # type: ignore[arg-type]
-    return _search(w, plan, int(opening))
+    return _search(w, present_plan(w), int(opening))

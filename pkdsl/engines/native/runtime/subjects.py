@@ -12,6 +12,7 @@ from pkdsl.engines.contract import Floats, Integers
 from pkdsl.engines.events import doses, horizon, scheduler, segments, steady, writing
 from pkdsl.engines.events.horizon import AGES, horizon_of
 from pkdsl.engines.events.plan import (
+    ADVANCE,
     READ,
     STEADY,
     ClockTimer,
@@ -62,7 +63,8 @@ def solve_subjects(
     starts: Integers,
     status: Integers,
 ) -> bool:
-    """Fill `jets` and `status`. Returns False at once if a subject needs a larger plan."""
+    """Fill `jets` and `status`. Returns False at once if a subject needs a larger plan, or a
+    callback that is lacking."""
     w, (head, registers, steps, acting, queue) = work[0], plan
     w.all_registers, w.all_steps = int(registers.ctypes.data >> 3), int(steps.ctypes.data >> 3)
     w.all_acting = int(acting.ctypes.data >> 3)
@@ -95,6 +97,8 @@ def solve_subjects(
         while status[task] == SOLVED:
             w.scale, w.steps_left, w.lowest = largest[i], budgets[i], 1.0
             status[task] = _walk(w, tables, values[a:b], errors, jets, starts[task])
+            if w.is_lacking:
+                return False
             depth = next_depth(w.depth, w.lowest)
             if depth == w.depth or w.steps_left == budgets[i]:  # a linear system has no tolerance
                 break
@@ -208,6 +212,9 @@ def _walk(w: Work, plan: Plan, values: Floats, errors: Floats, jets: Floats, row
         elif step["kind"] >= STEADY:
             status = int(invoke(w.steady_state, w, k, 0.0))
             k += step["target"]
+        elif w.repeat and step["kind"] == ADVANCE and k > w.last_of_run:
+            status = int(invoke(w.repeat, w, k, 0.0))
+            k = w.last_taken
         else:
             status = carry_out(w, plan, k, plan.head[0]["steps"])
         if status != SOLVED:

@@ -2,6 +2,7 @@
 
 from pkdsl.compiled import inlined, routine
 from pkdsl.engines.events.plan import INFUSION, OFF, PACES, PIECES, TERM, Acting
+from pkdsl.engines.failures import NOT_FINITE
 from pkdsl.engines.native.runtime.memory.entries import entries_at
 from pkdsl.engines.native.runtime.memory.jets import (
     add_scaled,
@@ -23,6 +24,13 @@ _acting_at = entries_at(Acting)
 @inlined
 def acting(w: Work, index: int) -> Acting:
     return _acting_at(w.acting)[index]
+
+
+@inlined
+def lack(w: Work) -> int:
+    """Fail for want of a callback that is compiled only when a subject turns out to need it."""
+    w.is_lacking = 1
+    return NOT_FINITE
 
 
 @inlined

@@ -7,6 +7,7 @@ from pkdsl.engines.accuracy import SHORTEST_STEP, SMALLEST_AMOUNT
 from pkdsl.engines.failures import MOST_STEPS, NOT_FINITE, SOLVED, TOO_MANY_STEPS
 from pkdsl.engines.native.runtime.integration.rates import (
     is_too_long,
+    lack,
     nudge_to,
     rates_anywhere,
     stage,
@@ -144,6 +145,8 @@ def integrate(w: Work, until: float, _: float) -> float:
             copy(w.stages, stage(w, w.next_rates), stage(w, 1) - w.stages)
         if w.after_jump and steps == 0:
             _restart(w)
+        if w.is_stiff and not w.implicit:
+            return lack(w)
         # Rates that follow the clock can surge at any time, and a reading is where that matters.
         stops = w.is_stiff + w.switches + w.dated > 0
         limit = halfway if w.is_shifted else until if stops else w.span

@@ -38,6 +38,7 @@ class Functions:
     explicit: int
     implicit: int
     steady_state: int
+    repeat: int
     settle: int
     may_hide_crossing: int
     locate: int
@@ -107,6 +108,8 @@ class Progress:
     all_steps: Address
     all_acting: Address
     step_count: int  # the plan's steps
+    last_taken: int  # the last of them that `repeat` has carried out
+    is_lacking: int  # whether `propagate` or `implicit` was called for, and is 0
     scale: float  # the largest dose or amount so far
     depth: float  # a factor on the floors of the fading amounts: see `next_depth`
     lowest: float  # the least reading of a logged amount, over its peak
@@ -163,6 +166,7 @@ class Regions:
     fading: Address
     logged: Address
     regrowing: Address  # whether it can grow back in the present subject
+    unread: Address  # whether no DADT or switch reads it
     is_read: Address  # whether an output reads it
     peak: Address  # its largest amount so far
     floor_fraction: Address  # the fraction of its peak that is its floor
@@ -216,7 +220,7 @@ class Regions:
     terms: Address  # two terms of a series
     gained: Address  # what the inflow adds over the time of one of `powers`
 
-    # The search for a steady state.
+    # The search for a steady state, and for intervals that repeat.
     saved: Address  # the amounts before it
     fixed: Address  # the present estimate of the fixed point
     correction: Address

@@ -38,7 +38,7 @@ def _lay_out(w: Work, contexts: int, registers: int, take: Callable[[int], Addre
     jet, states, width = w.full_size, w.states, w.full_width
     results = states + w.switches
     w.term, w.term_jacobian, w.initial, w.passive, w.regrowing = several(5, states)
-    w.is_read, w.floor_fraction, w.peak, w.floors, w.held = several(5, states)
+    w.is_read, w.floor_fraction, w.peak, w.floors, w.held, w.unread = several(6, states)
     w.always_regrowing, w.regrowing_if, w.fading, w.logged = several(4, states)
     w.tests = take(w.switches)
     w.given = take(w.parameters + w.etas + w.columns)
