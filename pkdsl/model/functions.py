@@ -7,6 +7,7 @@ Beside these, an expression holds only symbols, numbers, sums, products, integer
 
 import math
 from collections.abc import Callable
+from functools import cache
 
 import sympy
 from sympy import Expr, Function, S
@@ -15,6 +16,7 @@ LARGEST_EXACT = 1000
 """Whole numbers up to this size stay integers, so that `x**2` and `1*x` keep their plain forms."""
 
 
+@cache
 def symbol(name: str) -> sympy.Symbol:
     """The one way to make a symbol: mixed assumptions would make distinct symbols of one name."""
     return sympy.Symbol(name, real=True)

@@ -82,7 +82,8 @@ class Fit:
         import pandas as pd
 
         rows = parameter_rows(self.model, self.result)
-        return pd.DataFrame(rows).set_index("name") if rows else pd.DataFrame()
+        index = pd.Index([row.pop("name") for row in rows], name="name")
+        return pd.DataFrame(rows, index) if rows else pd.DataFrame()
 
     @cached_property
     def table(self) -> "pd.DataFrame":

@@ -100,8 +100,9 @@ def minimise(
             if is_futile(point, value - OPTIMISM * expected):
                 progress.stop(StopReason.GIVEN_UP)
                 return
-        if point.is_rough and not stepper.is_far(decrease):
-            progress.point = objective.evaluate(point.x, point)
+        is_blurred = objective.etas and stepper.shortfall > max(decrease, tolerance)
+        if (point.is_rough or is_blurred) and not stepper.is_far(decrease):
+            progress.point = stepper.sharpened(point, decrease)
             continue
         if decrease < tolerance and pairs:  # stale pairs must not hide a slope
             plain, plain_decrease = stepper.direction(point, gradient, deque())

@@ -11,6 +11,7 @@ from pkdsl.likelihood.marginal.differences import DifferencedObjective
 from pkdsl.likelihood.marginal.objective import Objective, Point
 from pkdsl.likelihood.modes.search import BETTER_BY
 from pkdsl.likelihood.options import Options
+from pkdsl.model.exponents import etas_of_lags
 
 MODE_ROUNDS = 6
 """How often the search goes on because some subject turned out to be in another mode."""
@@ -20,6 +21,9 @@ WORTH_A_ROUND = 0.05
 
 FAR_BETTER = 5.0
 """A mode that was followed and is better by this much is kept, even if no fixed start finds it."""
+
+SAME_MODE = 0.1
+"""In standard deviations of the etas."""
 
 BY_DIFFERENCES = 1e-4
 """The predicted decrease at which a search has converged, where the gradient is not exact."""
@@ -97,7 +101,7 @@ def _afresh(objective: Objective, followed: Point, progress: Progress) -> tuple[
     remarks: list[str] = []
     if not objective.etas:
         return followed, remarks
-    fresh = objective.with_chosen_modes(objective.evaluate(followed.x))
+    fresh = objective.with_chosen_modes(_from_zero(objective, followed, progress))
     if not objective.seeks_best:
         fresh, remarks = _reconsidered(objective, fresh, progress)
     missed = fresh.modes.values > followed.modes.values + FAR_BETTER
@@ -111,6 +115,17 @@ def _afresh(objective: Objective, followed: Point, progress: Progress) -> tuple[
         )
     differs = fresh.ofv < np.inf and _differing(followed, fresh).any()
     return fresh if differs else followed, remarks
+
+
+def _from_zero(objective: Objective, followed: Point, progress: Progress) -> Point:
+    """With each mode sought from zero. Where the OFV is smooth, a rough search shows whether that
+    leads to the modes that were followed."""
+    is_smooth = progress.stop_reason is StopReason.CONVERGED and not followed.is_rough
+    if is_smooth and not etas_of_lags(objective.engine.job.model):
+        rough = objective.evaluate(followed.x, None, SAME_MODE**2 / 10)
+        if rough.ofv < np.inf and abs(rough.modes.z - followed.modes.z).max() < SAME_MODE:
+            return followed
+    return objective.evaluate(followed.x)
 
 
 def _reconsidered(

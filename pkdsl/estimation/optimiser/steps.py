@@ -18,7 +18,7 @@ NEARLY = 5e-3
 JUMP = 0.05
 """A rise of the OFV over a very short step that shows it to be discontinuous."""
 
-FAR = 0.01
+FAR = 0.001
 """A decrease of the OFV for each observation."""
 
 MOST_SHRINKING = 0.75
@@ -66,11 +66,23 @@ class Stepper:
         """Whether a trial has met a jump since the OFV last fell by as much as one."""
         self.damping = 0.0
         """Levenberg and Marquardt's, once steps have had to be shortened."""
+        self.shortfall = 0.0
+        """How far above their minima the modes of the last step may be, in all."""
         self._in_variance: Integers | None = None
 
     def is_far(self, decrease: float) -> bool:
         """Whether a step gains so much that a coarse solver's error is no matter."""
         return decrease > FAR * len(self.objective.rows) and self.damping < FLAT
+
+    def mode_tolerance(self, decrease: float) -> float:
+        """Together, the modes may fall short by a thousandth of what a step is to gain."""
+        return min(max(1e-3 * decrease / len(self.objective.subjects), TIGHT), ROUGH / 2)
+
+    def sharpened(self, point: Point, decrease: float) -> Point:
+        """By the fine solver, with modes that are good enough for a step of this gain."""
+        tolerance = self.mode_tolerance(decrease)
+        self.shortfall = (tolerance - TIGHT) * len(self.objective.subjects)
+        return self.objective.evaluate(point.x, point, tolerance)
 
     def penalised(self, point: Point) -> tuple[float, Floats]:
         if self.prior is None:
@@ -123,8 +135,8 @@ class Stepper:
         """A lower point along the step. Within the noise of the OFV, its slope decides."""
         value, gradient = self.penalised(point)
         slope, fraction = float(gradient @ step), 1.0
-        tolerance = min(max(1e-5 * decrease / len(self.objective.subjects), TIGHT), ROUGH / 2)
-        tolerance = 3 * ROUGH if point.is_rough and self.is_far(decrease / 3) else tolerance
+        stays_rough = point.is_rough and self.is_far(decrease / 3)
+        tolerance = 10 * ROUGH if stays_rough else self.mode_tolerance(decrease)
         for _ in range(trials):
             trial = self.objective.evaluate(point.x + fraction * step, point, tolerance)
             if trial.ofv == np.inf:
@@ -136,6 +148,7 @@ class Stepper:
                 rise <= self.noise and abs(new_gradient @ step) <= -0.9 * slope
             ):
                 self.damping = self.damping / 10 if fraction == 1 else self._more_damping(fraction)
+                self.shortfall = (tolerance - TIGHT) * len(self.objective.subjects)
                 self.met_jump &= rise > -JUMP
                 return trial
             self.met_jump |= rise > JUMP and rise > -1000 * fraction * slope
