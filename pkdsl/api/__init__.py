@@ -25,9 +25,15 @@ GROUPS = {
         "compare": ("diagnostics.compare", "Set fits side by side."),
         "cv": ("diagnostics.cv", "Score fits on subjects that they have not seen."),
         "bootstrap": ("fits.bootstrap", "Intervals from refits to resampled subjects."),
+        "profile": ("fits.profile", "Intervals from the profile likelihood."),
         "sir": ("fits.sir", "Intervals by sampling importance resampling."),
     },
     "4. Decide": {
+        "derive": (
+            "simulations.derive",
+            "Half-lives, exposure and covariate effects, with intervals.",
+        ),
+        "dose": ("simulations.dose", "Find the regimen that is likeliest to meet a target."),
         "simulate": ("simulations.simulate", "Simulate a design or a dosing regimen."),
         "predict": ("simulations.predict", "Forecast new patients from their own samples."),
         "export": ("models.export", "Write a model as a standalone SciPy or PyTorch module."),

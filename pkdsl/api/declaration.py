@@ -1,6 +1,6 @@
 """What a command declares to the command line, as plain data, and the options that many have."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 
@@ -30,6 +30,7 @@ class Argument(NamedTuple):
     """Annotates an argument that `--help` shows otherwise than by its name."""
 
     metavar: str
+    """In square brackets if the argument may be left out."""
 
 
 class Reply(NamedTuple):
@@ -41,6 +42,18 @@ class Reply(NamedTuple):
     """The files to name on standard error."""
     converged: bool = True
     """If not, the exit status is 1."""
+
+
+def read_settings(texts: Sequence[str]) -> dict[str, str]:
+    settings = {}
+    for text in texts:
+        name, _equals, value = map(str.strip, text.partition("="))
+        if not name or not value:
+            raise ValueError(f"write NAME=VALUE, as in WT=70, not {text!r}")
+        if name in settings:
+            raise ValueError(f"{name} is set twice")
+        settings[name] = value
+    return settings
 
 
 SEED = Option("Fixes the draws.", "N", least=0)
@@ -66,4 +79,19 @@ StreamMethod = Annotated[
 ]
 FollowUp = Annotated[
     str | None, Option("For events, the column with each subject's end of follow-up.", "COLUMN")
+]
+Compartment = Annotated[str | int | None, Option("The compartment that takes the doses.", "NAME")]
+Duration = Annotated[float | None, Option("Infuse each dose over this time.", "TIME")]
+NthDose = Annotated[
+    int | None, Option("Measure after this many doses, not at steady state.", "N", least=1)
+]
+SteadyState = Annotated[bool, Option("At steady state, which is the default.")]
+Settings = Annotated[
+    Mapping[str, Any] | None,
+    Option(
+        "Set a covariate, a theta or a variance. May be repeated.",
+        "NAME=VALUE",
+        repeated=True,
+        read=read_settings,
+    ),
 ]

@@ -49,12 +49,13 @@ def _parameter(parameter: inspect.Parameter) -> click.Parameter:
     kind, declared = get_args(parameter.annotation) if is_annotated else (None, None)
     if isinstance(declared, Option):
         return _option(parameter, _without_none(kind), declared)
+    metavar = declared.metavar if isinstance(declared, Argument) else None
     return click.Argument(
         [parameter.name],
         type=_PATH,
-        required=parameter.default is parameter.empty,
+        required=parameter.default is parameter.empty and not (metavar or "").startswith("["),
         nargs=-1 if parameter.kind is parameter.VAR_POSITIONAL else 1,
-        metavar=declared.metavar if isinstance(declared, Argument) else None,
+        metavar=metavar,
     )
 
 

@@ -1,6 +1,6 @@
 """Validated data, as the arrays that engines and estimators read. No parameter touches them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -96,6 +96,16 @@ class Study:
 
 
 _BY_ROW = ("lines", "records", "values", "occasions", "dv", "observed", "censored", "limit")
+
+
+def joined(studies: Sequence[Study]) -> Study:
+    """The subjects of several studies of one model in turn, without their tables."""
+    sizes = np.concatenate([np.diff(study.starts) for study in studies])
+    arrays = {
+        name: np.concatenate([getattr(s, name) for s in studies]) for name in ("ids", *_BY_ROW)
+    }
+    starts, table = np.append(0, np.cumsum(sizes)), partial(as_frame, {})
+    return replace(studies[0], starts=starts, columns={}, table=table, **arrays)
 
 
 def row_positions(starts: NDArray[np.int64], subjects: NDArray[np.int64]) -> NDArray[np.int64]:

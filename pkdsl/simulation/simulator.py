@@ -25,7 +25,7 @@ from pkdsl.model.ir import Kind, Model
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.model.stages.program import MEAN
 from pkdsl.simulation.kept import check_keeps_no_draws
-from pkdsl.simulation.outcomes.draws import RowDraws, needs_row_draws
+from pkdsl.simulation.outcomes.draws import Drawn, RowDraws, needs_row_draws
 from pkdsl.simulation.outcomes.events import Events, EventTimer
 from pkdsl.simulation.random_effects import (
     Streams,
@@ -196,13 +196,31 @@ class Simulator:
         self.engine.require(solution, subjects)
         values, starts = solution.jets[:, :, 0, 0], solution.starts
         rows = self._rows[row_positions(self.job.starts, subjects)]
+        ipred, dv, extras, drawn = self.read(rows, values, errors, random)
+        events = None
+        if drawn and self.timer and random:
+            events = self.timer.draw(subjects, parameters, etas, starts, rows, drawn, random)
+        numbers = np.arange(len(subjects)) if tasks is None else tasks
+        marks = np.zeros(len(rows), bool) if marks is None else marks
+        return Batch(
+            numbers, starts, rows, ipred, dv, extras, marks, subjects, parameters, etas, events
+        )
+
+    def read(
+        self,
+        rows: Integers,
+        values: Floats,
+        errors: Floats | None = None,
+        random: np.random.Generator | None = None,
+    ) -> tuple[Floats, Floats, Floats, Drawn | None]:
+        """IPRED, DV, the extras and what `Y ~` drew, from the engine's outputs at these rows."""
 
         def columns(outputs: Iterable[Expr]) -> Floats:
             return values[:, [self._places[output] for output in outputs]]
 
         for guard in self.guards:
             guard.check(rows, columns(guard.outputs))
-        model, drawn, events = self.job.model, None, None
+        model, drawn = self.job.model, None
         if self.draws:
             drawn = self.draws.draw(rows, self._by_output(values), errors, random)
         kinds = int(model.kind) if model.kind.is_Number else values[:, self._places[model.kind]]
@@ -211,14 +229,7 @@ class Simulator:
         if drawn:
             ipred = np.where(np.isnan(drawn.ipred), ipred, drawn.ipred)
             dv = np.where(np.isnan(drawn.dv), dv, drawn.dv)
-            if self.timer and random:
-                events = self.timer.draw(subjects, parameters, etas, starts, rows, drawn, random)
-        numbers = np.arange(len(subjects)) if tasks is None else tasks
-        marks = np.zeros(len(rows), bool) if marks is None else marks
-        extras = columns(self.extras)
-        return Batch(
-            numbers, starts, rows, ipred, dv, extras, marks, subjects, parameters, etas, events
-        )
+        return ipred, dv, columns(self.extras), drawn
 
     def _on_data_scale(
         self, values: Floats, kinds: Floats | int, rows: Integers, name: str

@@ -32,6 +32,7 @@ from pkdsl.results.loading import check_not_replaced
 from pkdsl.results.storage.ownership import is_own
 from pkdsl.simulation.percentiles import chosen_percentiles
 from pkdsl.tools.approximation import exact_check
+from pkdsl.tools.decisions.derive import forest_of
 from pkdsl.tools.runner import Journal, Runner, digest
 from pkdsl.version import VERSION
 
@@ -83,9 +84,8 @@ def make_report(
     outliers, mild_outliers = outlier_texts(found)
     attention += [*outliers, *remarks]
     attention += [f"Cross-validation: {text}." for text in (held_out or {}).get("warnings", ())]
-    figures = gallery(
-        samples, look, percentiles, {"replicates": replicates, "seed": seed}, obstacle
-    )
+    simulation, forest = {"replicates": replicates, "seed": seed}, forest_of(found, folder)
+    figures = gallery(samples, look, percentiles, simulation, obstacle, forest)
     if "goodness" in figures:
         figures["goodness"].notes.extend(mild_outliers)
     provenance = _provenance(found, folder)

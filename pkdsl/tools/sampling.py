@@ -13,6 +13,9 @@ log = logging.getLogger("pkdsl")
 
 MOST_SAMPLES = 100_000
 
+FEW_SUBJECTS = 20
+"""With fewer, a 95% percentile interval holds even a normal mean less than 93% of the time."""
+
 
 def folder_for(fit: FitLike, out: PathLike | None, command: str) -> Path | None:
     """By default inside the fit's folder. For a fit in memory, nothing is written."""

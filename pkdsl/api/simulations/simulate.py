@@ -15,6 +15,7 @@ from pkdsl.api.declaration import (
     Threads,
     XLabel,
     YLabel,
+    read_settings,
 )
 from pkdsl.errors import UsageError
 
@@ -23,18 +24,6 @@ if TYPE_CHECKING:
 
     from pkdsl.inputs.arguments import ModelLike
     from pkdsl.output.files import PathLike
-
-
-def _read_settings(texts: Sequence[str]) -> dict[str, str]:
-    settings = {}
-    for text in texts:
-        name, _equals, value = map(str.strip, text.partition("="))
-        if not name or not value:
-            raise ValueError(f"write NAME=VALUE, as in WT=70, not {text!r}")
-        if name in settings:
-            raise ValueError(f"{name} is set twice")
-        settings[name] = value
-    return settings
 
 
 def simulate(
@@ -65,7 +54,7 @@ def simulate(
             "A covariate, a theta or a variance; WT=50,70 makes arms. May be repeated.",
             "NAME=VALUE",
             repeated=True,
-            read=_read_settings,
+            read=read_settings,
         ),
     ] = None,
     typical: Annotated[bool, Option("Leave out etas and residual errors.")] = False,

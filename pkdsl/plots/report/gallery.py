@@ -44,6 +44,7 @@ def gallery(
     percentiles: Sequence[float],
     simulation: dict[str, Any],
     obstacle: str,
+    forest: Callable[[], Figure] | None = None,
 ) -> dict[str, Section]:
     """By the sections' anchors. `obstacle` says why the fit cannot be simulated, if so."""
     fit, scales = samples.fit, {"log": look.log, "log_time": look.log_time}
@@ -76,6 +77,7 @@ def gallery(
     sections = {
         "structure": _section("Compartments", [once("compartments")] * has_diagram),
         "networks": _section("Networks", [once(name) for name in _NEURAL if fit.model.networks]),
+        "covariates": _section("Covariates", [(_CAPTIONS["forest"], forest)] if forest else []),
         "goodness": _section("Goodness of fit", fits),
         "vpc": _section("Visual predictive check", checks, obstacle),
         "individuals": _section(
@@ -152,6 +154,9 @@ _CAPTIONS = {
     "network_curves": "What each network learned, with 95% bands or bars. Trust it only where"
     " there are data.",
     "derivative_against_state": "Each compartment's rate of change against its amount.",
+    "forest": "Each covariate at the study's 5th and 95th percentiles, or in its other categories,"
+    " with the rest at the reference. An effect whose 95% interval lies within the band from 0.8"
+    " to 1.25 is commonly taken not to matter.",
     "predictions": "Observations against predictions. The points should lie along the identity.",
     "residuals": "Residuals should scatter evenly about 0, with 95% between the dashed lines.",
     "distribution": "The residuals' quantiles. They should follow the line, with mean 0 and"

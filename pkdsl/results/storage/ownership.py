@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 JOURNAL, NEXT_JOURNAL = "run.jsonl", "next.jsonl"
 
-_RUN = rb'\{\s*"command": "(bootstrap|cv|sir|distill|search)",'
+_RUN = rb'\{\s*"command": "(bootstrap|cv|profile|sir|distill|search)",'
 _OPENINGS = {
     "result.json": rb'\{\s*"format": \d+,\s*"pkdsl":',
     "trace.csv": rb"iteration,ofv\b",
@@ -32,7 +32,8 @@ _OPENINGS = {
     NEXT_JOURNAL: _RUN,
     "summary.json": _RUN,
     "samples.csv": rb"sample,converged,ofv\b",
-    "intervals.csv": rb"parameter,estimate,median,lower,upper,sd\b",
+    "intervals.csv": rb"parameter,estimate,(median,lower,upper,sd|lower,upper)\b",
+    "profile.csv": rb"parameter,value,ofv,rise,",
     "bands.csv": rb"network,input,value,output,median,",
     "candidates.csv": rb"network,form,formula,parameters,|candidate,step,parent,change,",
     "folds.csv": rb"fit,fold,subjects,ofv\b",
@@ -55,6 +56,7 @@ def run_files(folder: Path) -> Earlier:
     sheets = "samples.csv", "intervals.csv", "bands.csv", "candidates.csv"
     names = [n for n in (JOURNAL, NEXT_JOURNAL, "summary.json", *sheets) if is_own(folder / n)]
     names += [name for name in ("folds.csv", "subjects.csv") if is_own(folder / name)]
+    names += ["profile.csv", "profile.png"] * is_own(folder / "profile.csv")
     names += ["bands.png"] * ("bands.csv" in names)
     if "candidates.csv" not in names:
         return _among(folder, names)
@@ -68,7 +70,7 @@ def run_files(folder: Path) -> Earlier:
     )
 
 
-DERIVED = ("report.html", "bootstrap/", "cv/", "sir/", "distill/")
+DERIVED = ("report.html", "bootstrap/", "cv/", "profile/", "sir/", "distill/")
 """What is made from a fit and kept in its folder, and so goes when the fit is replaced."""
 
 

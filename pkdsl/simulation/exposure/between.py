@@ -1,6 +1,6 @@
 """A profile between its rows: where a dose enters or an infusion ends, and across wide gaps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from pkdsl.data.grid import interleaved
 from pkdsl.data.records.usage import usage_of
 from pkdsl.data.timeline import ROUNDING
 from pkdsl.engines.contract import Floats, Integers
-from pkdsl.model.ir import Route
+from pkdsl.model.ir import Model, Route
 from pkdsl.simulation.exposure.profiles import Points, Profile, Profiles
 from pkdsl.simulation.simulator import Batch, Simulator
 
@@ -31,6 +31,41 @@ class _Wanted(NamedTuple):
     points: Points
 
 
+def is_timed(model: Model, records: np.ndarray) -> bool:
+    """Whether some dose has a lag or is infused."""
+    shaped = any(r.lag != 0 or (r.rate, r.duration) != (None, None) for r in model.routes)
+    return bool(shaped or np.any((records["rate"] > 0) | (records["duration"] > 0)))
+
+
+def dose_offsets(
+    model: Model, dose: np.void, amounts: Floats, terms: Mapping[Expr, Floats], margin: float = 0.0
+) -> Iterator[Floats]:
+    """By task, the times of one dose's events, counted from the dose. A spare one does no harm.
+
+    They are its entry, `margin` before that, and its infusion's end.
+    """
+
+    def value(term: Expr) -> Floats:
+        return terms.get(term, np.full(len(amounts), float(term) if term.is_Number else np.nan))
+
+    source = int(dose["compartment"])
+    routes = [route for route in model.routes if route.source == source]
+    if not any(route.target == source for route in routes):
+        routes.append(Route(source, source))
+    for route in routes:
+        lag, amount = value(route.lag), amounts * value(route.fraction)
+        yield from (lag - margin, lag)
+        if dose["rate"] > 0:
+            yield lag + amount / dose["rate"]
+        elif dose["duration"] > 0:
+            yield lag + dose["duration"]
+        if dose["rate"] < 0 or route.target != source:
+            if route.duration is not None:
+                yield lag + value(route.duration)
+            if route.rate is not None:
+                yield lag + amount / value(route.rate).clip(min=1e-300)
+
+
 class Between:
     """Lags and durations may have etas, so each simulated subject is solved at times of its own."""
 
@@ -38,10 +73,7 @@ class Between:
         self.profiles, self.simulator, self.engine = profiles, simulator, engine
         self.model, self.study = model, study = simulator.job.model, simulator.study
         self.terms = [term for term in dict.fromkeys(model.dose_terms) if not term.is_Number]
-        shaped = any(r.lag != 0 or (r.rate, r.duration) != (None, None) for r in model.routes)
-        self.timed = bool(
-            shaped or np.any((study.records["rate"] > 0) | (study.records["duration"] > 0))
-        )
+        self.timed = is_timed(model, study.records)
         self.of_terms = None
         if self.timed and self.terms:
             everywhere = np.ones(len(study.records), bool)
@@ -100,8 +132,10 @@ class Between:
         events = [np.zeros((len(shifts), 0))]
         for row in profile.dose_rows:
             dose = records[row]
-            values = None if terms is None else terms[shifts + row]
-            offsets = np.column_stack(list(self._offsets(dose, values, len(shifts), margin)))
+            values = () if terms is None else terms[shifts + row].T
+            known = dict(zip(self.terms, values, strict=False))
+            amounts = np.full(len(shifts), dose["amount"])
+            offsets = np.column_stack(list(dose_offsets(self.model, dose, amounts, known, margin)))
             numbers = np.zeros(1)
             if dose["interval"] > 0:
                 reach = np.nan_to_num(offsets).max() / dose["interval"] * (dose["steady"] > 0)
@@ -111,33 +145,6 @@ class Between:
             times[times < -2 * margin] = np.nan
             events.append(dose["time"] + times.reshape(len(shifts), -1))
         return np.hstack(events)
-
-    def _offsets(
-        self, dose: np.void, terms: Floats | None, count: int, margin: float
-    ) -> Iterator[Floats]:
-        """The times of one dose's events, counted from the dose. A spare one does no harm."""
-
-        def value(term: Expr) -> Floats:
-            if terms is None or term.is_Number:
-                return np.full(count, float(term) if term.is_Number else np.nan)
-            return terms[:, self.terms.index(term)]
-
-        source = int(dose["compartment"])
-        routes = [route for route in self.model.routes if route.source == source]
-        if not any(route.target == source for route in routes):
-            routes.append(Route(source, source))
-        for route in routes:
-            lag, amount = value(route.lag), dose["amount"] * value(route.fraction)
-            yield from (lag - margin, lag)
-            if dose["rate"] > 0:
-                yield lag + amount / dose["rate"]
-            elif dose["duration"] > 0:
-                yield lag + dose["duration"]
-            if dose["rate"] < 0 or route.target != source:
-                if route.duration is not None:
-                    yield lag + value(route.duration)
-                if route.rate is not None:
-                    yield lag + amount / value(route.rate).clip(min=1e-300)
 
     def _wanted(self, profile: Profile, tasks: Integers, events: Floats, pieces: int) -> _Wanted:
         own = self.profiles.times[profile.rows]

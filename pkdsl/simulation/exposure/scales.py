@@ -2,6 +2,7 @@
 
 import logging
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,38 +21,47 @@ TRACE = 1e-30
 """An amount that is positive, and far below any that is measured."""
 
 
+class Scale(NamedTuple):
+    unit: float = 0.0
+    """What a factor of e adds to IPRED, or 0 where that is no logarithm."""
+    stand_in: float = math.nan
+    """What the code gives in place of the logarithm of 0, as `IPRED = 0` before an IF does."""
+    base: str = ""
+
+    def linear(self, values: Floats) -> Floats:
+        return np.where(values == self.stand_in, 0.0, np.exp(values / self.unit))
+
+
+def log_scale(model: Model, study: Study, rows: np.ndarray) -> Scale:
+    """That of IPRED on these rows, which are of one endpoint."""
+    with np.errstate(all="ignore"):
+        kinds = probe(model, [model.kind], typical_inputs(model, study, rows))
+        unit = 0.0 if (kinds == Kind.LOGNORMAL).any() else log_unit(model, study, rows)
+    for name, base in BASES.items():
+        if math.isclose(unit * math.log(base), 1, rel_tol=1e-3):
+            return Scale(1 / math.log(base), _stand_in(model, study, rows[:1]), name)
+    return Scale()
+
+
 class Scales:
-    """Arrays have an entry for each group of the profiles."""
+    """The scale of each group of the profiles."""
 
     def __init__(self, model: Model, study: Study, profiles: Profiles) -> None:
-        self.groups = profiles.groups
-        self.units = np.zeros(len(profiles.labels))
-        """What a factor of e adds to IPRED, or 0 where that is no logarithm."""
-        self.stand_ins = np.full(len(profiles.labels), np.nan)
-        """What the code gives in place of the logarithm of 0, as `IPRED = 0` before an IF does."""
-        sampled, found = profiles.sampled & (profiles.numbers >= 0), set()
+        self.groups, sampled = profiles.groups, profiles.sampled & (profiles.numbers >= 0)
+        self._scales = [Scale()] * len(profiles.labels)
         for group in np.unique(self.groups[sampled]):
             rows = np.flatnonzero(sampled & (self.groups == group))
-            with np.errstate(all="ignore"):
-                kinds = probe(model, [model.kind], typical_inputs(model, study, rows))
-                if (kinds == Kind.LOGNORMAL).any():
-                    continue
-                unit = log_unit(model, study, rows)
-            for name, base in BASES.items():
-                if math.isclose(unit * math.log(base), 1, rel_tol=1e-3):
-                    self.units[group] = unit
-                    self.stand_ins[group] = _stand_in(model, study, rows[:1])
-                    found.add(name)
-        for name in sorted(found):
+            self._scales[group] = log_scale(model, study, rows)
+        self.units = np.array([scale.unit for scale in self._scales])
+        for name in sorted({scale.base for scale in self._scales} - {""}):
             log.info(f"Where IPRED is a logarithm, the summary is of {name}**IPRED.")
 
     def linear(self, points: Points) -> Points:
         if not self.units.any():
             return points
         groups, values = self.groups[points.numbers], points.values.copy()
-        logged = self.units[groups] > 0
-        values[logged] = np.exp(values[logged] / self.units[groups[logged]])
-        values[points.values == self.stand_ins[groups]] = 0.0
+        for group in np.flatnonzero(self.units):
+            values[groups == group] = self._scales[group].linear(values[groups == group])
         return points._replace(values=values)
 
 

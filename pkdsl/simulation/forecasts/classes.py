@@ -12,6 +12,7 @@ from pkdsl.engines.contract import Floats
 from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.problem import open_objective
+from pkdsl.model.ir import Model
 from pkdsl.model.methods import QUADRATURE
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.simulation.forecasts.patients import Posteriors
@@ -28,7 +29,8 @@ class ClassPosteriors:
         model, study = simulator.job.model, simulator.study
         assert model.mixture
         self.mixture, self.study = model.mixture, study
-        self.probabilities = Shares(model, study).checked(parameter_vector(model))
+        self._shares = Shares(model, study)
+        self.probabilities = self._priors = self._shares.checked(parameter_vector(model))
         if self.mixture.known is None and (study.observed & ~np.isnan(study.dv)).any():
             options = Options(QUADRATURE.name, engine=engine)
             objective = open_objective(model, read_study(data, model), options)
@@ -55,6 +57,16 @@ class ClassPosteriors:
                 if own
             ]
         )
+
+    def under(self, model: Model, subject: int, etas: Floats) -> tuple[Floats, Floats]:
+        """Draws as they would be under this model's estimates, with their log weights."""
+        moved, weights = etas.copy(), np.empty(len(etas))
+        shares = self._shares.at(parameter_vector(model))[0][subject].clip(min=1e-300)
+        for k in np.unique(etas[:, -1]).astype(int):
+            own = etas[:, -1] == k
+            moved[own, :-1], weights[own] = self._within[k].under(model, subject, etas[own, :-1])
+            weights[own] += np.log(shares[k] / self._priors[subject, k])
+        return moved, weights
 
     def columns(self) -> dict[str, np.ndarray]:
         """By row, the likeliest class and each one's probability."""

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from pkdsl.likelihood.joint import JointDensity
 from pkdsl.likelihood.modes.search import BETTER_BY
 from pkdsl.likelihood.options import Options
 from pkdsl.model.ir import Model
+from pkdsl.model.parameters import parameter_vector
 from pkdsl.output.messages import show_notes
 from pkdsl.simulation.forecasts.outliers import Outliers
-from pkdsl.simulation.forecasts.posterior import Mode, draw_posterior, find_modes
+from pkdsl.simulation.forecasts.posterior import Mode, carried_over, draw_posterior, find_modes
 from pkdsl.simulation.random_effects import correlated, quasi_random_normals
 from pkdsl.simulation.simulator import Simulator
 
@@ -43,7 +45,8 @@ class Posteriors:
         ones can be its outliers, and another class may have said what there is to say of the data.
         """
         model, study = simulator.job.model, simulator.study
-        self.factor = simulator.job.etas.factor(model)
+        self.layout = simulator.job.etas
+        self.factor = self.layout.factor(model)
         self.etas = np.zeros((len(study.ids), len(self.factor)))
         self.modes: dict[int, list[Mode]] = {}
         measured = study.observed & ~np.isnan(study.dv)
@@ -96,6 +99,17 @@ class Posteriors:
         else:
             z = quasi_random_normals(count, np.random.default_rng(seed).random(len(self.factor)))
         return correlated(z, self.factor)
+
+    def under(self, model: Model, subject: int, etas: Floats) -> tuple[Floats, Floats]:
+        """Draws as they would be under this model's estimates, with their log weights."""
+        z, factor = np.linalg.lstsq(self.factor, etas.T)[0].T, self.layout.factor(model)
+        if subject not in self.modes:
+            return z @ factor.T, np.zeros(len(z))
+        other = copy(self.density)
+        other.parameters, other.factor = parameter_vector(model), factor
+        best = min(self.modes[subject], key=lambda mode: mode.value)
+        z, weights = carried_over(self.density, other, subject, best, z)
+        return z @ factor.T, weights
 
 
 def _note_absent_text(model: Model, study: Study) -> None:

@@ -45,11 +45,13 @@ class Mode(NamedTuple):
     """The data's Fisher information about `z`. With the identity added, it is the precision."""
 
 
-def find_modes(density: JointDensity, subject: int, start: Floats) -> list[Mode]:
+def find_modes(
+    density: JointDensity, subject: int, start: Floats, more: int = STARTS
+) -> list[Mode]:
     """The distinct modes. The first is the one that a search from `start` reaches."""
     size, engine, factor = len(start), density.engine, density.factor
-    terms = ConditionalModes.empty(1 + STARTS, size, size)
-    terms.z[:] = np.vstack([start, 2 * quasi_random_normals(STARTS, np.full(size, 0.5))])
+    terms = ConditionalModes.empty(1 + more, size, size)
+    terms.z[:] = np.vstack([start, 2 * quasi_random_normals(more, np.full(size, 0.5))])
 
     def solver(subjects: Integers, etas: Floats) -> Solution:
         return engine.solve(subjects, density.parameters, etas, 1)
@@ -145,6 +147,21 @@ def draw_posterior(
         if not remaining:
             break
     return z[_resample(np.zeros(len(z)), count)]
+
+
+def carried_over(
+    density: JointDensity, other: JointDensity, subject: int, mode: Mode, z: Floats
+) -> tuple[Floats, Floats]:
+    """Draws of one posterior as draws of another, with the logarithms of their weights.
+
+    They are moved and stretched as the mode is, and the weights put right what that leaves.
+    """
+    subjects = np.full(len(z), subject)
+    old = _around(mode, 1)
+    new = _around(next(iter(find_modes(other, subject, mode.z, 0)), mode), 1)
+    moved = new.centre + (z - old.centre) @ old.inverse @ new.root
+    ratios = (density(subjects, z) - other(subjects, moved)) / 2
+    return moved, ratios + new.log_determinant - old.log_determinant
 
 
 def _has_enough_effective_draws(log_weights: Floats) -> bool:

@@ -140,9 +140,11 @@ def apply_settings(model: Model, settings: Mapping[str, Any]) -> tuple[Model, di
     return model, covariates
 
 
-def covariate_value(model: Model, name: str, given: Any, *, may_be_text: bool = False) -> Any:
+def covariate_value(
+    model: Model, name: str, given: Any, *, may_be_text: bool = False, option: str = "--set"
+) -> Any:
     """What `--set` gives a column: one value, or the `Values` of its arms."""
-    option = f"--set {name}"
+    option = f"{option} {name}"
     levels = next((column.levels for column in model.columns if column.name == name), ())
     if name in ENDPOINTS or (isinstance(given, str) and given in levels):
         return given

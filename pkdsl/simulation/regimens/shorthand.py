@@ -175,22 +175,22 @@ def _check(regimen: Regimen, model: Model, amounts: list[Amount]) -> None:
         raise UsageError(message)
 
 
-def sample_times(given: Any) -> Floats:
+def sample_times(given: Any, option: str = "--times") -> Floats:
     """The distinct times of `0:12:0.5,24,48`, or of a sequence of numbers and such ranges."""
-    pieces = [_range(part) for part in listed(given, "--times")]
+    pieces = [_range(part, option) for part in listed(given, option)]
     if not 0 < sum(count for _, _, count in pieces) <= MOST_ROWS:
-        raise UsageError(f"--times must give between 1 and {MOST_ROWS:,} samples")
+        raise UsageError(f"{option} must give between 1 and {MOST_ROWS:,} samples")
     times = [start + step * np.arange(count) for start, step, count in pieces]
     return np.unique(_tidied(np.concatenate(times)))
 
 
-def _range(part: Any) -> tuple[float, float, int]:
+def _range(part: Any, option: str) -> tuple[float, float, int]:
     """The start, the step and the count."""
-    numbers = [finite_number(text, "--times") for text in str(part).split(":")]
+    numbers = [finite_number(text, option) for text in str(part).split(":")]
     if len(numbers) == 1:
         return numbers[0], 0.0, 1
     if len(numbers) != 3 or numbers[2] <= 0 or numbers[1] < numbers[0]:
-        raise UsageError(f"--times {part}: a range is START:STOP:STEP and rises, as in 0:24:0.5")
+        raise UsageError(f"{option} {part}: a range is START:STOP:STEP and rises, as in 0:24:0.5")
     start, stop, step = numbers
     return start, step, int(min((stop - start) / step + 1e-9, MOST_ROWS)) + 1
 

@@ -38,7 +38,13 @@ from pkdsl.tools.runner import (
     digest,
     refit_options,
 )
-from pkdsl.tools.sampling import MOST_SAMPLES, check_estimates, folder_for, write_samples
+from pkdsl.tools.sampling import (
+    FEW_SUBJECTS,
+    MOST_SAMPLES,
+    check_estimates,
+    folder_for,
+    write_samples,
+)
 
 log = logging.getLogger("pkdsl")
 
@@ -46,9 +52,6 @@ BANDS = ("bands.csv", "bands.png")
 
 ENOUGH_REFITS = 200
 """With fewer refits, fewer than five lie beyond each end of an interval."""
-
-FEW_SUBJECTS = 20
-"""With fewer, a 95% percentile interval holds even a normal mean less than 93% of the time."""
 
 REFRESH_SECONDS = 2.0
 """How often `samples.csv` is brought up to date while the refits run."""
