@@ -64,3 +64,54 @@ def histories(draw):
     ]
     records = sorted([*doses, *samples(*SAMPLES)], key=lambda record: record["TIME"])
     return [record | {"WT": 60 + record["TIME"]} for record in records]
+
+
+VALUES = (
+    "{0}*{1}/(1 + {0}*{1}) + 0.5",
+    "MAX({0}, {1}, 0.7)",
+    "MIN({0}, 2*{1})**0.7",
+    "1 + ({test})/3",
+    "EXPIT({0} - {1}) + 0.3",
+    "TVB*EXP(E2/4)",
+)
+TESTS = ("{0} > 0.83", "NOT ({0} < 1.07 OR WT > 71)", "(WT < 67 OR {0} > 1.3) AND {1} != 3")
+
+
+@st.composite
+def programs(draw):
+    """Three positive variables that every block assigns again, in IF blocks within IF blocks."""
+
+    def filled(forms, read):
+        form, names = draw(st.sampled_from(forms)), [draw(st.sampled_from(read)) for _ in "ab"]
+        return form.format(*names, test="{test}" in form and filled(TESTS, read))
+
+    def statements(read, depth):
+        lines = []
+        for _ in range(draw(st.integers(1, 2))):
+            branches = draw(st.integers(0, 3)) if depth else 0
+            for k in range(branches):
+                test = f"IF ({filled(TESTS, read[:6])}) THEN"
+                lines.append(
+                    test if k == 0 else draw(st.sampled_from(["ELSE " + test, "ELSE"][:k]))
+                )
+                lines += statements(read, depth - 1)
+            assigned = f"{draw(st.sampled_from('UVW'))} = {filled(VALUES, read)}"
+            lines.append("END IF" if branches else assigned)
+        return lines
+
+    static = ["U", "V", "W", "TVA", "(WT/70)", "EXP(E1)"]
+    clock = draw(st.sampled_from([[], ["(1 + T/37)"]]))  # then the solver is spared the conditions
+    return "\n".join(
+        [
+            "$INPUT WT LOCF\n$COMPARTMENTS a\n$THETA TVA = (0, 0.9), TVB = (0, 1.2)",
+            "$OMEGA E1 = 0.1, E2 = 0.1\n$SIGMA ADD = 0.5",
+            "$PK\nU = TVA*EXP(E1)\nV = TVB\nW = 1.1",
+            *statements(static + clock, 2),
+            "$DES",
+            *statements(static, 1),
+            "DADT(a) = -a/9" if clock else "DADT(a) = -U*a/(9*V + W)",
+            "$ERROR",
+            *statements([*static, "(1 + a/90)"], 2),
+            "Y = U*a/30 + V - W + ADD",
+        ]
+    )

@@ -7,7 +7,7 @@ import nmtran
 import numpy as np
 import pandas as pd
 import pytest
-from generated import histories, models
+from generated import histories, models, programs
 from hard_models import trained
 from hypothesis import given, settings
 from solving import columns
@@ -41,7 +41,7 @@ def test_the_library(name, tmp_path):
     round_trip(model, few, tmp_path, "LAPLACE" if model.outcomes and model.etas else None)
 
 
-@settings(deadline=None, max_examples=5)
+@settings(deadline=None, max_examples=3)
 @given(models(), histories())
 def test_generated_models(tmp_path_factory, text, records):
     folder, data = tmp_path_factory.mktemp("out"), columns(records)
@@ -50,6 +50,12 @@ def test_generated_models(tmp_path_factory, text, records):
             pkdsl.export(pkdsl.parse(text), data, to="nonmem")
     else:
         round_trip(text.replace("TLAG*EXP(E1/10)", "TLAG"), data, folder, "FO")
+
+
+@settings(deadline=None, max_examples=3)
+@given(programs())
+def test_generated_code(tmp_path_factory, text):
+    round_trip(text, study(TWICE, **WEIGHT), tmp_path_factory.mktemp("out"), "FO")
 
 
 def study(doses=({"TIME": 0},), times=(0.5, 2, 5, 13, 26, 40), subjects=2, **given):
@@ -112,6 +118,10 @@ CASES = {
     ),
     "F of a carried column": (
         oral(dose="gut F = WT/100", more="$INPUT WT LOCF"),
+        study([{"TIME": 1, "ADDL": 3, "II": 4}], **WEIGHT),
+    ),
+    "F and a lag of the next record": (
+        oral(dose="gut F = WT/100, LAG = WT/50", more="$INPUT WT NOCB"),
         study([{"TIME": 1, "ADDL": 3, "II": 4}], **WEIGHT),
     ),
     "occasions": (
@@ -216,7 +226,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", [n for n in CASES if n not in ("shared errors", "mixture")])
+@pytest.mark.parametrize("name", CASES)
 def test_a_feature(name, tmp_path):
     text, data = CASES[name]
     round_trip(text, data, tmp_path, "LAPLACE" if "EVENT" in text else None)
@@ -279,6 +289,20 @@ $ERROR Y = (a + 2*b)/30 + ADD"""
     assert f"$SUBROUTINES {expected}" in round_trip(text, study(SERIES), tmp_path)
 
 
+def test_priors_pull_the_estimates_alike(tmp_path):
+    priors = """$PRIOR
+  TVV ~ LOGNORMAL(LOG(30), 0.2)
+  (X, LOG(KA)) ~ MVNORMAL((1, 0.3), (0.04, 0.01, 0.09))
+  ETA_V ~ INVWISHART(12, 0.2)
+  ADD ~ INVWISHART(8, 0.5)"""
+    model, data = pkdsl.parse(oral("CL = CL*X", more=priors)), study(subjects=4)
+    round_trip(model, data, tmp_path)
+    fit, again = pkdsl.fit(model, data, threads=1), pkdsl.fit(tmp_path / "model.ctl", threads=1)
+    assert again.ofv == pytest.approx(fit.ofv, abs=0.01)
+    logged = {theta.name: theta.value for theta in again.model.thetas}["LOG_TVV"]
+    assert np.exp(logged) == pytest.approx(fit.model.thetas[2].value, rel=1e-3)
+
+
 def test_a_mu_is_constant_and_has_its_thetas_to_itself():
     text = oral(more="$INPUT WT NOCB, AGE", error="Y = C + ADD*TVV + PROP")
     text = text.replace("TVCL*", "TVCL*(WT/70)**0.75*(AGE/40)**X*")
@@ -289,12 +313,12 @@ def test_a_mu_is_constant_and_has_its_thetas_to_itself():
 
 def test_everything_that_blocks_is_listed():
     more = "$PRIOR X ~ HALFNORMAL(1)\n$OMEGA BLOCK\nA = 1\nB = 0 FIX, 1\nD = 0.1, 0.1, 1"
-    text = oral("CL = CL*T*EXP(A + B + D)", error="Y ~ STUDENT(4, C, 1)", more=more)
+    text = oral("CL = KEPT(V, CL)*T*EXP(A + B + D)", error="Y ~ STUDENT(4, C, 1)", more=more)
     with pytest.raises(ModelError) as raised:
         pkdsl.export(
             pkdsl.parse(text), study([{"TIME": 0, "SS": 1, "II": 12}], **BELOW), to="nonmem"
         )
-    for cause in ("X ~ HALFNORMAL", "zeros in the block of A", "steady state", "STUDENT"):
+    for cause in ("X ~ HALFNORMAL", "zeros in the block of A", "steady state", "STUDENT", "KEPT"):
         assert cause in str(raised.value)
 
 

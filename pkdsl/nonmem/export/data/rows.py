@@ -16,6 +16,7 @@ from pkdsl.data.records.dosing import AS_DECLARED, MODELLED_DURATION, MODELLED_R
 from pkdsl.data.records.usage import usage_of
 from pkdsl.data.samples import first_sharers
 from pkdsl.data.timeline import ROUNDING
+from pkdsl.model.functions import symbol
 from pkdsl.model.ir import SINCE_DOSE, Model, Route, dose_symbol
 from pkdsl.nonmem.export.draft import Draft
 
@@ -55,6 +56,15 @@ def dose_only_columns(model: Model) -> set[str]:
     """Those whose value on a dose's row serves that dose, and that no equation reads."""
     usage = usage_of(model)
     return {c.name for c in model.columns if not c.carry} & usage.by_doses - usage.by_equations
+
+
+def enters_otherwise(draft: Draft, route: Route) -> bool:
+    """Whether the next record's values may be the wrong ones for a dose that enters before it."""
+    model = draft.model
+    following = {column.name for column in model.columns if column.carry == "NOCB"}
+    following |= {name for block in model.omegas if block.per in following for name in block.names}
+    terms = (term for term in (route.fraction, route.rate, route.duration) if term is not None)
+    return not model.reads(terms).isdisjoint(map(symbol, draft.changing - following))
 
 
 def data_rows(draft: Draft) -> np.recarray:
@@ -111,12 +121,14 @@ class _Builder:
         is_needed = (
             not roots.isdisjoint([SINCE_DOSE, *map(dose_symbol, model.compartments)])
             or len({route.target for route in used}) < len(used)
-            or any(draft.changes(r.fraction, r.rate, r.duration) for r in used)
+            or any(enters_otherwise(draft, route) for route in used)
             or (records["duration"].any() and any(route.fraction != 1 for route in used))
         )
         carried = any(c.carry and c.name in usage_of(model).by_doses for c in model.columns)
         if is_needed and carried and any(draft.changes(route.lag) for route in used):
-            what = "additional doses whose LAG and other terms follow a column with LOCF or NOCB"
+            what = (
+                "additional doses that need records of their own, and whose LAG has a LOCF or NOCB"
+            )
             draft.refuse(what, records["addl"] > 0)
         return bool(is_needed)
 

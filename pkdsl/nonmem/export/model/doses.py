@@ -8,7 +8,7 @@ from pkdsl.language.syntax.tree import ONE, ZERO, Assign, Expression
 from pkdsl.nonmem.export.advan import SOLVER, Advan
 from pkdsl.nonmem.export.code.names import own
 from pkdsl.nonmem.export.code.templates import lines
-from pkdsl.nonmem.export.data.rows import all_routes
+from pkdsl.nonmem.export.data.rows import all_routes, enters_otherwise
 from pkdsl.nonmem.export.draft import Draft, Floats
 
 Terms = dict[str, Expression]
@@ -70,7 +70,7 @@ def _check_doses(draft: Draft, advan: Advan, rows: np.recarray) -> None:
         is_split = np.isin(records["compartment"], sources) & (records["steady"] > 0)
         draft.refuse("a steady state of doses with a FROM route, in equations for $DES", is_split)
     for route in (routes[k] for k in set(rows.route[rows.route >= 0].tolist())):
-        if route.lag != 0 and draft.changes(route.fraction, route.rate, route.duration):
+        if route.lag != 0 and enters_otherwise(draft, route):
             name = draft.model.compartments[route.target]
             draft.notes.append(
                 f"NONMEM reads F and the infusion of a dose to {name} after its lag; a dose whose"
