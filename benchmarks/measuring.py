@@ -14,6 +14,8 @@ from typing import NamedTuple
 CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
 IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+AS_INSTALLED = {"PYTHONDONTWRITEBYTECODE": ""}
+"""pip compiles a package's bytecode when it installs it. In a checkout, the first run has to."""
 
 
 class Process(NamedTuple):
@@ -41,7 +43,7 @@ def run_python(*arguments: object, **environment: str) -> Process:
             [sys.executable, *map(str, arguments)],
             stdout=output,
             stderr=subprocess.STDOUT,
-            env=os.environ | environment,
+            env=os.environ | AS_INSTALLED | environment,
         )
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - start

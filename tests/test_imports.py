@@ -22,8 +22,9 @@ def test_no_modules_import_each_other():
         ("tools.library", "sympy"),
         ("inputs.checking", "numba"),
         ("results.analyses.comparison", "numba"),
+        ("estimation.methods.maximum_likelihood", "scipy.linalg"),
     ],
 )
-def test_a_command_that_solves_nothing_starts_without_the_heavy_libraries(module, heavy):
+def test_a_command_starts_without_the_heavy_libraries_that_it_does_not_use(module, heavy):
     code = f"import sys, pkdsl.{module}; sys.exit({heavy!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

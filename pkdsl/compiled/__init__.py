@@ -88,10 +88,18 @@ def _name_after(function: Callable[..., Any], sources: tuple[Path, ...]) -> None
 def _keep_on_disk(compiled: Any, function: Callable[..., Any]) -> None:
     """What numba's `cache=True` does, with files that are checked."""
     with suppress(RuntimeError):  # no folder can be written to
-        kept = FunctionCache(function)
+        kept = _QuickCache(function)
         stamp = kept._impl.locator.get_source_stamp()
         kept._cache_file = _CheckedFiles(kept.cache_path, kept._impl.filename_base, stamp)
         compiled._cache = kept
+
+
+class _QuickCache(FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """numba would first import all that its compiler needs, SciPy's linear algebra included,
+        which is a fifth of a short command. Finished code that allocates nothing needs none of it.
+        """
+        return self._load_overload(sig, target_context)
 
 
 class _CheckedFiles(IndexDataCacheFile):

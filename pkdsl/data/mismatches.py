@@ -34,6 +34,7 @@ def mismatches(model: Model, study: Study) -> Notes:
     notes = list(_pooled_endpoints(model, study, measured))
     if model.compartments:
         notes += _late_starts(model, study)
+    if model.compartments and len(measured):
         notes += _lost_doses(model, study, measured)
         notes += _samples_at_boluses(model, study, measured)
     for rows, text in notes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -56,6 +56,15 @@ class Study:
     """The header of each standard or declared column that the data have, by the model's name."""
     date_header: str | None = None
     """The date column, if it has become part of `TIME`."""
+
+    @cached_property
+    def events(self) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+        """The records without the plain observations, which are most of a large study, and the
+        subjects' starts among them. Each subject keeps its first record."""
+        is_kept = (self.records["evid"] | self.records["switch"]) != 0
+        is_kept[self.starts[:-1]] = True
+        rows = np.flatnonzero(is_kept)
+        return self.records[rows], np.searchsorted(rows, self.starts)
 
     def subject_of(self, row: int) -> int:
         return int(np.searchsorted(self.starts, row, side="right")) - 1

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from time import perf_counter
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from pkdsl.engines.contract import Floats
 from pkdsl.estimation.contract import Estimate, Problem, StopReason
 from pkdsl.estimation.covariance.matrix import covariance_step
 from pkdsl.estimation.covariance.uninformed import uninformed
-from pkdsl.estimation.networks.training import Training
 from pkdsl.estimation.optimiser import bounds
 from pkdsl.estimation.optimiser.iterations import Progress
 from pkdsl.likelihood.initial_values import units_warning
@@ -17,6 +17,9 @@ from pkdsl.likelihood.marginal.objective import Objective, Point
 from pkdsl.likelihood.problem import users_model
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import with_parameters
+
+if TYPE_CHECKING:
+    from pkdsl.estimation.networks.training import Training
 
 _WITHOUT_SEARCH = (
     StopReason.EVALUATED,
@@ -42,7 +45,7 @@ def outcome(
     problem: Problem,
     objective: Objective,
     progress: Progress,
-    training: Training | None,
+    training: "Training | None",
     clock: Stopwatch,
 ) -> Estimate:
     point, is_searched = progress.point, progress.stop_reason not in _WITHOUT_SEARCH
@@ -99,7 +102,7 @@ def _users_model(
     problem: Problem,
     objective: Objective,
     point: Point,
-    training: Training | None,
+    training: "Training | None",
     is_estimated: bool,
 ) -> Model:
     """With the estimates, and with the settings that give their OFV again."""
@@ -121,7 +124,7 @@ def _covariance(
     objective: Objective,
     point: Point,
     on_bounds: list[int],
-    training: Training | None,
+    training: "Training | None",
     warnings: list[str],
 ) -> Floats | None:
     """Carried from the coordinates to the parameters by the delta method."""

@@ -9,6 +9,7 @@ from sympy import Expr
 
 from pkdsl.data import Study
 from pkdsl.data.reading.table import header_key
+from pkdsl.data.records.dosing import subject_starts
 from pkdsl.engines.contract import Integers
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model
@@ -42,7 +43,7 @@ class Layout:
             for header, column in study.columns.items()
             if header not in replaced and header != study.date_header
         }
-        self._texts = {h: pd.array(c, "str") for h, c in self.given.items() if c.dtype == object}
+        self._texts = {h: _as_text(c) for h, c in self.given.items() if c.dtype == object}
 
     def frame(
         self,
@@ -63,3 +64,9 @@ class Layout:
         columns |= overrides
         columns |= zip(self.variables, variables.T, strict=True)
         return pd.DataFrame(columns, copy=False)
+
+
+def _as_text(column: np.ndarray) -> "pd.api.extensions.ExtensionArray":
+    """Each run of equal cells is converted once."""
+    starts = subject_starts(column)
+    return pd.array(column[starts[:-1]], "str").repeat(np.diff(starts))

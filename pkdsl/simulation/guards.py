@@ -27,9 +27,9 @@ class NegativeAmounts:
 
     def __init__(self, model: Model, study: Study) -> None:
         self.model, self.study = model, study
-        holding = sorted(fed_by(model, dosed_compartments(study.records)))
+        holding = sorted(fed_by(model, dosed_compartments(study.events[0])))
         self.outputs: Sequence[Expr] = [symbol(model.compartments[k]) for k in holding]
-        lowest = lowest_amounts(study.records, study.starts, bool(model.networks))
+        lowest = lowest_amounts(*study.events, bool(model.networks))
         self.floors = np.outer(lowest, overshoot_factors(model)[holding])
 
     def check(self, rows: Integers, values: Floats) -> None:

@@ -224,13 +224,18 @@ def _with_events(follow_up: FollowUp, part: Part) -> Part:
 
 def _distinct_subjects(study: Study) -> tuple[Integers, Integers]:
     """The first subject with each design, and each row's place among those subjects' rows."""
-    arrays = study.records, study.values, study.occasions, study.observed
+    evid = study.records["evid"].astype(np.int8)
+    by_row = study.records["time"], evid, study.values, study.occasions, study.observed
+    parts = [_by_subject(array, study.starts) for array in by_row if array.size]
+    parts.append(_by_subject(*study.events))
     firsts: dict[tuple[bytes, ...], int] = {}
-    like = [
-        firsts.setdefault(tuple(array[start:end].tobytes() for array in arrays), subject)
-        for subject, (start, end) in enumerate(pairwise(study.starts.tolist()))
-    ]
+    like = [firsts.setdefault(key, subject) for subject, key in enumerate(zip(*parts, strict=True))]
     distinct, position = np.unique(like, return_inverse=True)
     sizes = np.diff(study.starts)
     starts = np.cumsum(sizes[distinct]) - sizes[distinct]
     return distinct, np.arange(sizes.sum()) + np.repeat(starts[position] - study.starts[:-1], sizes)
+
+
+def _by_subject(array: np.ndarray, starts: Integers) -> Iterator[bytes]:
+    content, ends = array.tobytes(), (starts * array[:1].nbytes).tolist()
+    return (content[start:end] for start, end in pairwise(ends))

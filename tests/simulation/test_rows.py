@@ -114,7 +114,7 @@ def test_a_new_variance_keeps_its_correlations():
     [
         ({"set": {"TVLC": 1}}, "did you mean TVCL"),
         ({"set": {"V": 200}}, "between its bounds"),
-        ({"set": {"WT": "50,70"}}, "needs a number"),
+        ({"set": {"WT": "heavy"}}, "needs a number"),
         ({"set": {"V": "big"}}, "needs a number"),
         ({"set": {"ETA_CL": -1}}, "cannot be negative"),
         ({"dose": 100}, "there is a design too"),

@@ -92,6 +92,10 @@ def _column(array: np.ndarray, is_text: bool) -> np.ndarray:
         array = array.astype("datetime64[ms]")
     if array.dtype.kind in "fiub" and not is_text:
         return array.astype(float)
+    if array.dtype.kind in "fiu":  # an ID stays the same over many rows
+        firsts = np.flatnonzero(np.append(True, array[1:] != array[:-1]))
+        texts = np.fromiter(map(cache(cell_text), array[firsts].tolist()), object, len(firsts))
+        return texts.repeat(np.diff(firsts, append=len(array)))
     try:
         column = np.fromiter(map(cache(cell_text), array.tolist()), object, len(array))
     except TypeError:

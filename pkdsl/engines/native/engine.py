@@ -54,16 +54,17 @@ class _Setup(NamedTuple):
 class NativeEngine(Engine):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        model, records = job.model, job.study.records
+        model, (records, starts) = job.model, job.study.events
         modelled = any(r.rate is not None or r.duration is not None for r in model.routes)
         infusions = modelled or bool((records["rate"] > 0).any() or records["duration"].any())
         self._kernel: Kernel = kernel_for(model, job.outputs, job.derivatives, infusions)
-        facts, firsts = self._kernel.facts, job.study.starts[:-1]
+        facts, firsts = self._kernel.facts, starts[:-1]
         contexts = study_contexts(model, job.study, tuple(facts["columns"]))
         largest = np.maximum.reduceat(np.maximum(records["amount"], records["rate"]), firsts)
         doses = np.add.reduceat((records["amount"] > 0) + records["addl"], firsts)
         repeats = (doses > FEW_DOSES) | np.logical_or.reduceat(records["steady"] > 0, firsts)
-        arrays = [records, job.wanted, job.study.values, job.study.starts, contexts.of_records]
+        study = job.study
+        arrays = [study.records, job.wanted, study.values, study.starts, contexts.of_records]
         arrays += [contexts.values, contexts.starts, np.where(largest > 0, largest, 1e-6), repeats]
         self._study = tuple(np.require(array, requirements=["C", "W"]) for array in arrays)
         routes, timers = (list(map(tuple, facts[name])) for name in ("routes", "timers"))
@@ -172,7 +173,7 @@ class NativeEngine(Engine):
             found |= {"integrate": integrate, "explicit": explicit_step}
             if self._has_series and not numbers["dated"]:
                 found["repeat"] = repeat
-        if self.job.study.records["steady"].any():
+        if self.job.study.events[0]["steady"].any():
             found["steady_state"] = steady_state
         if self._kernel.facts["tests"]:
             names = "settle", "may_hide_crossing", "locate", "pass_crossing"

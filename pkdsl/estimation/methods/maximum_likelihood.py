@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from pkdsl.estimation.contract import Estimate, OtherOptimum, Problem, Reporter, StopReason
-from pkdsl.estimation.networks.training import Training
 from pkdsl.estimation.optimiser.iterations import Progress
 from pkdsl.estimation.optimiser.local import evaluate_only, search
 from pkdsl.estimation.optimum.choice import alternatives
@@ -17,11 +16,14 @@ from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.objective import ROUGH, TIGHT, Objective
 from pkdsl.likelihood.problem import open_objective
 
+if TYPE_CHECKING:
+    from pkdsl.estimation.networks.training import Training
+
 
 class Search(NamedTuple):
     objective: Objective
     progress: Progress
-    training: Training | None
+    training: "Training | None"
     others: list[OtherOptimum]
 
 
@@ -33,7 +35,11 @@ def run(problem: Problem, report: Reporter | None) -> Estimate:
 
 def find_minimum(problem: Problem, report: Reporter | None, clock: Stopwatch) -> Search:
     model, study, options = problem.model, problem.study, problem.options
-    training = Training(model, study, options) if model.networks else None
+    training = None
+    if model.networks:
+        from pkdsl.estimation.networks.training import Training
+
+        training = Training(model, study, options)
     objective = training.objective if training else open_objective(model, study, options)
     clock.lap("compile")
 
