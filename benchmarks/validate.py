@@ -173,6 +173,8 @@ def compare_method(run):
     """A row of the table `methods`. Under priors, NONMEM's OFV is our `ofv_with_prior`."""
     expected = run.expected
     run.fit(maxeval=0, cov=False)  # compiles the model
+    if run.translation.model.settings.method == "NUTS":  # and the sampler, which is imported too
+        run.fit(draws=10, chains=1)
     began = time.process_time()
     fit = run.fit()
     seconds = time.process_time() - began

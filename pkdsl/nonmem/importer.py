@@ -21,7 +21,7 @@ from pkdsl.nonmem.stream.datafile import read_cells
 from pkdsl.nonmem.stream.dataset import read_dataset
 from pkdsl.nonmem.stream.estimation import CHOOSE, Step, read_steps, settings
 from pkdsl.nonmem.stream.parameters import Parameters, read_parameters
-from pkdsl.nonmem.stream.priors import read_priors
+from pkdsl.nonmem.stream.priors import as_in_gibbs_sampling, read_priors
 from pkdsl.nonmem.stream.records import Stream, read_stream
 from pkdsl.nonmem.stream.results import take_estimates
 from pkdsl.nonmem.translation.draft import Draft, kind_of
@@ -171,6 +171,8 @@ def _read(stream: Stream, step: Step, tasks: Tasks, request: _Request) -> Draft:
         stream.refuse(parameters.sigmas[0].line, what)
     draft = Draft(stream, parameters, dataset, code, reader.spellings)
     draft.compartments = list(layout.names) if layout else []
+    if (step.earlier or step).method == "BAYES":
+        priors = list(map(as_in_gibbs_sampling, priors))
     draft.priors = priors if step.uses_priors else []
     write_out_mixture(draft, reader.read("MIXTURE"))
     write_out_simulation(draft, simulation, tasks)

@@ -109,6 +109,12 @@ def test_priors_with_nonmems_constants(write, form):
     assert not translate(write(LINE + PRIORS[form] + "$EST NOPRIOR=1", LINES)).model.priors
 
 
+@pytest.mark.parametrize(("method", "degrees"), [("NUTS", 6), ("BAYES", 8)])
+def test_both_samplers_keep_a_priors_scale_matrix(write, method, degrees):
+    path = write(LINE + PRIORS["named"] + f"$EST METHOD={method}", LINES)
+    assert translate(path).model.priors[1].arguments == pytest.approx((degrees, 4.2 / degrees))
+
+
 def test_bayes_gives_the_conjugate_posterior(write):
     pytest.importorskip("nutpie")
     records = """

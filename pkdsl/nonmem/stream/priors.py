@@ -67,6 +67,16 @@ def read_priors(stream: Stream, parameters: Parameters) -> list[Prior]:
     return priors
 
 
+def as_in_gibbs_sampling(prior: Prior) -> Prior:
+    """METHOD=BAYES keeps a block's scale matrix, but gives it `size + 1` more degrees of freedom
+    than NUTS does. docs/validation.md has the evidence."""
+    if prior.distribution != "INVWISHART":
+        return prior
+    given, *centre = prior.arguments
+    degrees = given + len(prior.members) + 1
+    return replace(prior, arguments=(degrees, *(value * given / degrees for value in centre)))
+
+
 def _counts(stream: Stream) -> dict[str, int] | None:
     """The arguments of NWPRI; None if the prior is of another kind, which is refused."""
     counts, unused, before = dict.fromkeys(_COUNTS, 0), [], len(stream.refusals)
