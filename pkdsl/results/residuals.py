@@ -1,6 +1,7 @@
 """Predictions and residuals at the estimates, as NONMEM defines them."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from pkdsl.data.samples import first_sharers
 from pkdsl.engines.classes import in_classes
 from pkdsl.engines.contract import Engine, Floats, Integers
 from pkdsl.engines.samples import covariance_outputs
+from pkdsl.engines.threads import on_threads
 from pkdsl.estimation import Estimate
 from pkdsl.likelihood.families.normal import MEASURED, observation_rows
 from pkdsl.likelihood.jobs import open_job, row_kinds
@@ -24,7 +26,7 @@ from pkdsl.model.stages.program import MEAN, VARIANCE
 MOST_DENSE = 100
 """Up to this many observations, a subject's covariance matrix is decomposed as a whole."""
 
-SUBJECTS_AT_ONCE = 2048
+SUBJECTS_AT_ONCE = 256
 
 RESIDUAL_SEED = 1996
 """Quantile residuals are randomised, and the same fit must give the same table."""
@@ -50,7 +52,8 @@ def diagnose(estimate: Estimate) -> Diagnostics:
     everywhere = np.ones(len(study.records), bool)
     outputs = [MEAN, VARIANCE, *covariance_outputs(model)]
     engine = _engine(estimate, model, outputs, everywhere, derivatives=True)
-    typical, own = (_values(engine, parameters, e) for e in (np.zeros_like(etas), etas))
+    both = np.zeros_like(etas), etas
+    typical, own = on_threads(partial(_values, engine, parameters), both, _threads(estimate))
 
     kinds = row_kinds(model, study, options, everywhere)
     rows, y = (
@@ -161,7 +164,8 @@ def _conditional_residuals(estimate: Estimate, engine: Engine, y: Floats) -> Flo
     residuals = np.full(len(y), np.nan)
     job = engine.job
     samples = first_sharers(job.model, job.study, job.wanted) if job.model.sample_column else None
-    for first in range(0, len(modes), SUBJECTS_AT_ONCE):
+
+    def fill(first: int) -> None:
         subjects = np.arange(first, min(first + SUBJECTS_AT_ONCE, len(modes)))
         etas, offset = modes[subjects], engine.job.starts[first]
         jets, starts, _ = engine.solve(subjects, parameters, etas, 1)
@@ -178,7 +182,13 @@ def _conditional_residuals(estimate: Estimate, engine: Engine, y: Floats) -> Flo
             residuals[rows] = decorrelated(errors[used], loadings, values[:, 1], bounds)
         else:
             residuals[rows] = _with_samples(errors[used], loadings, values, samples[rows], bounds)
+
+    on_threads(fill, range(0, len(modes), SUBJECTS_AT_ONCE), _threads(estimate))
     return residuals
+
+
+def _threads(estimate: Estimate) -> int:
+    return estimate.problem.options.thread_count if len(estimate.etas) > SUBJECTS_AT_ONCE else 1
 
 
 def _with_samples(

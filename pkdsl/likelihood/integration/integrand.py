@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkdsl.engines.contract import NO_DIRECTIONS, Floats, Integers
+from pkdsl.engines.threads import on_threads
 from pkdsl.likelihood.integration.rules import squares
 from pkdsl.likelihood.joint import terms_of
 from pkdsl.likelihood.marginal.objective import Objective, Point
@@ -108,7 +109,7 @@ class Integrand:
         return list(_slices(count, BATCH_ROWS // (nodes * max(self.row_counts.mean(), 4))))
 
     def map(self, work: Callable[[slice], Result], count: int, nodes: int) -> list[Result]:
-        return self.objective.on_threads(work, self.batches(count, nodes))
+        return on_threads(work, self.batches(count, nodes), self.objective.threads)
 
 
 def _slices(count: int, size: float) -> Iterator[slice]:

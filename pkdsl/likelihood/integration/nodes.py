@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pkdsl.engines.contract import Floats, Integers
+from pkdsl.engines.threads import on_threads
 from pkdsl.likelihood.integration.integrand import Centring, Integrand
 from pkdsl.likelihood.integration.proposals import Proposals
 from pkdsl.likelihood.integration.refinement import LATTICE_NODES, Plan, sampling_variances
@@ -139,7 +140,7 @@ def _sum_over_nodes(
         )
 
     tasks = [(p, batch) for p in plans for batch in integrand.batches(len(p.chosen), p.total(size))]
-    return Sums.joined(integrand.objective.on_threads(work, tasks))
+    return Sums.joined(on_threads(work, tasks, integrand.objective.threads))
 
 
 def by_subject(integrand: Integrand, nodes: Nodes, sums: Sums) -> Integrals:

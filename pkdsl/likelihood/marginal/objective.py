@@ -4,11 +4,9 @@ Every marginal likelihood starts from the subjects' conditional modes, so the ot
 that replace `integrate`. docs/methods.md has the formulas.
 """
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from time import perf_counter
 from typing import NamedTuple, TypeVar
 
@@ -18,6 +16,7 @@ from numpy.typing import NDArray
 from pkdsl.engines.contract import NO_DIRECTIONS, Engine, Floats, Integers
 from pkdsl.engines.occasions import PieceEngine, is_worth_cutting
 from pkdsl.engines.samples import Samples, unconditioned
+from pkdsl.engines.threads import on_threads
 from pkdsl.likelihood.families.normal import MEASURED
 from pkdsl.likelihood.marginal.contributions import (
     absorbed_by_etas,
@@ -42,7 +41,6 @@ BATCH_DOUBLES = 250_000
 WORTH_THREADS = 1e-3
 """Seconds. For less work than this, waking another thread costs more than it saves."""
 
-Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
@@ -81,12 +79,6 @@ class Point:
     @property
     def x(self) -> Floats:
         return self.position.x
-
-
-@cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """A forked process needs its own: it has none of the threads of its parent."""
-    return ThreadPoolExecutor(threads, thread_name_prefix="pkdsl")
 
 
 class Objective:
@@ -133,7 +125,8 @@ class Objective:
         ):
             pieces = PieceEngine(engine)
             self._pieces = {self._coarse: pieces.coarse(), engine: pieces}
-        self._seconds = 0.0
+        self._seconds = 1e-6 * len(rows)
+        """Of the last work in batches. This is a guess at the first."""
         self._last_information: tuple[Point | None, Floats] = None, np.zeros((0, 0))
 
     def evaluate(self, x: Floats, near: Point | None = None, tolerance: float = TIGHT) -> Point:
@@ -303,18 +296,9 @@ class Objective:
         pieces = min(count, threads * -(-doubles // (BATCH_DOUBLES * threads)))
         batches = [slice(count * k // pieces, count * (k + 1) // pieces) for k in range(pieces)]
         began = perf_counter()
-        results = self.on_threads(work, batches, threads)
+        results = on_threads(work, batches, threads)
         self._seconds = (perf_counter() - began) * threads
         return results
-
-    def on_threads(
-        self, work: Callable[[Task], Result], tasks: Sequence[Task], threads: int | None = None
-    ) -> list[Result]:
-        threads = threads or self.threads
-        if threads == 1 or len(tasks) < 2:
-            return list(map(work, tasks))
-        quiet = np.errstate(all="ignore")(work)  # each thread has its own
-        return list(_pool(threads, os.getpid()).map(quiet, tasks))
 
     def information(self, point: Point) -> Floats:
         """The expected Hessian of the OFV by the coordinates, for the linearised model.
@@ -329,14 +313,12 @@ class Objective:
     def _information(self, point: Point) -> Floats:
         position, size, design = point.position, self.etas, point.modes.design
         slopes = position.slopes[self.directions]
-        given_etas = design.reshape(2 * len(design), design.shape[2])[:, size:] @ slopes
-        information = given_etas.T @ given_etas
+        information = _square(design.reshape(2 * len(design), design.shape[2]), size, slopes)
         if size:
             absorbed = np.empty((len(self.subjects), size, len(self.directions)))
             factors, starts = point.contributions.covariance_factors, self.engine.job.starts
             absorbed_by_etas(design, starts, factors, absorbed, np.empty_like(absorbed[0]))
-            absorbed = absorbed.reshape(len(absorbed) * size, len(slopes)) @ slopes
-            information -= absorbed.T @ absorbed
+            information -= _square(absorbed.reshape(len(absorbed) * size, len(slopes)), 0, slopes)
         hessian = 2 * information
         if len(position.factor_slopes):
             # For each subject, trace(M dOmega_k M dOmega_l), with M taken as the subjects' mean.
@@ -349,3 +331,11 @@ class Objective:
         if self.penalty:
             hessian += self.penalty.information(self.transform, position)
         return hessian
+
+
+def _square(rows: Floats, first: int, slopes: Floats) -> Floats:
+    """`M'M` for `M = rows[:, first:] @ slopes`, in the order that takes less work."""
+    if rows.shape[1] > 2 * slopes.shape[1]:
+        moved = rows[:, first:] @ slopes
+        return moved.T @ moved
+    return slopes.T @ (rows.T @ rows)[first:, first:] @ slopes
