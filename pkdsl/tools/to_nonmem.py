@@ -61,6 +61,8 @@ def to_nonmem(given: ModelLike, data: Any, out: PathLike | None, force: bool) ->
 
 
 def _methods(model: Model, study: Study, of_fit: str | None) -> list[Method]:
+    if of_fit and model.settings.method and steps(model.settings.method)[-1:] == steps(of_fit):
+        of_fit = None  # the model also has the steps before
     names = of_fit or model.settings.method or with_default_method(model, study, Options()).method
     chosen = steps(names) if names else [approximation_for(model, study, Options())]
     is_pooled = model.settings.loss or not (model.etas or chosen[-1].is_sampled)

@@ -214,6 +214,13 @@ CASES = {
             DV=lambda d: np.where(d.TIME > 3, d.index % 3, d.DV),
         ),
     ),
+    "kept values": (
+        oral(
+            "DOSES = KEPT(DOSES, X) + AMT/100",
+            error="TOP = MAX(KEPT(TOP, 0), C)\nY = TOP + DOSES + ADD",
+        ),
+        study(TWICE),
+    ),
     "least squares": (oral(error="Y = C", more="$ESTIMATION LOSS = WMSE"), study()),
     "values that NONMEM cannot start from": (
         oral(

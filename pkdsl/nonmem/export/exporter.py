@@ -13,6 +13,7 @@ from pkdsl.nonmem.export.model import staging
 from pkdsl.nonmem.export.model.ages import Ages
 from pkdsl.nonmem.export.model.doses import write_dose_terms
 from pkdsl.nonmem.export.model.estimation import estimation_records
+from pkdsl.nonmem.export.model.kept import write_out_kept
 from pkdsl.nonmem.export.model.kinetics import choose_advan
 from pkdsl.nonmem.export.model.levels import occasion_repeats, sample_repeats
 from pkdsl.nonmem.export.model.mixture import append_shares, take_out_mix
@@ -39,6 +40,7 @@ def export(model: Model, study: Study, steps: list[Method], remark: str = "") ->
     draft, routes = source.draft, source.entries("DOSE")
     rows, shown = data_rows(draft), shown_keys(draft)
 
+    write_out_kept(draft, rows)
     advan = choose_advan(draft) if model.compartments or model.events else None
     if advan:
         write_dose_terms(draft, advan, rows, routes)

@@ -9,6 +9,7 @@ from pkdsl.data.outcomes import subjects_of
 from pkdsl.data.records.covariates import fill_missing
 from pkdsl.data.records.usage import usage_of
 from pkdsl.data.study import Study
+from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Column, Model
 from pkdsl.nonmem.export.advan import Advan
 from pkdsl.nonmem.export.data.rows import dose_only_columns
@@ -96,7 +97,9 @@ def _model_items(
             continue
         values = carried(filled(study.values[:, k], study), column, model, rows)
         matters = is_observed | (column.name in usage.by_equations | usage.by_doses)
-        matters |= any(column.name == str(s) for s in model.reads(model.initial))
+        matters |= symbol(column.name) in model.reads(
+            [*model.initial, *(k.update for k in model.kept)]
+        )
         twin = standard.get(f"@{key}")
         if twin and np.array_equal(np.nan_to_num(twin.values)[matters], values[matters]):
             draft.names.call(key, key)

@@ -30,6 +30,8 @@ def estimation_records(
 ) -> list[str]:
     settings, last = draft.model.settings, steps[-1]
     texts = [(method, text) for method in steps for text in _STEPS[method]]
+    if settings.eonly and len(steps) > 1 and last.is_exact:
+        texts = texts[:-1] + [(last, _EVALUATION)] * (steps[-2] is not methods.SAEM)
     if settings.maxeval == 0:
         texts = [(last, _EVALUATION if last.is_exact else _STEPS[last][0])]
     if methods.QUADRATURE in steps:

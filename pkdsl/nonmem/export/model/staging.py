@@ -30,12 +30,13 @@ def as_records(draft: Draft, ages: Ages, shown: list[str]) -> Code:
     edges, of_pk = dataflow.dependencies(pk), dataflow.targets(pk)
     subscripted = (key for key in dataflow.reads(pk) if key.startswith("@EPS("))
     declared = map(str.upper, (*draft.model.compartments, *draft.model.errors))
-    moving = dataflow.downstream([*_CLOCKS, *declared, *subscripted], edges)
+    moving = dataflow.downstream([*_CLOCKS, "@NEWIND", *declared, *subscripted], edges)
     again = _to_repeat(pk, (moving | dataflow.targets((*des, *error)).keys()) & of_pk.keys())
     repeated = without_comments(dataflow.without({"": pk}, of_pk.keys() - again)[""])
 
     rates = [key for key in dataflow.targets((*des, *error)) if key.startswith("@DADT(")]
     results = {*filter(is_own, dataflow.targets(error)), *shown} - set(rates)
+    results |= draft.results & dataflow.targets(error).keys()
     equations = needed_for((*repeated, *des, *without_comments(error)), rates)[0]
     equations = needed_for(ages.with_terms(equations), rates)[0]
     equations = renamed(equations, dict.fromkeys(_CLOCKS, own("T")))
