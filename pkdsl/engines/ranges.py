@@ -14,9 +14,7 @@ from pkdsl.data.between import added_rows, dose_times
 from pkdsl.engines.durations import untrained_durations
 from pkdsl.engines.spans import spans
 
-PROBE_FRACTIONS = np.concatenate(
-    [[0.0], np.geomspace(3e-4, 0.25, 22), np.arange(3, 11) / 10 - 1e-7]
-)
+PROBE_FRACTIONS = np.hstack([0.0, np.geomspace(3e-4, 0.25, 22), np.arange(3, 11) / 10 - 1e-7])
 """Of the time from one dose to the next. They crowd at its start, where a peak is narrowest."""
 
 
@@ -61,6 +59,7 @@ def probe(
     starts: np.ndarray,
     compartments: int,
     fractions: np.ndarray = PROBE_FRACTIONS,
+    with_ages: bool = True,
 ) -> Probes:
     """The probes of all subjects. They change no subject's solution at its own records.
 
@@ -73,7 +72,7 @@ def probe(
         runs = [(own[a:b], first + np.arange(a, b), True) for a, b in pairwise(cuts)]
         for row in np.flatnonzero((own["steady"] > 0) & (own["interval"] > 0)):
             runs.append((_one_interval(own[row]), np.full(2, first + row), False))
-        parts += [_probed_run(*run, compartments, fractions) for run in runs]
+        parts += [_probed_run(*run, compartments, fractions, with_ages) for run in runs]
         sizes.append(sum(len(part[0]) for part in parts[-len(runs) :]))
     probes, rows, earlier, original, ages = map(np.concatenate, zip(*parts, strict=True))
     return Probes(probes, np.cumsum([0, *sizes]), rows, earlier, original, ages)
@@ -88,7 +87,12 @@ def _one_interval(dose: np.void) -> np.ndarray:
 
 
 def _probed_run(
-    records: np.ndarray, rows: np.ndarray, is_own: bool, compartments: int, fractions: np.ndarray
+    records: np.ndarray,
+    rows: np.ndarray,
+    is_own: bool,
+    compartments: int,
+    fractions: np.ndarray,
+    with_ages: bool,
 ) -> tuple[np.ndarray, ...]:
     """For records without a reset among them, the fields of `Probes` other than `starts`."""
     times = _probe_times(records, fractions) if compartments else np.zeros(0)
@@ -101,7 +105,7 @@ def _probed_run(
         np.concatenate([rows[following], rows])[order],
         np.concatenate([rows[following - 1], rows])[order],
         (order >= len(times)) & is_own,
-        _ages(probes, compartments),
+        _ages(probes, compartments) if with_ages else np.zeros((len(probes), 0)),
     )
 
 
@@ -138,10 +142,15 @@ class RangeCheck:
     """Holds the networks' inputs to their limits. The caller solves subjects at `probes`."""
 
     def __init__(
-        self, limits: Sequence[Limit], records: np.ndarray, starts: np.ndarray, compartments: int
+        self,
+        limits: Sequence[Limit],
+        records: np.ndarray,
+        starts: np.ndarray,
+        compartments: int,
+        with_ages: bool = True,
     ) -> None:
         self.limits, self.records, self.starts = limits, records, starts
-        self.probes = probe(records, starts, compartments)
+        self.probes = probe(records, starts, compartments, with_ages=with_ages)
         self.doubts: list[Excursion] = []
         """Infusions that a network may not fit, since its own durations are unknown."""
         self._causes = np.full(len(records), "", object)
@@ -161,25 +170,33 @@ class RangeCheck:
 
         `inputs` has a row for each probe of the subjects in turn, and a column for each limit.
         """
+        beyond, excursion = self.excursion(subjects, inputs)
+        sizes = np.diff(self.starts)[subjects]
+        if excursion is None:
+            return np.zeros(sizes.sum(), bool), None
+        tasks, places = spans(self.probes.starts, subjects)
+        firsts = np.cumsum(sizes) - sizes
+        opens = self.records["evid"][spans(self.starts, subjects)[1]] >= 3
+        opens[firsts] = True
+        rows = self.probes.rows[places] + (firsts - self.starts[subjects])[tasks]
+        return _affected(self.limits, beyond, rows, opens), excursion
+
+    def excursion(
+        self, subjects: np.ndarray, inputs: np.ndarray
+    ) -> tuple[np.ndarray, Excursion | None]:
+        """Which of the `inputs` are not allowed, and the first cause."""
         tasks, places = spans(self.probes.starts, subjects)
         beyond = _outside(self.limits, inputs, self.probes.original[places])
-        sizes = np.diff(self.starts)[subjects]
         rows = self.probes.rows[places]
         is_untrained = (self._causes != "")[rows] & self.probes.original[places]
         if is_untrained.any():
             row = int(rows[is_untrained][0])
-            excursion = Excursion(row, self._causes[row])
             beyond[is_untrained] = [bool(limit.dosed) for limit in self.limits]
-        elif beyond.any():
-            own = tasks == tasks[beyond.any(axis=1).argmax()]
-            excursion = _first_excursion(self.limits, inputs[own], beyond[own], rows[own])
-        else:
-            return np.zeros(sizes.sum(), bool), None
-        firsts = np.cumsum(sizes) - sizes
-        opens = self.records["evid"][spans(self.starts, subjects)[1]] >= 3
-        opens[firsts] = True
-        shifts = (firsts - self.starts[subjects])[tasks]
-        return _affected(self.limits, beyond, rows + shifts, opens), excursion
+            return beyond, Excursion(row, self._causes[row])
+        if not beyond.any():
+            return beyond, None
+        own = tasks == tasks[beyond.any(axis=1).argmax()]
+        return beyond, _first_excursion(self.limits, inputs[own], beyond[own], rows[own])
 
 
 def _outside(limits: Sequence[Limit], values: np.ndarray, original: np.ndarray) -> np.ndarray:

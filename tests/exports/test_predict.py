@@ -7,6 +7,7 @@ import torch
 from hard_models import trained
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
+from solving import Solved, columns, dose, samples
 from torchdiffeq import odeint
 
 import pkdsl
@@ -187,3 +188,18 @@ def test_a_cell_means_what_it_does_in_a_data_set(exported, cell):
             predict(given)
     else:
         assert_allclose(predict(given), predict(records()))
+
+
+def test_simulate_stops_at_a_family(exported):
+    text = "$INPUT KIND\n$SIGMA E = 1\n$ERROR\nY = 2 + E\nIF (KIND == 2) Y ~ POISSON(3)"
+    module = exported(text, "scipy")
+    assert np.isfinite(module.simulate({"TIME": [0, 1], "KIND": [1, 1]})).all()
+    with pytest.raises(ValueError, match="row 2: this module cannot draw"):
+        module.simulate({"TIME": [0, 1], "KIND": [1, 2]})
+
+
+def test_a_network_is_checked_where_only_the_output_reads_the_time(exported, target):
+    text = "$COMPARTMENTS a\n$DES DADT(a) = -NN(a, hidden = 2)\n$ERROR Y = a + TAD"
+    module, records = exported(trained(text), target), [dose(1, 10), *samples(3)]
+    found = module.predict(columns(records))[1]
+    assert_allclose(float(found), Solved(trained(text), records)()[0], rtol=1e-6)

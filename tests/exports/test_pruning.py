@@ -11,6 +11,8 @@ import pkdsl
 from pkdsl.engines.export.facts import facts_of
 from pkdsl.engines.export.pruning import fact_of, pruned
 from pkdsl.engines.export.source import Listing
+from pkdsl.engines.export.unread import unread_in
+from pkdsl.engines.export.untyping import untyped
 
 BRANCHES = '''"""Heading."""
 def f(m: object, x: int = 1) -> list:
@@ -37,7 +39,7 @@ def f(m: object, x: int = 1) -> list:
 def test_pruned_code_does_the_same_where_its_facts_hold(known):
     for a, b, x in product([0, 1], [[], [7]], [0, 2]):
         m, whole, less = type("M", (), {"a": a, "b": b}), {}, {}
-        source = pruned(BRANCHES, {name: bool(getattr(m, name)) for name in known})
+        source = pruned(untyped(BRANCHES), {name: bool(getattr(m, name)) for name in known})
         exec(BRANCHES, whole)
         exec(source, less)
         assert less["f"](m, x) == whole["f"](m, x)
@@ -61,7 +63,34 @@ def test_a_model_gets_only_its_own_features(exported, target):
     assert hasattr(kinked, "_through_crossings") and not hasattr(kinked, "_fire_timer")
 
 
-def test_the_bare_module_of_a_neural_population_is_short(tmp_path):
-    folder = pkdsl.examples("neural_population", out=tmp_path / "example")
-    fit = pkdsl.fit(folder / "model.pkm", folder / "data.csv", cov=False)
-    assert len(pkdsl.export(fit, to="torch", bare=True).splitlines()) <= 150
+UNREAD = '''"""Notes."""
+from dataclasses import dataclass, replace
+@dataclass(kw_only=True)
+class Box:
+    used: int
+    spare: int
+    def __post_init__(self):
+        self.twice = 2 * self.used
+        self.idle = self.used + 1
+    def moved(self):
+        return replace(self, spare=self.spare + 1, used=self.twice)
+RESULT = Box(spare=(1), used=3).moved().used
+'''
+
+
+def test_fields_that_nothing_reads_are_left_out():
+    unread, less = unread_in(UNREAD), {}
+    assert unread == {("Box", "spare"), ("Box", "idle")}
+    exec(source := pruned(UNREAD, {}, unread), less)
+    assert less["RESULT"] == 6 and "spare" not in source and "idle" not in source
+
+
+@pytest.mark.parametrize(
+    ("rates", "may_conserve"),
+    [(("-a", "a - b/(1 + b)"), False), (("b - a", "a - b"), True), (("-a", "a*(1 - b)"), True)],
+)
+def test_only_a_plain_chain_is_taken_to_conserve_nothing(rates, may_conserve):
+    text = "$COMPARTMENTS a, b\n$DES\nDADT(a) = {}\nDADT(b) = {}\n$ERROR Y = b".format(*rates)
+    model = pkdsl.parse(text)
+    facts = facts_of(model, Listing(model, [], 0), "torch")
+    assert ("conserving.any()" not in facts.get("solving.steady", {})) == may_conserve

@@ -14,7 +14,7 @@ from pkdsl.engines.failures import TOO_MANY_STEPS
 from pkdsl.engines.networks.learned import architecture
 from pkdsl.engines.portable.backend import STIFF, Backend
 from pkdsl.engines.portable.jets import Jets
-from pkdsl.engines.portable.networks import Perceptron
+from pkdsl.engines.portable.network_slopes import Differentiable
 from pkdsl.engines.portable.solving.cohort import Cohort
 from pkdsl.engines.portable.system import Equations, System
 from pkdsl.errors import ModelError
@@ -81,8 +81,15 @@ class GeneratedEngine(Engine):
         if order not in self._cohorts:
             job, study = self.job, self.job.study
             system = _system(job.model, tuple(job.outputs), self.target, order)
-            tables = study.records, study.starts, job.wanted, study.values, study.occasions
-            self._cohorts[order] = Cohort(system, *tables, job.etas.slots)
+            self._cohorts[order] = Cohort(
+                system=system,
+                records=study.records,
+                starts=study.starts,
+                wanted=job.wanted,
+                column_values=study.values,
+                occasion_numbers=study.occasions,
+                slots=job.etas.slots,
+            )
         return self._cohorts[order]
 
     def _equations(
@@ -91,7 +98,7 @@ class GeneratedEngine(Engine):
         backend, first, networks = self.backend, len(system.parameters), []
         for form in map(architecture, self.job.model.networks):
             weights = backend.array(parameters[first : first + form.size])
-            networks.append(Perceptron(backend, form, form.split(weights)))
+            networks.append(Differentiable(backend, form, form.split(weights)))
             first += form.size
         etas, named = self.job.etas.size, directions < len(system.parameters)
         sizes = np.concatenate([np.ones(etas), np.where(named, abs(parameters[directions]), 1.0)])

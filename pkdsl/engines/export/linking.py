@@ -1,7 +1,7 @@
 """A module that imports from pkdsl, to one that stands alone.
 
 Its imports from pkdsl are replaced by the source of the definitions that it reaches through them,
-less the methods that nothing calls and the branches that the facts of its model rule out.
+less the branches that its model's facts rule out, and the methods and fields that nothing uses.
 """
 
 import ast
@@ -10,11 +10,15 @@ import symtable
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from importlib.resources import files
+from itertools import chain
 from typing import NamedTuple
 
+from pkdsl.engines.export.editing import edited
 from pkdsl.engines.export.pruning import Facts, pruned
+from pkdsl.engines.export.unread import Unread, argument_edits, is_set_in, unread_in
+from pkdsl.engines.export.untyping import untyped, with_plain_dtypes
 
 RUNTIME_MARKER = "# The runtime goes here."
 
@@ -45,8 +49,16 @@ class File(NamedTuple):
 
 def link(source: str, facts: Mapping[str, Facts]) -> str:
     """`facts` are by the end of the names of the modules that they are about."""
+    unread: Unread = frozenset()
+    while more := unread_in(module := _linked(source, facts, unread)) - unread:
+        unread |= more
+        source = edited(source, partial(argument_edits, unread=unread))
+    return module
+
+
+def _linked(source: str, facts: Mapping[str, Facts], unread: Unread) -> str:
     after = source.rpartition(RUNTIME_MARKER)[2]
-    main, runtime = _parse(_unqualified(source), split=False), _Runtime(facts)
+    main, runtime = _parse(_unqualified(source), split=False), _Runtime(facts, unread)
     runtime.follow(main, main.definitions)
     while runtime.follow_methods():
         pass
@@ -54,25 +66,42 @@ def link(source: str, facts: Mapping[str, Facts]) -> str:
     counts = Counter(name for d in (*main.definitions, *kept) for name in d.defines)
     if twice := [name for name, count in counts.items() if count > 1]:
         raise RuntimeError(f"the files of the exports' runtime define {twice} more than once")
-    sections = map(runtime.section, runtime.in_import_order(main, set(runtime.kept)))
+    modules = runtime.in_import_order(main, set(runtime.kept))
+    shared = _spaced(chain.from_iterable(map(runtime.texts, modules)))
     own = "".join(d.text for d in main.definitions)
     head = own.rpartition(RUNTIME_MARKER)[0] if after.strip() else f"{own}\n\n"
-    code = head.lstrip() + "\n".join(filter(None, sections)).rstrip() + after
+    code = head.lstrip() + shared.rstrip() + after
     return f'"""{main.docstring}\n"""\n\n{_import_lines(runtime.imports)}\n\n{code}'
+
+
+def _spaced(definitions: Iterable[str]) -> str:
+    """With a blank line around each function and class."""
+    text, was_long = "", False
+    for definition in definitions:
+        is_long = definition.startswith(("def ", "class ", "@"))
+        text += "\n" * bool(text and (is_long or was_long)) + definition
+        was_long = is_long
+    return text
 
 
 class _Runtime:
     """What has been reached so far."""
 
-    def __init__(self, facts: Mapping[str, Facts]) -> None:
-        self.facts = facts
+    def __init__(self, facts: Mapping[str, Facts], unread: Unread) -> None:
+        self.facts, self.unread, self.files = facts, unread, dict[str, File]()
         self.kept: dict[str, set[Definition]] = {}
         self.imports: set[Import] = set()
         self.attributes = set(CALLED_BY_LIBRARIES)
 
     def read(self, module: str) -> File:
-        own = (facts for end, facts in self.facts.items() if module.endswith(end))
-        return _read(module, frozenset(fact for facts in own for fact in facts.items()))
+        if module not in self.files:
+            # Only what bears on the file goes into the key, so that most models share the result.
+            _, code = _source(module)
+            own = (facts.items() for end, facts in self.facts.items() if module.endswith(end))
+            facts = frozenset(fact for fact in chain.from_iterable(own) if fact[0] in code)
+            unread = frozenset(pair for pair in self.unread if is_set_in(code, *pair))
+            self.files[module] = _read(module, facts, unread)
+        return self.files[module]
 
     def follow(self, file: File, users: Iterable[Definition]) -> None:
         for user in users:
@@ -104,14 +133,10 @@ class _Runtime:
             is_new |= self._add(module, wanted)
         return is_new
 
-    def section(self, module: str) -> str:
-        file, kept, text, was_long = self.read(module), self.kept[module], "", False
-        for definition in (d for d in file.definitions if d in kept):
-            methods = "\n".join(m.text for m in definition.methods if m in kept)
-            is_long = definition.text.startswith(("def ", "class ", "@"))
-            text += "\n" * bool(text and (is_long or was_long)) + definition.text + methods
-            was_long = is_long
-        return text and f"# {file.docstring.splitlines()[0]}\n{text}"
+    def texts(self, module: str) -> Iterator[str]:
+        kept = self.kept[module]
+        for definition in (d for d in self.read(module).definitions if d in kept):
+            yield definition.text + "\n".join(m.text for m in definition.methods if m in kept)
 
     def in_import_order(self, file: File, waiting: set[str]) -> Iterator[str]:
         """Take from `waiting` the modules that the file reaches, each after those it imports."""
@@ -122,13 +147,22 @@ class _Runtime:
                 yield module
 
 
-@lru_cache(maxsize=512)
-def _read(module: str, facts: frozenset[tuple[str, bool]]) -> File:
+@cache
+def _source(module: str) -> tuple[str, str]:
+    """Without its notes and types; and the same as facts are spelled."""
     package, _, name = module.rpartition(".")
     source = _unqualified(files(package).joinpath(f"{name}.py").read_text(encoding="utf-8"))
-    file = _parse(pruned(source, dict(facts)), split=True)
+    source = untyped(with_plain_dtypes(source, module))
+    return source, ast.unparse(ast.parse(source))
+
+
+@lru_cache(maxsize=2048)
+def _read(module: str, facts: frozenset[tuple[str, bool]], unread: Unread) -> File:
+    source, _ = _source(module)
+    file = _parse(pruned(source, dict(facts), unread), split=True)
+    file.imports.add(("collections", "namedtuple", "namedtuple"))
     file.origins.update((name, module) for d in file.definitions for name in d.defines)
-    return file._replace(docstring=ast.get_docstring(ast.parse(source)) or "")
+    return file
 
 
 def _parse(source: str, split: bool) -> File:
@@ -155,7 +189,6 @@ def _parse(source: str, split: bool) -> File:
                     defines=frozenset([m.name])
                 )
                 for start, m in zip(starts, methods, strict=True)
-                if "abstractmethod" not in map(ast.unparse, m.decorator_list)
             )
             file.definitions.append(_definition(head, after="    pass\n")._replace(methods=own))
         else:
@@ -163,6 +196,7 @@ def _parse(source: str, split: bool) -> File:
     return file
 
 
+@lru_cache(maxsize=4096)
 def _definition(text: str, before: str = "", after: str = "") -> Definition:
     """`before` and `after` make the text a whole statement."""
     whole = before + text + after

@@ -6,13 +6,13 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import jinja2
-from sympy import Expr, Symbol
+from sympy import Add, Expr, Mul, Symbol, exp, preorder_traversal
 
 from pkdsl.engines.export.names import FUNCTIONS, Names
 from pkdsl.engines.export.partials import differentiate
 from pkdsl.engines.export.printer import Printer, literal, wrapped
 from pkdsl.engines.tables import dosing_tables
-from pkdsl.model.functions import Select, symbol
+from pkdsl.model.functions import Less, Select, symbol
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import named_parameters, parameter_symbols
 from pkdsl.model.stages.program import DOSE_AMOUNT, lower
@@ -85,8 +85,8 @@ class Listing:
             "parameters": self._named(self._parameters),
             "etas": self._named(self._etas),
             "errors": self._named(self._errors),
-            "columns": self._named(self._columns),
-            "covariates": list(program.columns),
+            "column_names": self._named(self._columns),
+            "covariate_columns": list(program.columns),
             "locf": [name in locf for name in carried],
             "statics": self._named(program.statics),
             "flags": self._named(self._flags),
@@ -99,8 +99,24 @@ class Listing:
             "regrowing_if": dosing.regrowing_if.tolist(),
             "fading": list(program.fading),
             "logged": list(program.logged),
+            "singular": self._is_singular(),
             "tests": [int(switch.test) for switch in program.switches],
         }
+
+    def _is_singular(self) -> bool:
+        """Not if there are no covariates to be missing, and the statics and outputs are sums,
+        products and exponentials whose divisors are the same at all records."""
+        program, varying = self.program, {*self.program.amounts, *CLOCKS}
+        for step in (*program.individual.steps, *program.output.steps):
+            if step.value.free_symbols & varying:
+                varying.add(step.target)
+            for node in preorder_traversal(step.value):
+                if node.is_Pow and node.exp.is_Integer:
+                    if node.exp < 0 and node.base.free_symbols & varying:
+                        return True
+                elif not (node.is_Atom or isinstance(node, Add | Mul | exp | Less | BareNetwork)):
+                    return True
+        return not {*self._columns}.isdisjoint(program.individual.inputs | program.output.inputs)
 
     def _named(self, symbols: Iterable[Expr]) -> list[str]:
         return [self.names(s) if s.is_Symbol else "" for s in symbols]

@@ -146,7 +146,7 @@ def _columns(model: Model) -> Iterator[str]:
 
 def _rules(model: Model) -> dict[str, Any]:
     return {
-        "occasions": list(model.occasion_columns),
+        "occasion_columns": list(model.occasion_columns),
         "fed": [sorted(fed_by(model, {k})) for k in range(len(model.compartments))],
         "overshoot_factors": overshoot_factors(model).tolist(),
         "default_compartment": default_compartment(model),

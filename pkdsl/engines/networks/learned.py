@@ -11,7 +11,8 @@ from sympy import Expr, Mul
 
 from pkdsl.engines.contract import Floats
 from pkdsl.engines.portable.backend import Backend
-from pkdsl.engines.portable.networks import Architecture, Perceptron, plain_softplus
+from pkdsl.engines.portable.network_slopes import Differentiable
+from pkdsl.engines.portable.networks import Architecture, plain_softplus
 from pkdsl.errors import ModelError, UsageError
 from pkdsl.model.functions import NetworkCall, symbol
 from pkdsl.model.ir import Model, Network, dose_symbol
@@ -33,7 +34,8 @@ def architecture(network: Network) -> Architecture:
 def activities(network: Network, levels: Floats) -> Floats:
     """Of a network's units, for their arguments."""
     form = Architecture(network.name, 1, 1, network.activation, False, False)
-    return Perceptron(cast(Backend, _ARRAYS), form, form.split(np.array([1.0, 0.0, 1.0])))(levels)
+    weights = form.split(np.array([1.0, 0.0, 1.0]))
+    return Differentiable(cast(Backend, _ARRAYS), form, weights)(levels)
 
 
 class Learned:
@@ -50,7 +52,7 @@ class Learned:
         self.weights = network.weights
         form = architecture(network)
         split = form.split(np.array(self.weights.values))
-        self._bare = Perceptron(cast(Backend, _ARRAYS), form, split)
+        self._bare = Differentiable(cast(Backend, _ARRAYS), form, split)
         on_amounts = follows_amounts(model, network)
         self._kept = ~on_amounts & on_amounts.any()
         """The inputs that keep their values at the anchor."""

@@ -1,15 +1,13 @@
 """Numbers that carry their derivatives."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from pkdsl.engines.portable.backend import Array, Backend
 
 
-@dataclass(frozen=True, eq=False)
-class Jets:
+class Jets(NamedTuple):
     """The arithmetic of arrays whose last axis holds a value and then its derivatives.
 
     The first derivatives are by each *direction*. At order 2 they are followed by the second
@@ -19,31 +17,32 @@ class Jets:
 
     backend: Backend
     order: int = 0
-    sizes: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    sizes: np.ndarray = np.zeros(0)
     """For each direction, the size of a natural change along it."""
     etas: int = 0
     first_weight: int | None = None
     """The direction at which the networks' weights begin, if they are directions."""
 
-    @cached_property
+    @property
     def units(self) -> np.ndarray:
         """Each entry's natural size, where the value's is 1."""
-        second = np.outer(self.sizes[: self.etas if self.order == 2 else 0], self.sizes).ravel()
-        return 1 / np.concatenate([[1.0], self.sizes, second])
+        if self.order == 2:
+            return 1 / np.hstack([1.0, self.sizes, *np.outer(self.sizes[: self.etas], self.sizes)])
+        return 1 / np.append(1.0, self.sizes)
 
-    @cached_property
+    @property
     def width(self) -> int:
-        return len(self.units)
+        return 1 + (1 + self.etas) * len(self.sizes) if self.order == 2 else 1 + len(self.sizes)
 
-    @cached_property
+    @property
     def first(self) -> slice:
         return slice(1, 1 + len(self.sizes))
 
-    @cached_property
+    @property
     def second(self) -> slice:
         return slice(self.first.stop, None)
 
-    @cached_property
+    @property
     def by_etas(self) -> slice:
         return slice(1, 1 + self.etas)
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -25,8 +25,7 @@ class Partials(NamedTuple):
     of its inputs, which are appended to `values`."""
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     function: Callable[..., Sequence[Array]]
     partials: Any = None
     """The same function, returning `Partials`. Without it, the backend differentiates."""
@@ -39,7 +38,7 @@ class System:
     """The model's functions, the names of what they read, and its dosing."""
 
     individual: Stage
-    """From `parameters`, `etas` and `covariates` to the `statics`."""
+    """From `parameters`, `etas` and covariates to the `statics`."""
     rates: Stage
     """Each DADT, then the level of each switch."""
     per_dose: Mapping[int, Stage] = field(default_factory=dict)
@@ -55,9 +54,9 @@ class System:
     parameters: Sequence[str]
     etas: Sequence[str]
     errors: Sequence[str]
-    columns: Sequence[str]
-    covariates: Sequence[int]
-    """Which of the `columns`."""
+    column_names: Sequence[str]
+    covariate_columns: Sequence[int]
+    """Which of the columns."""
     locf: Sequence[bool]
     """For the covariates and then the occasions, whether the last value holds between records."""
     statics: Sequence[str]
@@ -79,22 +78,53 @@ class System:
     """For each compartment, whether its amount still has correct digits when it is tiny."""
     logged: Sequence[bool]
     """For each compartment, whether it is `fading` and is read under a logarithm."""
+    singular: bool
+    """Whether a static or an output may be NaN or infinite, or have such a slope."""
     timers: np.ndarray
     tests: Sequence[int] = ()
     """For each switch, whether its flag is `level > 0` (0), `level >= 0` (1) or the floor (2)."""
 
     @cached_property
+    def is_timed(self) -> bool:
+        """Whether the DADTs follow anything but the amounts and the statics."""
+        reads_clock = CLOCK_NAMES.intersection(inspect.signature(self.rates.function).parameters)
+        return bool(reads_clock or self.flags or self.per_dose or self.too_long)
+
+    @cached_property
+    def reads_records(self) -> bool:
+        """Whether the outputs read a record's time, columns or errors."""
+        read = inspect.signature(self.output.function).parameters
+        return not {*self.amounts, *self.statics, *self.networks}.issuperset(read)
+
+    @cached_property
+    def has_baselines(self) -> bool:
+        return any(static >= 0 for static in self.initial)
+
+    @cached_property
+    def may_regrow(self) -> bool:
+        return any(static >= 0 for static in self.regrowing_if)
+
+    @cached_property
+    def has_traces(self) -> bool:
+        """Whether an amount needs relative accuracy, however small it is."""
+        return any(self.regrowing) or any(self.logged)
+
+    @cached_property
     def calls(self) -> dict[Stage, "Call"]:
         """Each stage takes its arguments from a *pool*, laid out as here."""
-        solver = [*self.amounts, "T", "TAD", *self.flags, *self.statics, "dose_age", "dose_amount"]
-        pools = dict.fromkeys(
-            filter(None, [self.rates, self.decay, *self.per_dose.values()]), solver
-        )
-        for stage in filter(None, [self.too_long, self.too_long_for_dose]):
-            pools[stage] = [*solver, "time_step", "tad_step"]
-        covariates = [self.columns[k] for k in self.covariates]
-        pools[self.individual] = [*self.parameters, *self.etas, *covariates]
-        pools[self.output] = [*self.amounts, "T", "TAD", *self.statics, *self.columns, *self.errors]
+        pools = {self.individual: [*self.parameters, *self.etas]}
+        pools[self.rates] = pools[self.output] = [*self.amounts, *self.statics]
+        if self.covariate_columns:
+            pools[self.individual] += [self.column_names[k] for k in self.covariate_columns]
+        if self.reads_records:
+            pools[self.output] = [*pools[self.output], "T", "TAD", *self.column_names, *self.errors]
+        if self.is_timed:
+            solver = [*self.amounts, "T", "TAD", *self.flags, *self.statics]
+            solver += ["dose_age", "dose_amount"]
+            stages = self.rates, self.decay, *self.per_dose.values()
+            pools |= dict.fromkeys(filter(None, stages), solver)
+            for stage in filter(None, [self.too_long, self.too_long_for_dose]):
+                pools[stage] = [*solver, "time_step", "tad_step"]
         return {stage: _call_of(stage, pool, self.networks) for stage, pool in pools.items()}
 
     @cached_property
@@ -121,8 +151,7 @@ def _call_of(stage: Stage, pool: Sequence[str], networks: Sequence[str]) -> Call
     )
 
 
-@dataclass(frozen=True, eq=False)
-class Equations:
+class Equations(NamedTuple):
     """A system with its networks' weights, computed in one kind of jets."""
 
     system: System
@@ -131,7 +160,7 @@ class Equations:
 
     def along(self, directions: int) -> "Equations":
         """The same with first derivatives along so many new directions, or with none."""
-        return replace(self, jets=Jets(self.jets.backend, min(directions, 1), np.ones(directions)))
+        return self._replace(jets=Jets(self.jets.backend, min(directions, 1), np.ones(directions)))
 
     def evaluate(self, stage: Stage, pool: Array) -> Array:
         """A stage's results as `[task, result, jet]`, from its pool as `[task, entry, jet]`."""
@@ -150,9 +179,9 @@ class Equations:
 
     def _call(self, stage: Stage, inputs: Sequence[Array]) -> Sequence[Array]:
         """A static or an output may go unused too."""
-        system = self.system
-        arguments = [*inputs, *(self.networks[k] for k in system.calls[stage].networks)]
-        if stage.guarded or stage is system.individual or stage is system.output:
+        arguments = [*inputs, *(self.networks[k] for k in self.system.calls[stage].networks)]
+        may_go_unused = stage in (self.system.individual, self.system.output)
+        if stage.guarded or (self.system.singular and may_go_unused):
             return self.jets.backend.guarded(stage.function, arguments)
         return stage.function(*arguments)
 

@@ -12,7 +12,8 @@ from scipy.integrate import LSODA
 
 from pkdsl.engines.accuracy import TIE
 from pkdsl.engines.failures import MOST_STEPS, NOT_FINITE, TOO_MANY_STEPS
-from pkdsl.engines.portable.backend import Array, Backend, SolverError
+from pkdsl.engines.portable.backend import Array, SolverError
+from pkdsl.engines.portable.network_slopes import Differentiable
 from pkdsl.engines.portable.networks import plain_softplus
 from pkdsl.engines.portable.solving.segments import Segment
 from pkdsl.engines.portable.solving.stops import clock_stops
@@ -30,9 +31,12 @@ REPELLENT = 1e100
 """In place of a slope that is not finite, so that the solver tries a shorter step."""
 
 
-class NumpyBackend(Backend):
+class NumpyBackend:
     xp = np
     batched = False
+
+    def __init__(self, tolerance: float) -> None:
+        self.tolerance = tolerance
 
     def array(self, values: Any) -> Array:
         return np.asarray(values, float)
@@ -70,7 +74,12 @@ class NumpyBackend(Backend):
         return function(*arguments)
 
     def network(self, network: Any, form: Any) -> Any:
-        return network
+        if callable(network):
+            return network
+        return Differentiable(self, form, form.split(self.array(network)))
+
+    def linearised(self, function: Callable, inputs: Array) -> tuple[Array, Array]:
+        raise NotImplementedError("NumPy cannot differentiate: a stage needs its partials")
 
     def softplus(self, z: Array, sharpness: float) -> Array:
         return plain_softplus(z, sharpness)

@@ -6,7 +6,14 @@ import numpy as np
 
 from pkdsl.engines.portable.interface.moments import Moment
 from pkdsl.engines.portable.interface.population import draw_normal
-from pkdsl.engines.portable.interface.predictor import PREDICTION, RESIDUAL, Named, Predictor
+from pkdsl.engines.portable.interface.predictor import (
+    KIND,
+    OWN_LIKELIHOOD,
+    PREDICTION,
+    RESIDUAL,
+    Named,
+    Predictor,
+)
 from pkdsl.engines.portable.jets import Jets
 from pkdsl.engines.scipy.backend import NumpyBackend
 
@@ -20,7 +27,7 @@ def rates_at(predictor: Predictor, t: float, y: Any, *subject: Any) -> np.ndarra
 def jacobian_at(predictor: Predictor, t: float, y: Any, *subject: Any) -> np.ndarray:
     moment, names = _moment(predictor, t, y, *subject), predictor.system.amounts
     matrix = np.zeros((len(names), len(names)))
-    for stage, known in moment.terms:
+    for stage, known in moment.parts:
         slopes = moment.call(stage, known, stage.partials).slopes
         matrix += [[slopes.get((k, name), 0.0) for name in names] for k in range(len(names))]
     return matrix
@@ -63,6 +70,7 @@ def drawn_observations(
     seed: int | None,
     parameters: Named,
     extrapolate: bool,
+    has_families: bool = False,
 ) -> np.ndarray:
     population, rows = predictor.population, predictor.rules.read(backend, records)
     random, values = np.random.default_rng(seed), population.values(parameters)
@@ -71,4 +79,8 @@ def drawn_observations(
     errors = draw_normal(random, population.errors, values, len(rows.records)).T
     etas = dict(zip(names, draws, strict=True))
     outputs = predictor.outputs(Jets(backend), rows, parameters, etas, extrapolate, errors)
+    undrawn = rows.sampled & (outputs[rows.kept, KIND, 0] == OWN_LIKELIHOOD)
+    for row in np.flatnonzero(undrawn & has_families)[:1]:
+        remedy = "use `pkdsl simulate`, or give such rows MDV = 1"
+        raise rows.error(row, f"this module cannot draw from the family of a `Y ~`; {remedy}")
     return outputs[:, RESIDUAL, 0]

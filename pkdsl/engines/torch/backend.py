@@ -12,7 +12,7 @@ import torch
 from torchdiffeq import odeint
 
 from pkdsl.engines.failures import NOT_FINITE, TOO_MANY_STEPS
-from pkdsl.engines.portable.backend import STIFF, Array, Backend, SolverError
+from pkdsl.engines.portable.backend import STIFF, Array, SolverError
 from pkdsl.engines.portable.networks import Architecture, Perceptron
 from pkdsl.engines.portable.solving.segments import Segment
 from pkdsl.engines.portable.solving.stops import clock_stops
@@ -31,13 +31,12 @@ YOUNGEST, AGEING = 5e-4, np.exp(0.7 * np.arange(1, 12))
 since torchdiffeq passes over all later stops once a step has ended on one by chance."""
 
 
-class TorchBackend(Backend):
+class TorchBackend:
     xp = torch
     batched = True
 
     def __init__(self, tolerance: float, device: torch.device | str | None = None) -> None:
-        super().__init__(tolerance)
-        self.device = torch.device(device or "cpu")
+        self.tolerance, self.device = tolerance, torch.device(device or "cpu")
 
     def array(self, values: Any) -> Array:
         if isinstance(values, float | int):
@@ -77,13 +76,14 @@ class TorchBackend(Backend):
             return function(*arguments)
 
     def network(self, network: Any, form: Architecture) -> "_Called":
-        function = network.at if isinstance(network, Perceptron) else network
-        if isinstance(network, torch.nn.Module):
+        if not callable(network):
+            network = Perceptron(self, form, form.split(self.array(network))).at
+        elif isinstance(network, torch.nn.Module):
             # Rounding errors of single precision would look like stiffness to the solver.
             held = chain(network.named_parameters(), network.named_buffers())
             cast = {n: v.double() for n, v in held if v.is_floating_point() and v.itemsize < 8}
-            function = partial(torch.func.functional_call, network, cast) if cast else network
-        return _Called(self, function, form)
+            network = partial(torch.func.functional_call, network, cast) if cast else network
+        return _Called(self, network, form)
 
     def linearised(self, function: Callable, inputs: Array) -> tuple[Array, Array]:
         """The tasks are independent, so the gradient of their sum holds each one's own."""
@@ -112,7 +112,7 @@ class TorchBackend(Backend):
         longest = 1 / 4 if segment.detects_crossings and segment.equations.system.tests else 1.0
         if self.tracks(slope):
             longest = min(longest, LONGEST_TRACKED_STEP / max(speed, 1))
-        stops = clock_stops(segment, amounts)
+        stops = clock_stops(segment, amounts) if segment.equations.system.is_timed else np.ones(1)
         if segment.equations.system.clocks:
             stops = np.union1d(_stops(segment), stops)
         options = {

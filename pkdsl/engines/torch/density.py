@@ -9,12 +9,15 @@ from torch.special import log_ndtr
 
 from pkdsl.engines.portable.interface.columns import Rows, cell_numbers
 from pkdsl.engines.portable.interface.population import Population, by_name
-from pkdsl.engines.portable.interface.predictor import FIRST_AMOUNT, Named, Predictor
+from pkdsl.engines.portable.interface.predictor import (
+    FIRST_AMOUNT,
+    LOGGED,
+    OWN_LIKELIHOOD,
+    Named,
+    Predictor,
+)
 from pkdsl.engines.portable.jets import Jets
 from pkdsl.engines.torch.backend import TorchBackend
-
-LOGGED, OWN_LIKELIHOOD = 2, 3
-"""The kinds of row that have `LOG(Y)`, and that have a log likelihood in place of a variance."""
 
 
 def log_density(
@@ -31,9 +34,9 @@ def log_density(
         raise ValueError("log_prob needs the observations; add the column DV to the records")
     outputs = predictor.outputs(Jets(backend), rows, parameters, etas, extrapolate)
     observed, terms = _observations(backend, rows, outputs[rows.kept, :FIRST_AMOUNT, 0])
-    owners = torch.as_tensor(np.searchsorted(rows.starts, observed, "right") - 1)
+    owners = np.searchsorted(rows.starts, observed, "right") - 1
     total = _etas(predictor.population, backend, rows, parameters, etas)
-    return total.index_add(0, owners.to(total.device), terms)
+    return total.index_add(0, torch.as_tensor(owners, device=total.device), terms)
 
 
 def _observations(backend: TorchBackend, rows: Rows, outputs: Any) -> tuple[np.ndarray, Any]:
@@ -41,20 +44,17 @@ def _observations(backend: TorchBackend, rows: Rows, outputs: Any) -> tuple[np.n
     blank = np.full(len(outputs), np.nan)
     data = np.array([cell_numbers(n, rows.cells.get(n, blank)) for n in ("DV", "LIMIT", "CENS")])
     observed = np.flatnonzero(rows.sampled & ~np.isnan(data[0]))
-    (mean, variance, kind), (dv, limit, side) = (
-        outputs[observed].T,
-        backend.array(data[:, observed]),
-    )
+    mean, variance, kind = outputs[observed].T
+    dv, limit, side = backend.array(data[:, observed])
     is_logged, is_normal = kind == LOGGED, kind != OWN_LIKELIHOOD
     is_usable = (variance > 0) & mean.isfinite() & ~(is_logged & (dv.minimum(mean) <= 0))
     for row in observed[backend.numpy(~is_usable.where(is_normal, variance > -np.inf))][:1]:
-        raise rows.error(
-            row, "there is no density: the residual variance is 0, or DV is impossible"
+        raise rows.error(row, "there is no density: the residual variance is 0 or DV is impossible")
+    if is_logged.any():
+        mean, dv, limit = (
+            x.masked_scatter(is_logged, x[is_logged].clamp(0).log()) for x in (mean, dv, limit)
         )
-    centre, dv, limit = (
-        x.masked_scatter(is_logged, x[is_logged].clamp(0).log()) for x in (mean, dv, limit)
-    )
-    centre = centre.where(is_normal, 0.0)
+    centre = mean.where(is_normal, 0.0)
     normal = Normal(centre, variance.where(is_normal, 1.0).sqrt(), validate_args=False)
     terms = (normal.log_prob(dv) - dv.where(is_logged, 0.0)).where(is_normal, variance)
     if (cut := is_normal & (side.nan_to_num() != 0)).any():
@@ -72,10 +72,8 @@ def _etas(
     """For each subject, the log density of the etas that are given and have a variance."""
     values, total = population.values(parameters), backend.zeros(len(rows.starts) - 1)
     table, slots = population.eta_table(backend, etas, len(total), rows.occasions)
-    given, firsts = (
-        by_name(etas, population.etas),
-        dict(zip(population.etas, slots[:, 0], strict=True)),
-    )
+    given = by_name(etas, population.etas)
+    firsts = dict(zip(population.etas, slots[:, 0], strict=True))
     counts = np.maximum.reduceat(np.pad(rows.occasions, ((0, 0), (0, 1))), rows.starts[:-1]) + 1
     for kind in sorted(set(population.etas.values())):
         if names := [n for n in given if population.etas[n] == kind and values[n] > 0]:

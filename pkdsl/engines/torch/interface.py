@@ -24,10 +24,9 @@ class Network(torch.nn.Module):
     def __init__(self, trained: Trained) -> None:
         super().__init__()
         self.form = trained.form
-        inner, offsets, outer, bias, middle = trained.form.split(np.array(trained.weights))
-        self.inner, self.offsets, self.outer = map(_parameter, (inner, offsets, outer))
-        self.bias = _parameter(bias) if trained.form.bias else None
-        self.middle = _parameter(middle) if trained.form.second else None
+        parts = trained.form.split(np.array(trained.weights))
+        held = (_parameter(part) if part.size else None for part in parts)
+        self.inner, self.offsets, self.outer, self.bias, self.middle = held
 
     def forward(self, points: torch.Tensor) -> torch.Tensor:
         weights = self.inner, self.offsets, self.outer, self.bias, self.middle
@@ -57,9 +56,8 @@ class Variances(torch.nn.Module):
         found = {}
         for (names, first, zeros), change in zip(self.blocks, self.changes, strict=True):
             start = change.new_tensor(first)
-            factor = start * change.diag().diag().exp() + start.norm(dim=1)[:, None] * change.tril(
-                -1
-            )
+            sizes = start.norm(dim=1, keepdim=True)
+            factor = start * change.diag().diag().exp() + sizes * change.tril(-1)
             for i, j in zeros:
                 entry = -factor[i, :j] @ factor[j, :j] / factor[j, j]
                 factor = _OPERATIONS.replaced(factor, (i, j), entry)
@@ -75,24 +73,16 @@ def _parameter(values: Any, trainable: bool = True) -> torch.nn.Parameter:
 @cache
 def container_key(name: str) -> str:
     """Torch keeps a container's entries as its attributes, so one called `keys` gets a `_`."""
-    stem = name.rstrip("_")
-    return f"{name}_" if hasattr(_CONTAINER, stem) or hasattr(_CONTAINER, name) else name
+    container = torch.nn.ParameterDict()
+    return f"{name}_" if hasattr(container, name.rstrip("_")) or hasattr(container, name) else name
 
 
-_CONTAINER = torch.nn.ParameterDict()
-
-
-def theta_parameters(population: Population) -> torch.nn.ParameterDict:
-    return torch.nn.ParameterDict(
-        (container_key(name), _parameter(population.parameters[name], name not in population.fixed))
-        for name in population.thetas
-    )
-
-
-def network_modules(population: Population) -> torch.nn.ModuleDict:
-    return torch.nn.ModuleDict(
-        {container_key(n.form.name): Network(n) for n in population.networks}
-    )
+def containers(population: Population) -> tuple[torch.nn.ParameterDict, torch.nn.ModuleDict]:
+    """Of the thetas and of the networks."""
+    values, fixed = population.parameters, population.fixed
+    thetas = [(container_key(n), _parameter(values[n], n not in fixed)) for n in population.thetas]
+    networks = {container_key(n.form.name): Network(n) for n in population.networks}
+    return torch.nn.ParameterDict(thetas), torch.nn.ModuleDict(networks)
 
 
 def held_by(model: Any, population: Population, given: Named) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """A user's columns, as the records and numbers that the model reads."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,20 +57,18 @@ class Rows(NamedTuple):
         return RecordError([(np.flatnonzero(self.kept)[[row]], cause)])
 
 
-@dataclass(frozen=True, kw_only=True)
-class DataRules:
-    columns: Sequence[Column]
-    occasions: Sequence[str]
-    """The columns whose values are occasions."""
+class DataRules(NamedTuple):
     compartments: Sequence[str]
     fed: Sequence[Sequence[int]]
     """For each compartment, those that the drug of its doses reaches."""
     overshoot_factors: Sequence[float]
     """For each compartment, a factor on `lowest_amounts`."""
     default_compartment: int | None
-    modelled_rates: Sequence[int]
-    modelled_durations: Sequence[int]
-    boluses: Sequence[int]
+    declared: Sequence[Column] = ()
+    occasion_columns: Sequence[str] = ()
+    modelled_rates: Sequence[int] = ()
+    modelled_durations: Sequence[int] = ()
+    boluses: Sequence[int] = ()
     ignored: Sequence[tuple[Callable, Sequence[str]]] = ()
     """Each condition of `$IGNORE`, and the columns that are its arguments."""
 
@@ -83,23 +80,29 @@ class DataRules:
         kept = ~self._dropped(cells) if self.ignored else np.ones(min(shapes), bool)
         if not len(numbers := np.flatnonzero(kept)):
             raise ValueError("there are no records, or $IGNORE drops them all")
-        try:
-            rows = self._rows({name: column[kept] for name, column in cells.items()}, kept)
-        except RecordError as error:
-            raise RecordError([(numbers[rows], cause) for rows, cause in error.problems]) from None
+        rows = self._kept_rows(cells, kept) if self.ignored else self._rows(cells, kept)
         for name in (name for name, column in given.items() if backend.tracks(column)):
-            if name != "AMT" or any(c.name == name and c.needed for c in self.columns):
+            if name != "AMT" or any(c.name == name and c.needed for c in self.declared):
                 raise ValueError(f"{name} needs .detach(): {_ONLY_BY_DOSES}")
             rows = rows._replace(doses=backend.array(given[name]).reshape(-1)[numbers])
         return rows
 
+    def _kept_rows(self, cells: Mapping[str, np.ndarray], kept: np.ndarray) -> Rows:
+        try:
+            return self._rows({name: column[kept] for name, column in cells.items()}, kept)
+        except RecordError as error:
+            numbers = np.flatnonzero(kept)
+            raise RecordError([(numbers[rows], cause) for rows, cause in error.problems]) from None
+
     def _named(self, records: Any) -> dict[str, Any]:
         """The columns under the model's names. Headers ignore case."""
         headers = {header_key(str(header)): header for header in records}
-        renamed = {header_key(c.header) for c in self.columns if c.header != c.name}
-        standard = {*EVENT_COLUMNS, "CMT", "DV", "CENS", "LIMIT"} - renamed | {"ID", "TIME", "AMT"}
+        standard = {*EVENT_COLUMNS, "ID", "CMT", "DV", "CENS", "LIMIT"}
+        if self.declared:
+            renamed = {header_key(c.header) for c in self.declared if c.header != c.name}
+            standard -= renamed - {"ID", "TIME", "AMT"}
         found = {name: headers[name] for name in standard if name in headers}
-        for column in self.columns:
+        for column in self.declared:
             for key in map(header_key, (column.name, column.header)):
                 found |= {column.name: headers[key]} if key in headers else {}
         return {name: records[header] for name, header in found.items()}
@@ -121,7 +124,7 @@ class DataRules:
         return dropped
 
     def _as_compared(self, name: str, cells: Mapping[str, np.ndarray], size: int) -> np.ndarray:
-        column = next(column for column in self.columns if column.name == name)
+        column = next(column for column in self.declared if column.name == name)
         if column.levels:
             return np.nan_to_num(as_numbers(column, cells[name]), nan=-1.0)
         if name == "CMT":
@@ -142,7 +145,7 @@ class DataRules:
             boluses=self.boluses,
         )
         records, starts, values = dosing.records, dosing.starts, {}
-        for column in self.columns:
+        for column in self.declared:
             name = column.name
             standard = name in dosing.columns and not column.levels
             own = dosing.columns[name] if standard else self._filled(column, cells, starts)
@@ -153,7 +156,10 @@ class DataRules:
                 _refuse_rows(changes, f"{name} changes, and $INPUT gives it no LOCF or NOCB")
             values[name] = own
         sampled = (dosing.columns["EVID"] == 0) & (dosing.columns["MDV"] == 0)
-        occasions = [number_occasions(values[name], starts) for name in self.occasions]
+        if not self.declared:
+            none = np.zeros((len(records), 0), np.int64)
+            return Rows(kept, records, starts, sampled, none, none, cells)
+        occasions = [number_occasions(values[name], starts) for name in self.occasion_columns]
         table = np.array(list(values.values())).reshape(-1, len(records)).T
         occasion_table = np.array(occasions, np.int64).reshape(-1, len(records)).T
         return Rows(kept, records, starts, sampled, table, occasion_table, cells)
@@ -166,7 +172,7 @@ class DataRules:
             raise ValueError(f"the model reads the column {column.header!r}; add it to the records")
         if name not in cells or not column.needed:
             return np.full(starts[-1], 0.0 if name == "CENS" else np.nan)
-        values = as_numbers(column, cells[name], labels=name in self.occasions)
+        values = as_numbers(column, cells[name], labels=name in self.occasion_columns)
         if name in ("DV", "LIMIT", "CENS"):
             return np.nan_to_num(values) if name == "CENS" else values
         return fill_missing(values, starts, column.carry)

@@ -22,27 +22,25 @@ def check_ranges(
     etas: Named,
 ) -> None:
     """The system's last outputs are the inputs that `limits` describe."""
-    rules = predictor.rules
-    check = RangeCheck(limits, rows.records, rows.starts, len(rules.compartments))
+    rules, system = predictor.rules, predictor.system
+    with_ages = bool(system.per_dose)
+    check = RangeCheck(limits, rows.records, rows.starts, len(rules.compartments), with_ages)
     for doubt in check.doubts:
         warnings.warn(doubt.message, stacklevel=2)
-    probes, carries = check.probes, {column.name: column.carry for column in rules.columns}
-    table = np.hstack([rows.values, rows.occasions])
-    of_table = [carries[name] for name in (*carries, *rules.occasions)]
-    values, occasions = np.hsplit(
-        values_between(table, of_table, probes.earlier, probes.rows), [len(carries)]
-    )
-    finer = rows._replace(
-        records=probes.records,
-        starts=probes.starts,
-        values=np.hstack([values, probes.ages]),
-        occasions=occasions.astype(np.int64),
-        doses=None,
-    )
+    probes = check.probes
+    finer = rows._replace(records=probes.records, starts=probes.starts, doses=None)
+    if rules.declared or system.reads_records:
+        carries = {column.name: column.carry for column in rules.declared}
+        table = np.hstack([rows.values, rows.occasions])
+        of_table = [carries[name] for name in (*carries, *rules.occasion_columns)]
+        between = values_between(table, of_table, probes.earlier, probes.rows)
+        values, occasions = np.hsplit(between, [len(carries)])
+        values = np.hstack([values, probes.ages])
+        finer = finer._replace(values=values, occasions=occasions.astype(np.int64))
     with backend.untracked():
         outputs, _ = predictor.solved(Jets(backend), finer, parameters, etas, None)
     inputs = backend.numpy(outputs)[:, -len(limits) :, 0]
-    _, excursion = check.judge(np.arange(len(rows.starts) - 1), inputs)
+    _, excursion = check.excursion(np.arange(len(rows.starts) - 1), inputs)
     if excursion:
-        row, message = excursion
-        raise rows.error(row, f"{message}; to go on all the same, pass extrapolate=True")
+        remedy = "to go on all the same, pass extrapolate=True"
+        raise rows.error(excursion.row, f"{excursion.message}; {remedy}")

@@ -33,29 +33,30 @@ class Moment:
     ) -> None:
         system, population, rules = predictor.system, predictor.population, predictor.rules
         values, etas = population.values(parameters), by_name(etas, population.etas)
-        covariates = by_name(covariates, [column.name for column in rules.columns])
+        covariates = by_name(covariates, [column.name for column in rules.declared])
         self.system, self.backend = system, backend
         self.networks = population.perceptrons(backend, values)
         numbers = [*population.numbers(values), *(etas.get(name, 0.0) for name in population.etas)]
-        self.known = known = dict(zip([*system.parameters, *system.etas], numbers, strict=True))
-        for k in system.covariates:
-            column, value = rules.columns[k], covariates.get(rules.columns[k].name, np.nan)
+        known = dict(zip([*system.parameters, *system.etas], numbers, strict=True))
+        for k in system.covariate_columns:
+            column, value = rules.declared[k], covariates.get(rules.declared[k].name, np.nan)
             if column.in_rates and column.name not in covariates:
                 raise ValueError(f"the rates depend on {column.name}; give it among the covariates")
             if column.levels:
                 value = as_numbers(column, np.ravel(value)).reshape(np.shape(value))
-            known[system.columns[k]] = value
+            known[system.column_names[k]] = value
         statics = self.call(system.individual, known)
         known |= zip([*system.statics, *system.amounts], [*statics, *amounts], strict=True)
-        given = [(t - dose[0], *dose[1:]) for dose in doses if dose[0] <= t]
-        known |= {"T": t, "TAD": min((dose[0] for dose in given), default=0.0)}
+        if system.is_timed:
+            given = [(t - dose[0], *dose[1:]) for dose in doses if dose[0] <= t]
+            known |= {"T": t, "TAD": min((dose[0] for dose in given), default=0.0)}
         if len(system.timers):
             known |= self._timed(
                 statics, {ON_CLOCK: t, ON_LATEST: known["TAD"], ON_EACH_DOSE: -np.inf}
             )
         if system.tests:
-            self._settle()
-        self.terms = [(system.rates, known)]
+            self._settle(known)
+        self.parts = [(system.rates, known)]
         """The stages whose results add up to the DADTs, each with what it reads."""
         if system.per_dose:
             averaged = system.routes["target"][system.routes["term"] == AVERAGED]
@@ -71,12 +72,12 @@ class Moment:
                 for own_age, part in boluses if source in system.per_dose else ():
                     flags = self._timed(statics, {ON_EACH_DOSE: own_age})
                     own = {"dose_age": own_age, "dose_amount": part} | flags
-                    self.terms.append((system.per_dose[source], known | own))
+                    self.parts.append((system.per_dose[source], known | own))
 
     def rates(self, tasks: int) -> Array:
         """Tasks by compartments."""
         size = len(self.system.amounts)
-        parts = [self.backend.table(self.call(*term)[:size], tasks) for term in self.terms]
+        parts = [self.backend.table(self.call(*term)[:size], tasks) for term in self.parts]
         return sum(parts[1:], parts[0])
 
     def call(self, stage: Stage, known: dict[str, Any], function: Callable | None = None) -> Any:
@@ -97,13 +98,13 @@ class Moment:
             if clock in clocks
         }
 
-    def _settle(self) -> None:
+    def _settle(self, known: dict[str, Any]) -> None:
         """Set the switches' flags. A level may read earlier flags."""
         system, backend = self.system, self.backend
         names = system.flags[len(system.timers) :]
-        self.known |= dict.fromkeys(names, 0.0)
+        known |= dict.fromkeys(names, 0.0)
         for _ in names:
             with backend.untracked():
-                levels = self.call(system.rates, self.known)[len(system.amounts) :]
+                levels = self.call(system.rates, known)[len(system.amounts) :]
             flags = map(flag_of, system.tests, map(backend.numpy, levels))
-            self.known |= zip(names, flags, strict=True)
+            known |= zip(names, flags, strict=True)

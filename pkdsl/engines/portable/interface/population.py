@@ -1,14 +1,13 @@
 """The model's parameters by the names that users give them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pkdsl.engines.portable.backend import Array, Backend
-from pkdsl.engines.portable.networks import Architecture, Perceptron
+from pkdsl.engines.portable.networks import Architecture
 
 
 class Trained(NamedTuple):
@@ -22,8 +21,7 @@ class Trained(NamedTuple):
     weights: Sequence[float]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Population:
+class Population(NamedTuple):
     parameters: Mapping[str, float]
     """The thetas, then the variances and covariances of the etas and of the residual errors."""
     thetas: Sequence[str]
@@ -40,10 +38,8 @@ class Population:
 
     def numbers(self, values: Mapping[str, Any]) -> list[Any]:
         """What `System.parameters` names."""
-        numbers = [values[name] for name in self.parameters]
-        for network in self.networks:
-            numbers += [*network.anchor, *network.scale, network.output_scale]
-        return numbers
+        scaling = (x for n in self.networks for x in (*n.anchor, *n.scale, n.output_scale))
+        return [*(values[name] for name in self.parameters), *scaling]
 
     def table(self, backend: Backend, values: Mapping[str, Any], subjects: int) -> Array:
         """The `numbers` of each subject."""
@@ -55,13 +51,7 @@ class Population:
 
     def perceptrons(self, backend: Backend, values: Mapping[str, Any]) -> list[Any]:
         """A network's entry in `values` is its weights, or else the network itself."""
-        networks = []
-        for form in (network.form for network in self.networks):
-            own = values[form.name]
-            if not callable(own):
-                own = Perceptron(backend, form, form.split(backend.array(own).reshape(form.size)))
-            networks.append(backend.network(own, form))
-        return networks
+        return [backend.network(values[n.form.name], n.form) for n in self.networks]
 
     def eta_table(
         self,
@@ -92,9 +82,7 @@ def by_name(given: Mapping[str, Any] | None, names: Iterable[str]) -> dict[str, 
     for name, value in () if given is None else given.items():
         if str(name).upper() not in spellings:
             known = ", ".join(spellings.values()) or "none"
-            raise ValueError(
-                f"{name!r} is not a name that can be given here; the model has {known}"
-            )
+            raise ValueError(f"{name!r} is not a name to be given here; the model has {known}")
         found[spellings[str(name).upper()]] = value
     return found
 

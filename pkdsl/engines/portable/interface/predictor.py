@@ -1,9 +1,8 @@
 """What an exported module's `predict` and its relatives do."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,8 @@ from pkdsl.engines.portable.system import Equations, System
 PREDICTION, RESIDUAL, KIND, FIRST_AMOUNT = range(4)
 """The first of the system's outputs. RESIDUAL is where the residual errors come in: for SciPy
 it is an observation, and for torch its variance, or else the row's own log likelihood."""
+LOGGED, OWN_LIKELIHOOD = 2, 3
+"""The kinds of row that have `LOG(Y)`, and that have a log likelihood in place of a variance."""
 BATCH = 1024
 """How many subjects are solved together."""
 AGREEMENT = 1e-6
@@ -29,8 +30,7 @@ Named = Mapping[str, Any] | None
 _STIFFNESS = "the model is stiff, and torchdiffeq has no solver for that; export it to SciPy"
 
 
-@dataclass(frozen=True)
-class Predictor:
+class Predictor(NamedTuple):
     system: System
     rules: DataRules
     population: Population
@@ -58,24 +58,26 @@ class Predictor:
         outputs, status = self.solved(jets, rows, parameters, etas, errors)
         for subject in np.flatnonzero(status)[:1]:
             cause = _STIFFNESS if status[subject] == STIFF else CAUSES[status[subject]]
-            if self.rules.columns and self._gaps(rows)[slice(*rows.starts[subject:][:2])].any():
+            if self.rules.declared and self._gaps(rows)[slice(*rows.starts[subject:][:2])].any():
                 cause += f" ({self._missing(self._gaps(rows))})"
             raise rows.error(rows.starts[subject], f"this subject cannot be solved: {cause}")
         if self.extrapolation and not extrapolate:
             self.extrapolation(self, backend, rows, parameters, etas)
         if not extrapolate:
             self._check_drug(rows, jets.values(outputs)[:, FIRST_AMOUNT:])
-        if self.rules.columns and (gaps := self._gaps(rows)).any():
+        if self.rules.declared and (gaps := self._gaps(rows)).any():
             unknown = self._unknown(backend, rows, parameters, etas, jets.values(outputs))
             for row in np.flatnonzero(unknown & rows.sampled)[:1]:
                 raise rows.error(row, f"the prediction is not known: {self._missing(gaps)}")
             outputs = backend.replaced(outputs, np.flatnonzero(unknown), np.nan)
+        if not self.rules.ignored:
+            return outputs
         blank = backend.zeros(len(rows.kept), *outputs.shape[1:]) + np.nan
         return backend.replaced(blank, np.flatnonzero(rows.kept), outputs)
 
     def check(self, backend: Backend, records: Any, etas: Named, stored: Sequence[float]) -> int:
         """The exit status of the self-check."""
-        predictor = replace(self, rules=replace(self.rules, ignored=()))
+        predictor = self._replace(rules=self.rules._replace(ignored=()))
         found = backend.numpy(predictor.predict(backend, records, None, etas, True))
         known = np.isfinite(stored)
         expected = np.array(stored)[known]
@@ -94,11 +96,18 @@ class Predictor:
         numbers = population.table(backend, values, count)
         seeded = jets.seeded(numbers, np.arange(len(population.parameters)))
         table, slots = population.eta_table(backend, etas, count, rows.occasions)
-        wanted = np.ones(len(rows.records), bool)
         # The system's last columns are doses' ages, which only the check of ranges gives and reads.
-        ages = np.zeros((len(wanted), len(self.system.columns) - rows.values.shape[1]))
-        tables = rows.records, rows.starts, wanted, np.hstack([rows.values, ages]), rows.occasions
-        cohort, parts = Cohort(self.system, *tables, slots), []
+        ages = np.zeros((len(rows.values), len(self.system.column_names) - rows.values.shape[1]))
+        cohort = Cohort(
+            system=self.system,
+            records=rows.records,
+            starts=rows.starts,
+            wanted=np.ones(len(rows.records), bool),
+            column_values=np.hstack([rows.values, ages]),
+            occasion_numbers=rows.occasions,
+            slots=slots,
+        )
+        parts = []
         for batch in np.split(np.arange(count), range(BATCH, count, BATCH)):
             own = None if errors is None else errors[rows.starts[batch[0]] :]
             given = seeded[batch], jets.constant(table[batch]), own, rows.doses
@@ -116,11 +125,11 @@ class Predictor:
 
     def _gaps(self, rows: Rows) -> np.ndarray:
         """Rows by columns: the missing values that a prediction might read."""
-        needed = [column.needed and column.name != "DV" for column in self.rules.columns]
+        needed = [column.needed and column.name != "DV" for column in self.rules.declared]
         return np.isnan(rows.values) & np.array(needed, bool)
 
     def _missing(self, gaps: np.ndarray) -> str:
-        names = [column.header for column in compress(self.rules.columns, gaps.sum(0))]
+        names = [column.header for column in compress(self.rules.declared, gaps.sum(0))]
         return f"{' or '.join(names)} is missing; give it, since the model reads it"
 
     def _unknown(
@@ -128,7 +137,7 @@ class Predictor:
     ) -> np.ndarray:
         """The rows whose prediction depends on a missing value, if only through a condition."""
         gaps = self._gaps(rows)
-        if not (gaps[rows.sampled].any() or gaps[:, list(self.system.covariates)].any()):
+        if not (gaps[rows.sampled].any() or gaps[:, list(self.system.covariate_columns)].any()):
             return gaps.sum(1) > 0
         known = np.ones(len(gaps), bool)
         for probe in PROBES:

@@ -34,7 +34,8 @@ def advance(segment: Segment, amounts: Array) -> tuple[Array, np.ndarray]:
     backend, tasks = segment.equations.jets.backend, np.arange(len(amounts))
     if backend.batched or len(tasks) == 1:
         try:
-            return _carried(segment, amounts), np.zeros(len(tasks), np.int64)
+            carried = _switching if segment.equations.system.tests else _integrated
+            return carried(segment, amounts), np.zeros(len(tasks), np.int64)
         except SolverError as error:
             if len(tasks) == 1 and not segment.noisy:
                 return advance(replace(segment, noisy=True), amounts)
@@ -45,9 +46,7 @@ def advance(segment: Segment, amounts: Array) -> tuple[Array, np.ndarray]:
     return backend.xp.concatenate(ends), np.concatenate(statuses)
 
 
-def _carried(segment: Segment, amounts: Array) -> Array:
-    if not segment.equations.system.tests:
-        return _integrated(segment, amounts)
+def _switching(segment: Segment, amounts: Array) -> Array:
     with suppress(CrossingError):
         if not _is_crossed_by_clock(segment, amounts):
             return _integrated(segment, amounts)
@@ -71,13 +70,15 @@ def _is_crossed_by_clock(segment: Segment, amounts: Array) -> bool:
 
 def _integrated(segment: Segment, amounts: Array, halvings: int = MOST_HALVINGS) -> Array:
     """The amounts at the end of a segment without crossings, in halves if the solver leaps zero."""
-    reached = _path(segment, amounts, END)[0]
+    system, backend = segment.equations.system, segment.equations.jets.backend
+    path = _path if system.has_traces else backend.integrate
+    reached = path(segment, amounts, END)[0]
     if not segment.leaps_zero(amounts, reached):
         return reached
     if not halvings:
         raise SolverError(TOO_MANY_STEPS)
     for start in 0.0, 0.5:
-        amounts = _integrated(_subsegment(segment, start, start + 0.5), amounts, halvings - 1)
+        amounts = _integrated(segment.between(start, start + 0.5), amounts, halvings - 1)
     return amounts
 
 
@@ -89,7 +90,7 @@ def _path(segment: Segment, amounts: Array, times: np.ndarray) -> Array:
         return jets.backend.integrate(segment, amounts, times)
     # An empty compartment starts to fill at once or with a pulse, and each pulse holds a stop.
     moments = np.union1d([SEEDING * times[0], *times], clock_stops(segment, amounts))
-    first = _subsegment(segment, 0.0, moments[0])
+    first = segment.between(0.0, moments[0])
     path = jets.backend.integrate(first, amounts, END)
     if not (jets.values(path[0]) != 0)[empty].any():
         path = jets.backend.integrate(segment, amounts, moments)
@@ -98,15 +99,10 @@ def _path(segment: Segment, amounts: Array, times: np.ndarray) -> Array:
         return path[np.searchsorted(moments, times)]
     fraction = moments[seeded[0]]
     later = (times[times > fraction] - fraction) / (1 - fraction)
-    rest = _path(_subsegment(segment, fraction, 1.0), path[seeded[0]], later)
+    rest = _path(segment.between(fraction, 1.0), path[seeded[0]], later)
     return jets.backend.xp.concatenate(
         [path[np.searchsorted(moments, times[times <= fraction])], rest]
     )
-
-
-def _subsegment(segment: Segment, start: float, end: float) -> Segment:
-    part = segment.part(start * segment.length, (end - start) * segment.length)
-    return replace(part, detects_crossings=segment.detects_crossings)
 
 
 def _through_crossings(segment: Segment, amounts: Array) -> Array:

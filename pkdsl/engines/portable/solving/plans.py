@@ -91,15 +91,15 @@ def register_jets(jets: Jets, registers: np.ndarray, statics: Array, doses: Arra
     """Repeat the plans' arithmetic in jets: in each round, all whose operands are ready."""
     operation, left, right = registers["operation"], registers["left"], registers["right"]
     result = jets.constant(np.where(operation == CONSTANT, registers["value"], 0.0))
-    chosen = np.flatnonzero(operation == STATIC)
-    result = jets.backend.replaced(result, chosen, statics[left[chosen], right[chosen]])
+    if len(chosen := np.flatnonzero(operation == STATIC)):
+        result = jets.backend.replaced(result, chosen, statics[left[chosen], right[chosen]])
     if len(chosen := np.flatnonzero(operation == AMOUNT)):
         result = jets.backend.replaced(result, chosen, jets.constant(doses[left[chosen]]))
     arithmetic = {
         ADD: jets.backend.xp.add,
         SUBTRACT: jets.backend.xp.subtract,
-        MULTIPLY: jets.product,
-        DIVIDE: jets.quotient,
+        MULTIPLY: jets.product if jets.order else jets.backend.xp.multiply,
+        DIVIDE: jets.quotient if jets.order else jets.backend.xp.divide,
     }
     done = np.isin(operation, (CONSTANT, STATIC, AMOUNT))
     while len(waiting := np.flatnonzero(~done)):

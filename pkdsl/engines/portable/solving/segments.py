@@ -4,7 +4,7 @@ On that clock `d(amounts)/ds = length * DADT`, so a lag or a duration is a param
 and the same equation in jets is the system of sensitivity equations.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -46,7 +46,7 @@ class Terms(NamedTuple):
     """How fast these two grow: 1 and 0, except for a piece of a running infusion."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Segment:
     equations: Equations
     clocks: Array
@@ -74,8 +74,8 @@ class Segment:
     """Whether `slope` raises `CrossingError`."""
 
     def tasks(self, chosen: np.ndarray) -> "Segment":
-        names = "clocks running length statics flags inflow live peaks bands largest_dose depths"
-        parts = {name: getattr(self, name)[chosen] for name in names.split()}
+        held = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        parts = {name: value[chosen] for name, value in held.items() if hasattr(value, "shape")}
         if self.equations.system.per_dose:
             parts["terms"] = Terms(*(part[chosen] for part in self.terms))
         return replace(self, **parts)
@@ -87,7 +87,9 @@ class Segment:
         def bare(jets: Array) -> Array:
             return equations.jets.constant(self.equations.jets.values(jets))
 
-        parts = {n: bare(getattr(self, n)) for n in ("clocks", "length", "statics", "inflow")}
+        parts = {name: bare(getattr(self, name)) for name in ("length", "statics", "inflow")}
+        if equations.system.is_timed:
+            parts["clocks"] = bare(self.clocks)
         if equations.system.per_dose:
             doses, paces = bare(self.terms.doses), bare(self.terms.paces)
             parts["terms"] = self.terms._replace(doses=doses, paces=paces)
@@ -102,12 +104,18 @@ class Segment:
             terms = terms._replace(doses=terms.doses + change)
         return replace(self, clocks=clocks, length=length, terms=terms, detects_crossings=False)
 
+    def between(self, start: float, end: float) -> "Segment":
+        """The part between two points of its clock."""
+        if not self.equations.system.is_timed:
+            return replace(self, length=(end - start) * self.length)
+        part = self.part(start * self.length, (end - start) * self.length)
+        return replace(part, detects_crossings=self.detects_crossings)
+
     def slope(self, s: Array | float, amounts: Array) -> Array:
         """`d(amounts)/ds`."""
-        rates = self.rates(s, amounts)
-        if self._fixed_length is not None:
-            return self._fixed_length * rates
-        return self.equations.jets.product(self.length[:, None], rates)
+        if self._is_length_fixed:
+            return self.length[:, None, :1] * self.rates(s, amounts)
+        return self.equations.jets.product(self.length[:, None], self.rates(s, amounts))
 
     def rates(self, s: Array | float, amounts: Array) -> Array:
         """Each DADT, with infusions and per-dose terms."""
@@ -125,7 +133,9 @@ class Segment:
         rates = rates + self.inflow
         if system.per_dose:
             rates = rates + self._per_dose(s, amounts)
-        return rates if self._live is None else rates * self._live
+        if self.live.all():
+            return rates
+        return rates * equations.jets.backend.array(self.live[..., None])
 
     def _per_dose(self, s: Array | float, amounts: Array) -> Array:
         equations, backend = self.equations, self.equations.jets.backend
@@ -202,9 +212,10 @@ class Segment:
 
     def jacobian(self, s: float, amounts: np.ndarray) -> np.ndarray:
         """The derivative of each DADT by each amount, for amounts without derivatives."""
-        jets = self._by_amounts.equations.jets
+        linear = self.along(amounts.shape[1])
+        jets = linear.equations.jets
         with jets.backend.untracked():
-            rates = self._by_amounts.rates(s, jets.seeded(amounts, np.arange(amounts.shape[1])))
+            rates = linear.rates(s, jets.seeded(amounts, np.arange(amounts.shape[1])))
         return jets.backend.numpy(rates)[..., 1:]
 
     def floors(self, amounts: Array) -> np.ndarray:
@@ -221,11 +232,15 @@ class Segment:
         fractions = np.take(CANCELLATION if self.noisy else ROUNDING, is_slope)
         noise = np.where(largest > 0, largest, 1.0) * fractions
         floors = np.maximum(jets.backend.tolerance * own, noise) * jets.units
+        if not self.equations.system.has_traces:
+            return np.maximum(floors, SMALLEST_AMOUNT)
         depths = np.where(self.equations.system.regrowing, 0.0, self.depths)[..., None]
         is_followed = (jets.values(amounts) != 0)[..., None] & ~is_slope
         return np.where(is_followed, np.maximum(depths * floors, SMALLEST_AMOUNT), floors)
 
     def _pool(self, s: Array | float, amounts: Array) -> Array:
+        if not self.equations.system.is_timed:
+            return self.equations.jets.backend.xp.concatenate([amounts, self.statics], 1)
         start, drift = self._line
         return self.equations.jets.backend.xp.concatenate([amounts, start + s * drift], 1)
 
@@ -240,7 +255,8 @@ class Segment:
 
     @cached_property
     def _constants(self) -> list[Array]:
-        return list(self.equations.jets.backend.columns(self._line[0][..., 0]))
+        rest = self._line[0] if self.equations.system.is_timed else self.statics
+        return list(self.equations.jets.backend.columns(rest[..., 0]))
 
     @cached_property
     def _doses(self) -> list[tuple]:
@@ -257,15 +273,5 @@ class Segment:
         return found
 
     @cached_property
-    def _by_amounts(self) -> "Segment":
-        return self.along(self.live.shape[1])
-
-    @cached_property
-    def _fixed_length(self) -> Array | None:
-        """None if the length has derivatives."""
-        is_fixed = not self.equations.jets.backend.numpy(self.length)[:, 1:].any()
-        return self.length[:, None, :1] if is_fixed else None
-
-    @cached_property
-    def _live(self) -> Array | None:
-        return None if self.live.all() else self.equations.jets.backend.array(self.live[..., None])
+    def _is_length_fixed(self) -> bool:
+        return not self.equations.jets.backend.numpy(self.length)[:, 1:].any()

@@ -20,8 +20,11 @@ NEUTRAL = 1e-7
 class Interval(Protocol):
     """One dosing interval of each of some tasks."""
 
-    jets: Jets
-    regrowing: np.ndarray
+    @property
+    def jets(self) -> Jets: ...
+
+    @property
+    def regrowing(self) -> np.ndarray: ...
 
     def __call__(self, tasks: np.ndarray, amounts: Array) -> Array:
         """The amounts at its end."""
@@ -43,13 +46,14 @@ def steady_amounts(interval: Interval, initial: Array, tracked: bool) -> tuple[A
     if not (jets.order or tracked):
         return amounts, found
 
-    conserving = found & (abs(np.linalg.eigvals(maps) - 1) < 10 * NEUTRAL).any(1)
-    tasks = np.flatnonzero(conserving)
-    ends, found[tasks] = _long_run(interval, tasks, initial[tasks], values[tasks])
-    amounts = jets.backend.replaced(amounts, tasks, ends)
+    tasks = np.flatnonzero(found)
+    conserving = found & np.any(abs(np.linalg.eigvals(maps) - 1) < 10 * NEUTRAL, 1)
+    if conserving.any():
+        slow, tasks = np.flatnonzero(conserving), np.flatnonzero(found & ~conserving)
+        ends, found[slow] = _long_run(interval, slow, initial[slow], values[slow])
+        amounts = jets.backend.replaced(amounts, slow, ends)
 
     # At the fixed point, each Newton step in jets makes one more order of derivatives right.
-    tasks = np.flatnonzero(found & ~conserving)
     inverse = jets.backend.array(_newton_inverse(maps[tasks]))
     for _ in range(max(jets.order, 1) + 1):
         start = amounts[tasks]
@@ -112,12 +116,15 @@ def _newton_step(
     radius = abs(np.linalg.eigvals(maps * present[:, None])).max(1, keepdims=True)
     stable = radius < 1 + max(NEUTRAL, tolerance)
     step = np.where(stable, (_newton_inverse(maps) @ change[..., None])[..., 0], change)
-    sizes = np.maximum(abs(start), np.where(interval.regrowing, EXTINCT, 1e-6) * scales)
+    least = np.where(interval.regrowing, EXTINCT, 1e-6) if interval.regrowing.any() else 1e-6
+    sizes = np.maximum(abs(start), least * scales)
     small = np.where(stable, min(1e-4, 0.03 * tolerance**0.5), 1e-14)
     overshoots = (start + step < 0) & (start >= 0) & (end >= 0) & (step < -small * sizes)
     reached = np.where(overshoots, end / 10, start + step)
-    dies = interval.regrowing & (abs(start + step) < DYING * start)
-    return np.where(dies, DYING * start, reached), (abs(step) <= small * sizes).all(1)
+    if interval.regrowing.any():
+        dies = interval.regrowing & (abs(start + step) < DYING * start)
+        reached = np.where(dies, DYING * start, reached)
+    return reached, (abs(step) <= small * sizes).all(1)
 
 
 def _newton_inverse(maps: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Carrying out the plans: the tasks move together, each through its own steps."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,7 +33,7 @@ LEVEL_ROUNDING = 1e-13
 """A switch's level is taken to be this accurate, as a fraction of the largest that it has been."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Walk:
     equations: Equations
     plans: Plans
@@ -48,14 +49,6 @@ class Walk:
     """For each task, a factor on the absolute tolerances of its fading amounts."""
     readings: list[tuple[np.ndarray, Array]] = field(default_factory=list)
     """The numbers of the READ steps, and the amounts at them."""
-
-    @classmethod
-    def at_start(
-        cls, equations: Equations, plans: Plans, statics: Array, registers: Array, doses: np.ndarray
-    ) -> "Walk":
-        system, count = equations.system, len(doses)
-        peaks, levels = (np.zeros((count, len(part))) for part in (system.amounts, system.tests))
-        return cls(equations, plans, statics, registers, peaks, levels, doses, np.ones(count))
 
     @property
     def jets(self) -> Jets:
@@ -120,7 +113,7 @@ class Walk:
             position[chosen] += 1 + table["target"][numbers] * (kind in (STEADY, ADD_STEADY))
         return amounts
 
-    def clocks(self, steps: np.ndarray, time: str) -> Array:
+    def clocks_at(self, steps: np.ndarray, time: str) -> Array:
         """T and TAD at the steps' register `time`."""
         now, dosed = self.registers[steps[time]], self.jets.backend.array(steps["latest"] >= 0)
         since = self._between(steps["latest"], steps[time]) * dosed[:, None]
@@ -132,6 +125,8 @@ class Walk:
         return length - self.jets.constant(np.minimum(self.jets.values(length), 0))
 
     def _reset(self, tasks: np.ndarray, numbers: np.ndarray, amounts: Array) -> Array:
+        if not self.equations.system.has_baselines:
+            return self.jets.backend.zeros(*amounts.shape)
         statics, backend = self.statics[self.plans.steps["context"][numbers]], self.jets.backend
         padded = backend.xp.concatenate([statics, backend.zeros(len(tasks), 1, self.jets.width)], 1)
         return padded[:, np.array(self.equations.system.initial, np.int64)]
@@ -152,17 +147,19 @@ class Walk:
 
     def _steady(self, tasks: np.ndarray, numbers: np.ndarray, amounts: Array) -> Array:
         steps, backend = self.plans.steps[numbers], self.jets.backend
-        interval = _Interval(self, tasks, numbers + 1, numbers + 1 + steps["target"])
-        initial = self._reset(tasks, numbers, amounts) * interval.active
+        system, initial = self.equations.system, self._reset(tasks, numbers, amounts)
+        interval = _Interval(self, tasks, numbers + 1, numbers + 1 + steps["target"], self.jets)
+        kept = (steps["kind"] == ADD_STEADY)[:, None]
+        if any(system.passive):
+            initial, kept = interval.active(initial), kept | system.passive
         learned = (network(*[0.0] * network.form.inputs) for network in self.equations.networks)
         tracked = backend.tracks(self.statics, self.registers, *learned)
         steady, found = steady_amounts(interval, initial, tracked)
         self._fail(tasks, np.where(found, 0, NO_STEADY_STATE))
-        kept = (steps["kind"] == ADD_STEADY)[:, None] | self.equations.system.passive
         return steady + amounts * backend.array(kept[..., None])
 
     def _advance(self, tasks: np.ndarray, numbers: np.ndarray, amounts: Array) -> Array:
-        if not amounts.shape[1]:
+        if not self.equations.system.amounts:
             return amounts
         segment = self._segment(tasks, self.plans.steps[numbers], amounts)
         if self.equations.system.tests:
@@ -177,9 +174,7 @@ class Walk:
         return amounts
 
     def _fail(self, tasks: np.ndarray, status: np.ndarray) -> None:
-        self.plans.status[tasks] = np.where(
-            self.plans.status[tasks], self.plans.status[tasks], status
-        )
+        self.plans.status[tasks] += status * (self.plans.status[tasks] == 0)
 
     def _segment(self, tasks: np.ndarray, steps: np.ndarray, amounts: Array) -> Segment:
         jets, system, array = self.jets, self.equations.system, self.jets.backend.array
@@ -210,7 +205,7 @@ class Walk:
             )
         return Segment(
             equations=self.equations,
-            clocks=self.clocks(steps, "start"),
+            clocks=self.clocks_at(steps, "start"),
             running=np.stack([np.ones(len(steps)), steps["latest"] >= 0], 1),
             length=length,
             statics=self.statics[steps["context"]],
@@ -226,30 +221,36 @@ class Walk:
         )
 
 
-@dataclass(eq=False)
-class _Interval:
+class _Interval(NamedTuple):
     """The steps of a steady state's interval, as a map of the compartments that take part."""
 
     walk: Walk
     tasks: np.ndarray
-    first: np.ndarray
-    last: np.ndarray
+    begin: np.ndarray
+    end: np.ndarray
+    jets: Jets
 
-    def __post_init__(self) -> None:
-        self.jets, passive = self.walk.jets, self.walk.equations.system.passive
-        self.regrowing = np.array(self.walk.equations.system.regrowing)
-        self.active = self.jets.backend.array(np.logical_not(passive)[:, None])
+    @property
+    def regrowing(self) -> np.ndarray:
+        return np.array(self.walk.equations.system.regrowing)
 
     def __call__(self, tasks: np.ndarray, amounts: Array) -> Array:
-        end = self.walk.run(self.tasks[tasks], self.first[tasks], self.last[tasks], amounts)
-        return end * self.active
+        bounds = self.tasks[tasks], self.begin[tasks], self.end[tasks]
+        if any(self.walk.equations.system.passive):
+            return self.active(self.walk.run(*bounds, amounts))
+        return self.walk.run(*bounds, amounts)
+
+    def active(self, amounts: Array) -> Array:
+        """With zero for the compartments that take no part."""
+        takes_part = np.logical_not(self.walk.equations.system.passive)
+        return amounts * self.jets.backend.array(takes_part[:, None])
 
     def along(self, directions: int) -> "_Interval":
         equations = self.walk.equations.along(directions)
         statics = equations.jets.constant(self.jets.values(self.walk.statics))
         registers = equations.jets.constant(self.jets.values(self.walk.registers))
         walk = replace(self.walk, equations=equations, statics=statics, registers=registers)
-        return replace(self, walk=walk)
+        return self._replace(walk=walk, jets=equations.jets)
 
     def alive(self, tasks: np.ndarray) -> np.ndarray:
         return self.walk.plans.status[self.tasks[tasks]] == 0
