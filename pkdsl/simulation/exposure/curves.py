@@ -22,7 +22,8 @@ TOLERANCE = 1e-4
 """Of the last two coefficients, against a panel's values. The measures' error is far smaller."""
 FLOOR = 1e-3
 """A panel's values count as no smaller than this fraction of the profile's largest."""
-NEWTON_STEPS = 6
+MOST_NEWTON_STEPS, LAST_NEWTON_STEP = 12, 1e-3
+"""A step this short leaves an error of about its square."""
 
 _POWERS = np.arange(DEGREE + 1)
 _TO_POWERS = np.linalg.inv(polynomial.polyvander(NODES, DEGREE)).T
@@ -45,16 +46,18 @@ class _Turns(NamedTuple):
 class Curves:
     """`values` are by profile, panel and node, and `edges` are each profile's panels' times."""
 
-    def __init__(self, edges: Floats, values: Floats) -> None:
+    def __init__(self, edges: Floats, values: Floats, tolerance: float = TOLERANCE) -> None:
+        self.tolerance = tolerance
         self.edges, self.widths, self.last = edges, np.diff(edges), values[:, -1, -1]
         self._values = values.reshape(-1, DEGREE + 1)
 
+    @cached_property
     def unresolved(self) -> NDArray[np.bool_]:
         """By profile and panel, whether the polynomial is too far from the profile."""
         lowest, highest = self._at_nodes
         sizes = np.maximum(highest, -lowest).reshape(self.widths.shape)
         tails = np.abs(self._values @ _TO_TAIL) @ np.ones(2)
-        allowed = TOLERANCE * np.maximum(sizes, FLOOR * sizes.max(axis=1, keepdims=True))
+        allowed = self.tolerance * np.maximum(sizes, FLOOR * sizes.max(axis=1, keepdims=True))
         return tails.reshape(sizes.shape) > allowed
 
     @cached_property
@@ -117,11 +120,11 @@ class Curves:
         slopes = self._values @ _TO_SLOPES
         rises = slopes > 0
         panels, gaps = np.nonzero(rises[:, 1:] != rises[:, :-1])
-        is_smooth = ~self.unresolved().ravel()[panels]
+        is_smooth = ~self.unresolved.ravel()[panels]
         panels, gaps = panels[is_smooth], gaps[is_smooth]
         powers, ends = self._values[panels] @ _TO_POWERS, gaps[:, None] + np.arange(2)
         x = _roots(powers[:, 1:] * _POWERS[1:], NODES[ends], slopes[panels[:, None], ends])
-        return _Turns(panels, gaps, x, polynomial.polyval(x, powers.T, tensor=False))
+        return _Turns(panels, gaps, x, _horner(powers.T, x)[0])
 
     @cached_property
     def _extremes(self) -> tuple[Floats, Floats]:
@@ -132,16 +135,28 @@ class Curves:
         return lowest.reshape(self.widths.shape), highest.reshape(self.widths.shape)
 
 
+def _horner(powers: Floats, x: Floats) -> tuple[Floats, Floats]:
+    """Each column's polynomial at its own `x`, and its slope."""
+    value, slope = powers[-1].copy(), np.zeros(len(x))
+    for power in powers[-2::-1]:
+        slope *= x
+        slope += value
+        value *= x
+        value += power
+    return value, slope
+
+
 def _roots(powers: Floats, ends: Floats, values: Floats) -> Floats:
     """Each polynomial's root between two `ends`, by Newton's method from the secant's."""
     (low, high), (first, second) = ends.T, values.T
-    powers = np.ascontiguousarray(powers.T)
-    slopes = powers[1:] * _POWERS[1 : len(powers), None]
-    x = low + (high - low) * first / (first - second)
-    for _ in range(NEWTON_STEPS):
-        value, slope = (polynomial.polyval(x, each, tensor=False) for each in (powers, slopes))
+    roots = low + (high - low) * first / (first - second)
+    powers, left, x = np.ascontiguousarray(powers.T), np.arange(len(roots)), roots.copy()
+    for _ in range(MOST_NEWTON_STEPS):
+        value, slope = _horner(powers, x)
         stepped = x - value / np.where(slope == 0, np.inf, slope)
-        x = np.where(
-            stepped < low, (x + low) / 2, np.where(stepped > high, (x + high) / 2, stepped)
-        )
-    return x
+        roots[left] = stepped = stepped.clip(low, high)
+        if not (moves := np.flatnonzero(abs(stepped - x) > LAST_NEWTON_STEP)).size:
+            break
+        left, x, low, high = (array[moves] for array in (left, stepped, low, high))
+        powers = powers[:, moves]
+    return roots

@@ -5,6 +5,7 @@ halved until polynomials follow the solver's values.
 """
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from pkdsl.language.questions import INTERVAL, IPRED, OF_LEVEL, Measure, Questio
 from pkdsl.model.evaluate import evaluate
 from pkdsl.model.ir import Model
 from pkdsl.simulation.exposure.between import JUST_BEFORE, ROWS_AT_ONCE, dose_offsets, is_timed
-from pkdsl.simulation.exposure.curves import NODES, Curves
+from pkdsl.simulation.exposure.curves import NODES, TOLERANCE, Curves
 from pkdsl.simulation.exposure.scales import log_scale
 from pkdsl.simulation.guards import guards
 from pkdsl.simulation.simulator import Simulator
@@ -31,6 +32,9 @@ MOST_HALVINGS, MOST_PANELS = 16, 256
 """Only a jump or a kink that the model's own conditions make takes this many."""
 GONE = 1e-5
 """What is left of a curve's area, as a fraction, once the drug counts as gone."""
+
+_SOLVED = Symbol("#solved")
+"""Among solved values: 0, or NaN for a subject that could not be solved."""
 
 Values = dict[Symbol, Floats]
 
@@ -64,9 +68,10 @@ class Window:
         self.samples = study.starts[1:] - 1
         self.end = float(study.records["time"][self.samples[0]])
         self.margin = JUST_BEFORE * abs(self.end)
-        self.is_dosed = bool(np.diff(study.starts).min() > 1)
         self.read = sorted({s for c in questions.curves for s in c.free_symbols} - {IPRED}, key=str)
         self.scale = log_scale(model, study, self.samples)
+        self.tolerance = TOLERANCE
+        self._panels: Floats | None = None
         self.failure = 0
         """The code of the latest subject that could not be solved."""
 
@@ -84,6 +89,14 @@ class Window:
             for k, measure in enumerate(measures):
                 found[:, k, own] = self._measured(measure, curves, levels[k][own], factors)
         return [constants | dict(zip(measures.values(), each, strict=True)) for each in found]
+
+    def suited_to(self, tasks: Tasks, tolerance: float = TOLERANCE) -> "Window":
+        """A copy that starts all tasks on the panels which suit these, with no further trial."""
+        twin = copy(self)
+        twin.tolerance = tolerance
+        if self.questions.measures:
+            twin._panels = twin._usual_panels(tasks, self._cuts(tasks))
+        return twin
 
     def at_end(self, tasks: Tasks) -> Floats:
         """Each task's IPRED at the window's end."""
@@ -134,15 +147,10 @@ class Window:
 
     def _curves(self, tasks: Tasks) -> Iterator[tuple[Integers, dict[Expr, Curves]]]:
         """Some tasks at a time. A task may come again, with finer panels."""
-        cuts, everyone = self._cuts(tasks), np.arange(len(tasks.subjects))
-        panels = np.arange(cuts.shape[1], dtype=float)
-        trial = np.unique(np.linspace(0, everyone[-1], TRIAL_TASKS).astype(int))
-        for _ in range(MOST_HALVINGS):
-            curves = self._on_panels(tasks.some(trial), cuts[trial], panels)
-            if not (split := self._coarse(curves, len(trial), panels).mean(axis=0) > 0.1).any():
-                break
-            panels = _halved(panels, split)
-        pending = [(everyone, panels)]
+        cuts, panels = self._cuts(tasks), self._panels
+        if panels is None or panels[-1] != cuts.shape[1] - 1:
+            panels = self._usual_panels(tasks, cuts)
+        pending = [(np.arange(len(cuts)), panels)]
         while pending:
             own, panels = pending.pop()
             size = max(1, ROWS_AT_ONCE // (len(panels) * len(NODES)))
@@ -151,20 +159,30 @@ class Window:
                 continue
             yield own, (curves := self._on_panels(tasks.some(own), cuts[own], panels))
             if (coarse := self._coarse(curves, len(own), panels)).any():
-                pending.append((own[coarse.any(axis=1)], _halved(panels, coarse.any(axis=0))))
+                pending.append((own[coarse.any(axis=1)], _halved(panels, coarse.sum(axis=0) > 0)))
+
+    def _usual_panels(self, tasks: Tasks, cuts: Floats) -> Floats:
+        trial = np.unique(np.linspace(0, len(cuts) - 1, TRIAL_TASKS).astype(int))
+        tasks, cuts = tasks.some(trial), cuts[trial]
+        panels = np.arange(cuts.shape[1], dtype=float)
+        while True:
+            coarse = self._coarse(self._on_panels(tasks, cuts, panels), len(cuts), panels)
+            if not (split := coarse.mean(axis=0) > 0.1).any():
+                return panels
+            panels = _halved(panels, split)
 
     def _coarse(self, curves: dict[Expr, Curves], count: int, panels: Floats) -> np.ndarray:
         """By task and panel, whether to halve it."""
         coarse = np.zeros((count, len(panels) - 1), bool)
         for curve in curves.values():
-            coarse |= curve.unresolved() & (curve.widths > 100 * self.margin)
+            coarse |= curve.unresolved & (curve.widths > 100 * self.margin)
         return coarse & (np.diff(panels) > 0.5**MOST_HALVINGS) & (len(panels) < MOST_PANELS)
 
     def _cuts(self, tasks: Tasks) -> Floats:
         """By task, the times between which its profile is smooth, from the start to the end."""
         count, length = len(tasks.subjects), self.end - self.start
         cuts = [np.full(count, self.start + length * share) for share in (0, 0.5, 1)]
-        if self.is_dosed and is_timed(self.model, self.study.records):
+        if is_timed(self.model, self.study.records):
             doses = self.study.records[self.samples - 1]
             terms = [term for term in dict.fromkeys(self.model.dose_terms) if not term.is_Number]
             values = dict(zip(terms, self._undosed(tasks, self.samples - 1, terms).T, strict=True))
@@ -190,10 +208,8 @@ class Window:
         times = np.maximum.accumulate(times.clip(self.start + self.margin, self.end), axis=1)
         values = self._solved(tasks._replace(subjects=places), tasks.subjects[firsts], times)
         shape = (len(cuts), len(panels) - 1, len(NODES))
-        return {
-            curve: Curves(edges, (evaluate(curve, values) + 0 * values[_SOLVED]).reshape(shape))
-            for curve in self.questions.curves
-        }
+        by_curve = {c: evaluate(c, values) + values[_SOLVED] for c in self.questions.curves}
+        return {c: Curves(edges, own.reshape(shape), self.tolerance) for c, own in by_curve.items()}
 
     def _solved(self, tasks: Tasks, subjects: Integers, times: Floats) -> Values:
         """By task and time. Task subject k is the study's `subjects[k]`, sampled at `times[k]`."""
@@ -213,7 +229,7 @@ class Window:
         ipred, extras, status = _by_draw(simulator, tasks, size)
         self.failure = int(status.max()) or self.failure
         if self.scale.unit:
-            ipred = np.nan_to_num(self.scale.linear(ipred))
+            ipred[status == 0] = np.nan_to_num(self.scale.linear(ipred[status == 0]))
         if self._reads_ipred and np.isnan(ipred[status == 0]).any():
             raise ModelError(
                 f"{self.model.source}: these rows have a likelihood, and no IPRED to measure\n"
@@ -221,7 +237,7 @@ class Window:
             )
         solved = np.where(status == 0, 0.0, np.nan)[:, None]
         values = dict(zip(self.read, np.moveaxis(extras, 2, 0), strict=True))
-        return values | {IPRED: ipred + solved, _SOLVED: np.broadcast_to(solved, ipred.shape)}
+        return values | {IPRED: ipred, _SOLVED: np.broadcast_to(solved, ipred.shape)}
 
     @property
     def _reads_ipred(self) -> bool:
@@ -236,9 +252,6 @@ class Window:
         study = replace(study, records=records, observed=np.zeros(len(rows), bool))
         simulator = Simulator(self.model, study, ~study.observed, extras=outputs)
         return _by_draw(simulator, tasks, 1)[1][:, 0]
-
-
-_SOLVED = Symbol("#solved")
 
 
 def _halved(panels: Floats, split: np.ndarray) -> Floats:

@@ -102,7 +102,10 @@ class Posteriors:
 
     def under(self, model: Model, subject: int, etas: Floats) -> tuple[Floats, Floats]:
         """Draws as they would be under this model's estimates, with their log weights."""
-        z, factor = np.linalg.lstsq(self.factor, etas.T)[0].T, self.layout.factor(model)
+        z, factor = (
+            np.linalg.lstsq(self.factor, etas.T)[0].T.astype(float),
+            self.layout.factor(model),
+        )
         if subject not in self.modes:
             return z @ factor.T, np.zeros(len(z))
         other = copy(self.density)

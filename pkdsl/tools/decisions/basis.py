@@ -16,6 +16,7 @@ from pkdsl.errors import ModelError, UsageError
 from pkdsl.inputs import kept
 from pkdsl.inputs.arguments import ModelLike, is_fit, read_fit, read_model
 from pkdsl.language.questions import INTERVAL, Questions
+from pkdsl.model.ir import Model
 from pkdsl.model.parameters import parameter_vector, with_parameters
 from pkdsl.model.units import unit_of
 from pkdsl.output.files import PathLike, new_files
@@ -38,9 +39,13 @@ FROM_HOURS = ("", "h", "hr", "hrs", "hour", "hours")
 
 class Basis:
     def __init__(self, given: ModelLike) -> None:
-        self.fit = fit = read_fit(given) if is_fit(given) else None  # type: ignore[arg-type]
+        self.folder = None if isinstance(given, Fit | Model) or not is_fit(given) else Path(given)
+        # A fit folder whose data were taken out still serves as a model.
+        has_data = self.folder is not None and (self.folder / "data.csv").is_file()
+        self.fit = fit = given if isinstance(given, Fit) else None
+        if self.folder and has_data:
+            self.fit = fit = read_fit(self.folder)
         self.model = read_model(fit or given)
-        self.folder = None if fit is None or isinstance(given, Fit) else Path(given)  # type: ignore[arg-type]
         self.study: Study | None = with_censoring(fit.model, fit.study) if fit else None
         """As a simulation would take it: the flags of censored rows are those of measured ones."""
         self.covariates: dict[str, Any] = {}
@@ -107,7 +112,7 @@ class Basis:
                     f"this fit has no covariance, so there are no intervals: {NO_COVARIANCE}, or"
                     " run pkdsl sir or pkdsl bootstrap first"
                 )
-            why = "the fit has no covariance" if self.fit else "a model has no standard errors"
+            why = "the fit has no covariance" if self.fit else "they need a whole fit folder"
             return own, f"There are no intervals{f': {why}' * bool(count)}."
         vectors = draws.vectors
         if self._of_parameters:

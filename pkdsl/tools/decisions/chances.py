@@ -8,12 +8,14 @@ from sympy import Expr
 
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.model.evaluate import evaluate
-from pkdsl.simulation.exposure.window import Values, Window
+from pkdsl.simulation.exposure.window import Tasks, Values, Window
 from pkdsl.tools.decisions.basis import ENDS
 from pkdsl.tools.decisions.subjects import Cohort
 
-PROPORTIONAL = 1e-4
+PROPORTIONAL = 1e-3
 """How closely every measure of every subject must follow the dose, for a regimen to be scaled."""
+ROUGH = 1e-2
+"""The polynomials' tolerance for the draws. It leaves errors of about 0.1% in the measures."""
 
 
 class Outcome(NamedTuple):
@@ -34,11 +36,12 @@ class Trials:
     """The doses of one interval. `subjects` has each dose's subjects of the window's study."""
 
     def __init__(self, window: Window, subjects: Integers, cohort: Cohort, target: Expr) -> None:
-        self.window, self.subjects, self.cohort, self.target = window, subjects, cohort, target
+        self.subjects, self.cohort, self.target = subjects, cohort, target
         self.count = subjects.shape[1]
+        self.window = window.suited_to(self._tasks(len(subjects) // 2, slice(self.count)))
 
     def at_estimates(self, dose: int) -> Outcome:
-        return outcome_of(self.target, self._values(dose, slice(self.count))[0], self.count)
+        return outcome_of(self.target, self._values(dose)[0], self.count)
 
     def groups(self, outcomes: Sequence[Outcome], amounts: Floats) -> list[dict[int, float]]:
         """For the draws, the doses that need one solution, each with its ratio to the first.
@@ -51,9 +54,7 @@ class Trials:
         if len(order) < 2 or any(outcomes[dose].is_unknown.any() for dose in order):
             return alone
         ratios = amounts[order] / amounts[order[0]]
-        for dose, scaled in zip(
-            order, self._values(order[0], slice(self.count), ratios), strict=True
-        ):
+        for dose, scaled in zip(order, self._values(order[0], ratios.tolist()), strict=True):
             for name, solved in outcomes[dose].values.items():
                 slack = PROPORTIONAL * np.abs(solved).mean()
                 if not np.allclose(scaled[name], solved, PROPORTIONAL, slack):
@@ -66,7 +67,8 @@ class Trials:
         later, found = slice(self.count, None), {}
         tasks, weights = self.cohort.tasks.some(later), self.cohort.weights[later]
         draws, totals = tasks.draws - 1, np.bincount(tasks.draws - 1, weights)
-        scaled = self._values(next(iter(group)), later, list(group.values()))
+        own = self._tasks(next(iter(group)), later)
+        scaled = self.window.suited_to(own, ROUGH).answers(own, list(group.values()))
         for dose, values in zip(group, scaled, strict=True):
             meets, before = outcome_of(self.target, values, len(draws)).meets, outcomes[dose].meets
             chances = np.bincount(draws, weights * meets) / totals
@@ -77,8 +79,9 @@ class Trials:
             found[dose] = np.nanquantile(chances, ENDS).clip(0, 1)
         return found
 
-    def _values(self, dose: int, part: slice, factors: Sequence[float] = (1.0,)) -> list[Values]:
+    def _values(self, dose: int, factors: Sequence[float] = (1.0,)) -> list[Values]:
+        return self.window.answers(self._tasks(dose, slice(self.count)), factors)
+
+    def _tasks(self, dose: int, part: slice) -> Tasks:
         tasks = self.cohort.tasks.some(part)
-        return self.window.answers(
-            tasks._replace(subjects=self.subjects[dose, tasks.subjects]), factors
-        )
+        return tasks._replace(subjects=self.subjects[dose, tasks.subjects])

@@ -112,7 +112,7 @@ def run_dose(
 
 def _grid(dose: Any, every: Any) -> tuple[list[Amount], list[float]]:
     """The distinct doses and intervals."""
-    doses = []
+    doses = list[Any]()
     for part in listed_arms(dose, "--dose"):
         is_range = isinstance(part, str) and ":" in part
         doses += sample_times([part], "--dose").tolist() if is_range else [part]

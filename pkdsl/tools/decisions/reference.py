@@ -148,7 +148,7 @@ def parameters_with_covariates(model: Model) -> list[str]:
     estimated = {symbol(name) for name in (*model.etas, *(theta.name for theta in model.thetas))}
     latest = {variable_name(line.target): line for line in model.code if variable_name(line.target)}
     inputs: dict[str, set[str]] = {}
-    is_estimated = set()
+    is_estimated = set[str]()
     for line in model.code:
         name = variable_name(line.target) or line.target.name
         read = {variable_name(s) or s.name for s in line.value.free_symbols}

@@ -158,7 +158,9 @@ class Patient:
             drawn = posteriors.draws(0, count, seed)
             for k, (vector, own) in enumerate(zip(vectors, portions, strict=True)):
                 other = with_parameters(model, vector)
-                moved, log = posteriors.under(other, 0, drawn[own]) if k else (drawn, 0.0 * own)
+                moved, log = (
+                    posteriors.under(other, 0, drawn[own]) if k else (drawn, np.zeros(count))
+                )
                 whole = normals[own] @ layout.factor(other).T
                 whole[:, known] = moved[:, : len(known)]
                 etas.append(np.hstack([whole, moved[:, len(known) :]]))
