@@ -13,8 +13,8 @@ from pkdsl.language.diagnostics import Fault, Report, nearest, suggestion
 from pkdsl.language.lowering.code.expressions import Translator
 from pkdsl.language.lowering.scope import STANDARD_COLUMNS, Scope
 from pkdsl.language.reader import parse
-from pkdsl.language.syntax.parser import parse_expression
-from pkdsl.language.syntax.printer import one_line
+from pkdsl.language.syntax.parser import parse_expression, parse_file
+from pkdsl.language.syntax.printer import one_line, print_file
 from pkdsl.language.syntax.tree import Call, Expression, Name
 from pkdsl.model.functions import BUILT_IN, number, symbol
 from pkdsl.model.ir import CLOCK, HISTORY, SINCE_DOSE, Model, variance_symbol
@@ -105,6 +105,13 @@ def changes_with_time(model: Model, value: Expr) -> bool:
     return not moving.isdisjoint(model.reads([value]))
 
 
+def _last_value(text: str, variable: str) -> Expr:
+    """The symbol that a variable is left with, which is the one that `$TABLE` would show."""
+    file = parse_file(text)
+    without_table = replace(file, blocks=tuple(b for b in file.blocks if b.name != "TABLE"))
+    return dict(parse(f"{print_file(without_table)}\n$TABLE {variable}\n").table)[variable]
+
+
 class _Reader(Translator):
     def __init__(self, questions: Questions, scope: Scope) -> None:
         super().__init__(scope)
@@ -151,11 +158,10 @@ class _Reader(Translator):
         if value is None and key in self.plain:
             value = symbol(self.plain[key])
         if value is None and key in self.variables:
-            try:  # $TABLE has the value that a variable is left with
-                table = parse(f"{self.model.text}\n$TABLE {typed}\n").table
+            try:
+                value = _last_value(self.model.text, self.variables[key])
             except PlacedError as error:
                 raise Fault(node, error.cause) from None
-            value = dict(table)[self.variables[key]]
         observed = {symbol(name) for name in ("DV", *self.model.errors)}
         if key == "Y" or (value is not None and self.model.reads([value]) & observed):
             remedy = f"a variance is VARIANCE({typed})" * (

@@ -26,6 +26,7 @@ $DES
   C = central / V
   DADT(central) = -K*central
 $ERROR LOG(Y) = LOG(C) + ERR
+$TABLE C
 """
 
 

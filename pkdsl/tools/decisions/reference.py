@@ -101,7 +101,11 @@ class Reference:
 
     def _ranges(self) -> Iterator[tuple[str, list[Any]]]:
         model = self.basis.model
-        linked = {n.upper() for c in model.columns if c.sources for n in (c.name, *c.sources)}
+        read = {*STANDARD, *map(str.upper, self.matter)}
+        derived = [c for c in model.columns if c.name in self.matter]
+        # A column cannot change without one that it was worked out from, nor the other way round.
+        linked = {n.upper() for c in derived for n in c.sources}
+        linked |= {c.name.upper() for c in derived if read & {*map(str.upper, c.sources)}}
         for name in self.matter:
             if name not in self.by_subject or name.upper() in linked:
                 continue
