@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import pkdsl
+from pkdsl.tools.decisions.derive import forest_of
 from pkdsl.tools.decisions.reference import parameters_with_covariates
 
 Z = np.array([0, -1.96, 1.96])
@@ -32,6 +35,12 @@ def test_the_reference_and_the_range_are_the_study_s(fit, study, tmp_path):
     assert table.attrs["reference"] == f"WT {weights.median():g}, SEX M"
     assert_allclose(table.value[1:3].astype(float), weights.quantile([0.05, 0.95]), rtol=5e-3)
     assert list(table.quantity.unique()) == ["V", "CL"] and table.value[3] == "F"
+
+
+def test_the_report_has_a_forest_plot_only_with_covariates(fit, edited):
+    assert forest_of(fit, None)().get_suptitle().startswith("Reference: WT")
+    plain = edited(" * (WT/70)**POWER", " * POWER", 'IF (SEX == "F") V = V * 0.8', "")
+    assert forest_of(replace(fit, model=plain), None) is None
 
 
 def test_the_parameters_of_the_default_plot(edited):

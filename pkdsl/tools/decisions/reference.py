@@ -111,24 +111,27 @@ class Reference:
                 continue
             cells = self.by_subject[name]
             if self._is_categorical(name):
-                assert self.basis.study
-                values = sorted(pd.Series(self.basis.study.column(name)).dropna().unique().tolist())
+                values = sorted(self._cells(name).dropna().unique().tolist())
             else:
                 values = [_rounded(value, cells) for value in np.percentile(cells, PERCENTILES)]
             if others := [v for v in dict.fromkeys(values) if v != self.values[name]]:
                 yield name, others
 
+    def _cells(self, name: str) -> pd.Series:
+        assert self.basis.study
+        return pd.Series(self.basis.study.column(name))
+
     def _first_values(self, name: str) -> pd.Series:
         study = self.basis.study
         assert study
-        cells = pd.Series(study.column(name))
+        cells = self._cells(name)
         if name in ENDPOINTS:
             return cells[study.observed].dropna()
         subjects = np.arange(len(study.ids)).repeat(np.diff(study.starts))
         return cells.groupby(subjects).first().dropna()
 
     def _is_categorical(self, name: str) -> bool:
-        cells, model = self.by_subject[name], self.basis.model
+        cells, model = self._cells(name), self.basis.model
         tests = (test for line in model.code for test in line.value.atoms(Equal))
         is_compared = any(symbol(name) in test.args for test in tests)
         is_text = not pd.api.types.is_numeric_dtype(cells)
