@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -110,7 +110,7 @@ _BY_ROW = ("lines", "records", "values", "occasions", "dv", "observed", "censore
 def joined(studies: Sequence[Study]) -> Study:
     """The subjects of several studies of one model in turn, without their tables."""
     sizes = np.concatenate([np.diff(study.starts) for study in studies])
-    arrays = {
+    arrays: dict[str, Any] = {
         name: np.concatenate([getattr(s, name) for s in studies]) for name in ("ids", *_BY_ROW)
     }
     starts, table = np.append(0, np.cumsum(sizes)), partial(as_frame, {})
