@@ -56,7 +56,10 @@ def etas_of_lags(model: Model) -> list[int]:
 
 
 def has_condition_on_eta(model: Model) -> bool:
-    conditions = _arguments(tuple(line.value for line in model.code), (Select,))
+    """In the user's code. A family's density has conditions too, but does not jump at them."""
+    densities = {outcome.density for outcome in model.outcomes}
+    written = tuple(line.value for line in model.code if line.target not in densities)
+    conditions = _arguments(written, (Select,))
     return not model.reads(conditions).isdisjoint(map(symbol, model.etas))
 
 

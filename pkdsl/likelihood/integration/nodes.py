@@ -14,7 +14,12 @@ from pkdsl.engines.contract import Floats, Integers
 from pkdsl.engines.threads import on_threads
 from pkdsl.likelihood.integration.integrand import Centring, Integrand
 from pkdsl.likelihood.integration.proposals import Proposals
-from pkdsl.likelihood.integration.refinement import LATTICE_NODES, Plan, sampling_variances
+from pkdsl.likelihood.integration.refinement import (
+    GAUSS_HERMITE_NODES,
+    LATTICE_NODES,
+    Plan,
+    sampling_variances,
+)
 from pkdsl.likelihood.integration.rules import log_sum
 from pkdsl.likelihood.marginal.objective import Objective
 from pkdsl.likelihood.transform import Position
@@ -37,11 +42,11 @@ class Nodes(NamedTuple):
         )
 
     def thinned(self) -> "Nodes":
-        """With one smaller replicate of each lattice."""
+        """With one smaller replicate of each lattice, and each grid one refinement back."""
         plans = [
             plan._replace(nodes=max(plan.nodes // 4, LATTICE_NODES[0]), shifts=plan.shifts[:, :1])
             if plan.shifts is not None
-            else plan
+            else plan._replace(nodes=GAUSS_HERMITE_NODES[GAUSS_HERMITE_NODES.index(plan.nodes) - 1])
             for plan in self.plans
         ]
         return self._replace(plans=plans)
