@@ -155,6 +155,27 @@ def test_a_patient_s_samples_choose_the_class(edited):
     assert chances(edited(*MIXTURE), 'KIND == "slow"', rows).probability.min() > 0.99
 
 
+def test_a_patient_s_class_follows_the_drawn_share(edited, study):
+    """Both classes predict alike, so the patient's chance of one is its share."""
+    lines = "$MIXTURE KIND slow = P, fast = 1 - P\n$PK"
+    model = edited(
+        "POWER = 1",
+        "POWER = 1\n P = (0, 0.3, 1)",
+        "$PK",
+        lines,
+        "  CL =",
+        '  IF (KIND == "slow") V = V*1.001\n  CL =',
+    )
+    fit = pkdsl.fit(model, study, maxeval=0, cov=False)
+    shares = np.linspace(0.2, 0.5, 11)
+    draws = {p.Index: np.full(11, p.estimate) for p in fit.parameters.itertuples()}
+    fit.sheets["draws"] = draws | {"chain": np.ones(11), "P": shares}
+    table = chances(fit, 'KIND == "slow"', patient(), dose=100, samples=11)
+    assert "11 draws of the posterior" in table.attrs["text"]
+    found = table.loc[0, ["probability", "lower", "upper"]]
+    assert_allclose(found, [0.3, *np.quantile(shares, [0.025, 0.975])], atol=0.01)
+
+
 def test_doses_are_given_as_the_study_s_were(edited, study):
     def evaluated(model, **columns):
         return pkdsl.fit(model, study.assign(**columns), maxeval=0, cov=False)
