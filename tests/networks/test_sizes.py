@@ -106,3 +106,26 @@ def test_a_wide_network_takes_up_more_units_where_the_data_need_them():
     fit, data = regression("NN(X, hidden = 60)", np.sin(30 * x), X=x)
     assert np.count_nonzero(fit.model.networks[0].weights.values[120:]) == 60
     assert error(fit, data, np.sin(30 * x)) < 0.06
+
+
+def test_two_outputs_of_two_layers_are_scored_drawn_and_distilled(tmp_path):
+    text = """
+    $INPUT X
+    $THETA B = 1, C = 1
+    $SIGMA E = 1
+    $ERROR
+      UP, DOWN = NN(X, hidden = (4, 4))
+      Y = (B + UP)*(TIME == 0) + (C + DOWN)*(TIME == 1) + E
+    """
+    x, time = np.linspace(1, 9, 40).repeat(2), np.tile([0, 1], 40)
+    dv = np.where(time, -0.5 * x, 3 * np.log(x)) + np.random.default_rng(0).normal(0, 0.1, 80)
+    data = {"ID": np.arange(80) // 2, "TIME": time, "X": x, "DV": dv}
+    fit = pkdsl.fit(pkdsl.parse(text), data, out=tmp_path / "fit")
+    assert {path.stem for path in tmp_path.glob("fit/network_*")} == {"network_UP", "network_DOWN"}
+    for name, true in ("UP", 3 * np.log(8 / 5)), ("DOWN", -1.5):
+        band = fit.network(name, [8.0]).iloc[0]
+        assert abs(band.output - true) < 3 * band.se < 0.3
+    held_out = pkdsl.cv({"deep": fit}, folds=2, threads=1).table.held_out["deep"]
+    assert fit.ofv < held_out < fit.ofv + 60
+    best = pkdsl.distill(fit).best
+    assert not best.model.networks and best.bic < fit.bic + 5
