@@ -6,6 +6,7 @@ status is 1 if a target is missed.
 """
 
 import argparse
+import cProfile
 import inspect
 import logging
 import re
@@ -161,23 +162,36 @@ def speed(options: argparse.Namespace) -> Iterator[Figure]:
 
 
 def constants(options: argparse.Namespace) -> Iterator[Figure]:
-    """The published scenarios that miss a target, with one constant halved or doubled (slow)"""
+    """The published scenarios that lose their accuracy, with one constant halved or doubled"""
     cases = folders(options, "node")
-    usual = [_verdict(case) for case in cases]
-    yield Figure("as they are", sum(not is_met for is_met, *_ in usual), "{:.0f}", 0)
-    worst = np.zeros(3)
+    reads = [_names_read(case) for case in cases]
+    usual = np.array([_verdict(case) for case in cases])
+    yield Figure("as they are", np.sum(usual[:, 0] == 0), "{:.0f}", 0)
+    worst = usual.max(axis=0)
     for name, value, modules in _training_constants():
         for factor in (0.5, 2):
             changed = max(round(value * factor), 1) if isinstance(value, int) else value * factor
+            verdicts = usual.copy()
             with ExitStack() as stack:
                 for module in modules:
                     stack.enter_context(patch.object(module, name, changed))
-                verdicts = np.array([_verdict(case) for case in cases])
-            worst = np.maximum(worst, verdicts[:, 1:].max(axis=0))
-            yield Figure(f"{name} = {changed:g}", np.sum(verdicts[:, 0] == 0), "{:.0f}", 1)
-    yield Figure("the worst error of all", worst[0], PERCENT)
-    yield Figure("the worst fold error", worst[1], "{:.2f}")
-    yield Figure("the longest fit", worst[2], SECONDS)
+                for k in np.flatnonzero([name in read for read in reads]):
+                    verdicts[k] = _verdict(cases[k])
+            _, off, fold, seconds = highest = verdicts.max(axis=0)
+            label = f"{name} = {changed:g}: {off:.1%}, {fold:.2f}-fold, {seconds:.2f} s"
+            yield Figure(label, np.sum(verdicts[:, 0] == 0), "{:.0f}", 1)
+            worst = np.maximum(worst, highest)
+    yield Figure("the worst error of all", worst[1], PERCENT)
+    yield Figure("the worst fold error", worst[2], "{:.2f}")
+    yield Figure("the longest fit, without the covariance step", worst[3], SECONDS)
+
+
+def _names_read(case: Path) -> set[str]:
+    """By the functions that a fit calls. Any other constant cannot change it."""
+    profile = cProfile.Profile()
+    profile.runcall(_verdict, case)
+    codes = [entry.code for entry in profile.getstats() if not isinstance(entry.code, str)]
+    return {name for code in codes for name in code.co_names}
 
 
 def _training_constants() -> Iterator[tuple[str, float, list[ModuleType]]]:
@@ -195,17 +209,16 @@ def _training_constants() -> Iterator[tuple[str, float, list[ModuleType]]]:
 
 
 def _verdict(case: Path) -> tuple[bool, float, float, float]:
-    """Whether a new fit meets its targets; its error, fold error and CPU time."""
-    fitted(case)  # compiles
+    """Whether a new fit is accurate; its error, fold error and CPU time."""
     start = time.process_time()
-    fit = pkdsl.fit(case / "model.pkm", case / "data.csv", threads=1)
+    fit = pkdsl.fit(case / "model.pkm", case / "data.csv", threads=1, cov=False)
     seconds = time.process_time() - start
     try:
         rows = pkdsl.simulate(fit, case / "truth.csv", typical=True, threads=1)
     except pkdsl.ModelError:
         return False, 1.0, np.inf, seconds
     off, fold = distance(rows, rows["TRUTH"]), _fold_error(rows)
-    return fit.converged and off <= 0.04 and fold <= 1.5 and seconds <= 1, off, fold, seconds
+    return fit.converged and off <= 0.04 and fold <= 1.5, off, fold, seconds
 
 
 def recipe(options: argparse.Namespace) -> Iterator[Figure]:
