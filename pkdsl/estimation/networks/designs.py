@@ -64,7 +64,7 @@ class Designer:
             else self.new_basis(k, samples[k], start.forms[k])
             for k, network in enumerate(given.networks)
         ]
-        learned = [n.weights and Learned.of(given, n) for n in given.networks]
+        learned = [Learned.of(given, n) if n.weights else None for n in given.networks]
         priors = [*map(prior_of, bases, start.forms, learned)]
         networks = tuple(
             network if network.weights else with_values(basis.network, prior.mean)

@@ -170,7 +170,7 @@ def _form(
                 slope = theta(f"slope{k}", unit and 0.1 / unit)
                 terms.append(slope * (value - number(centre)))
         if any(role.on_amounts):  # an eta has no effect to build on unless it is given one
-            sds = (theta(f"sd{k}", 0.3) * score(k) for k in np.flatnonzero(role.spreads))
+            sds = (theta(f"sd{k}", 0.3) * score(k) for k, sd in enumerate(role.spreads) if sd)
             terms = [Add(*terms) * exp(Add(*sds))]
         elif network.bias:
             terms.append(theta("constant", float(role.sign)))

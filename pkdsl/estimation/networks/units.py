@@ -180,7 +180,7 @@ def _ridges(
     so there the other inputs act only through oblique ramps.
     """
     count, width = met.shape[1], knee_width(network)
-    leading = np.flatnonzero(role.on_amounts) if any(role.on_amounts) else np.arange(count)
+    leading = [k for k in range(count) if role.on_amounts[k] or not any(role.on_amounts)]
     leading = leading[:1] if network.negative else leading
     curved = [k for k in leading if len(np.unique(met[:, k])) > 2]
     units: list[tuple[Floats, float]] = []
@@ -197,7 +197,7 @@ def _ridges(
 
     mains = np.resize(curved or leading, max(network.hidden - len(units), 0))
     centres, deviations = np.median(met, axis=0), met.std(axis=0) + SMALLEST
-    for k in np.unique(mains):
+    for k in np.unique(mains).tolist():
         knees, widths = _knees(network, role.on_amounts[k], met[:, k], int(np.sum(mains == k)))
         for turn, (knee, own) in enumerate(zip(knees, widths, strict=True)):
             tilts = random.standard_normal(count) * (np.arange(count) != k)
