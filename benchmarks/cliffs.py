@@ -1,16 +1,18 @@
-"""Ordinary models that could fall off the fast path: `python benchmarks/cliffs.py [CASES]`.
+"""Where ordinary work could fall off the fast path: `python benchmarks/cliffs.py [WORD [CASES]]`.
 
-Chains of transit compartments are fitted to the moxonidine study, whose doses are at steady state.
-Times are the processor's, for a warm fit on one thread.
+`transits` fits chains of transit compartments to the moxonidine study, whose doses are at steady
+state. Times are the processor's, for a warm fit on one thread. `first` times the first fit after
+installing, as a whole command with empty caches. The default is both.
 """
 
 import logging
 import sys
+import tempfile
 from pathlib import Path
 from time import process_time
 
 import numpy as np
-from measuring import CASES, print_header, print_machine, print_row
+from measuring import CASES, print_header, print_machine, print_row, run_pkdsl
 
 import pkdsl
 from pkdsl.engines.contract import Job, open_engine
@@ -79,7 +81,21 @@ def time_transits(data: Path) -> None:
         print_row([name, *(f"{figure:.2f}" for figure in figures)])
 
 
+def time_first_fits(cases: Path) -> None:
+    print_header("The first fit", "Whole command, s")
+    for name, kind in (("theo", "a closed form"), ("mm2", "a differential equation")):
+        inputs = (cases / "nlmixr2" / name / file for file in ("model.pkm", "data.csv"))
+        with tempfile.TemporaryDirectory() as empty:
+            caches = {"NUMBA_CACHE_DIR": empty, "PKDSL_CACHE": empty}
+            child = run_pkdsl("fit", *inputs, "--out", Path(empty) / "fit", **caches)
+        print_row([f"{name}, {kind}", f"{child.seconds:.1f}"])
+
+
 if __name__ == "__main__":
     logging.getLogger("pkdsl").setLevel(logging.ERROR)
     print_machine()
-    time_transits(Path((*sys.argv[1:], CASES)[0]) / "search" / "moxonidine" / "data.csv")
+    word, cases = (*sys.argv[1:], "both")[0], Path((*sys.argv[2:], CASES)[0])
+    if word != "first":
+        time_transits(cases / "search" / "moxonidine" / "data.csv")
+    if word != "transits":
+        time_first_fits(cases)

@@ -16,7 +16,7 @@ from numba.core.serialize import dumps
 from numba.extending import register_jitable
 
 from pkdsl.compiled.ahead import note_missing
-from pkdsl.compiled.routines import RoutineCompiler
+from pkdsl.compiled.routines import RoutineCompiler, WholeCompiler
 from pkdsl.output.messages import log, show_progress
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -49,7 +49,7 @@ def entry_point(*sources: Path) -> Callable[[Function], Function]:
     def decorate(function: Any) -> Any:
         _name_after(function, sources)
         options: dict[str, Any] = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
-        compiled = numba.njit(function, **options)
+        compiled = numba.njit(function, pipeline_class=WholeCompiler, **options)
         _keep_on_disk(compiled, function)
         return compiled
 
@@ -62,7 +62,9 @@ def callback(signature: Any, *sources: Path) -> Callable[[Callable[..., Any]], A
 
     def decorate(function: Callable[..., Any]) -> Any:
         _name_after(function, sources)
-        compiled = _Callback(function, sigutils.normalize_signature(signature), {}, dict(OPTIONS))
+        compiled = _Callback(
+            function, sigutils.normalize_signature(signature), {}, dict(OPTIONS), WholeCompiler
+        )
         _keep_on_disk(compiled, function)
         return compiled
 
@@ -70,6 +72,8 @@ def callback(signature: Any, *sources: Path) -> Callable[[Callable[..., Any]], A
 
 
 class _Callback(CFunc):
+    _wrapper_address: Any
+
     @property
     def is_compiled(self) -> bool:
         return self._wrapper_address is not None

@@ -1,4 +1,4 @@
-"""A compiler for routines that leaves all of LLVM's work to the function that Python calls.
+"""Compilers that leave all of LLVM's work on a routine to the entry point or callback above it.
 
 numba would optimise each routine and make machine code of it, and do both again in each of its
 callers, and theirs. That was most of the first run after installing.
@@ -12,10 +12,14 @@ from numba.core.compiler import Compiler
 
 
 class _Unoptimised(JITCodeLibrary):
-    """A routine's assembly as numba wrote it. It has no machine code, and so no address."""
+    """Takes in each function as numba wrote it."""
 
     def add_llvm_module(self, module: llvm.ModuleRef) -> None:
         self._final_module.link_in(module)
+
+
+class _Routine(_Unoptimised):
+    """A routine's assembly. It has no machine code, and so no address."""
 
     def finalize(self) -> None:
         self._finalized = True
@@ -28,23 +32,31 @@ class _Unoptimised(JITCodeLibrary):
     def codegen(self) -> Any:
         return _Unplaced(self._codegen)
 
-    def _get_module_for_linking(self) -> llvm.ModuleRef:
-        """With all that it calls, each once."""
-        routines, others = [self], []
-        for routine in routines:
-            for library in routine._linking_libraries:
-                found = routines if isinstance(library, _Unoptimised) else others
+
+class _Whole(_Unoptimised):
+    """A function with each routine that it calls, directly or not, optimised together once."""
+
+    def finalize(self) -> None:
+        parts: list[Any] = [self]
+        others: list[Any] = []
+        for part in parts:
+            for library in part._linking_libraries:
+                found = parts if isinstance(library, _Routine) else others
                 if library not in found:
                     found.append(library)
-        module = self._final_module.clone()
-        for routine in routines[1:]:
-            module.link_in(routine._final_module, preserve=True)
-        for library in others:
-            module.link_in(library._get_module_for_linking(), preserve=True)
-        for function in module.functions:
-            if not function.is_declaration and function.linkage == llvm.Linkage.external:
-                function.linkage = "linkonce_odr"  # dropped once it is inlined everywhere
-        return module
+        own = {function.name for function in self.get_defined_functions()}
+        for part in parts[1:]:
+            self._final_module.link_in(part._final_module, preserve=True)
+        for function in self.get_defined_functions():
+            if function.name not in own:
+                function.linkage = "internal"
+        self._linking_libraries = others
+        super().finalize()
+
+    def _optimize_final_module(self) -> None:
+        """Without numba's first round, which is for reference counts."""
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
 
 
 class _Unplaced:
@@ -68,6 +80,13 @@ class RoutineCompiler(Compiler):
     def compile_extra(self, function: Any) -> Any:
         key = function, tuple(self.state.args)
         if key not in _RESULTS:
-            self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__qualname__)
+            self.state.library = _Routine(self.state.targetctx.codegen(), function.__qualname__)
             _RESULTS[key] = super().compile_extra(function)
         return _RESULTS[key]._replace(metadata=None)  # in which numba notes each request's time
+
+
+class WholeCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Whole(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)

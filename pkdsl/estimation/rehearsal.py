@@ -19,3 +19,8 @@ def rehearse() -> None:
 if __name__ == "__main__":
     gc.disable()  # the process is short, and collections would take a tenth of it
     rehearse()
+
+    from pkdsl.engines.native.engine import SELDOM
+
+    for function in SELDOM.values():
+        function.compile()

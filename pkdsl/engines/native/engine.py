@@ -37,7 +37,7 @@ COARSE = 3e-4
 FINEST_BUDGETED = 1e-9
 """No step budget is set at a finer tolerance: a first solution by `coarse` would set it too low."""
 
-_SELDOM = {"propagate": propagate, "implicit": implicit_step}
+SELDOM = {"implicit": implicit_step, "propagate": propagate}
 """Callbacks that are compiled, or loaded, only when a subject turns out to need one."""
 
 _NO_ERRORS = np.zeros((0, 0))
@@ -168,7 +168,8 @@ class NativeEngine(Engine):
 
     def _callbacks(self) -> dict[str, int]:
         """Taking an address compiles the first time, so only those that may be called are taken."""
-        numbers, found = self._kernel.facts["numbers"], {}
+        numbers = self._kernel.facts["numbers"]
+        found: dict[str, Any] = {}
         if self.job.model.compartments and not numbers["is_linear"]:
             found |= {"integrate": integrate, "explicit": explicit_step}
             if self._has_series and not numbers["dated"]:
@@ -178,7 +179,7 @@ class NativeEngine(Engine):
         if self._kernel.facts["tests"]:
             names = "settle", "may_hide_crossing", "locate", "pass_crossing"
             found |= {name: getattr(crossings, name) for name in names}
-        found |= {name: function for name, function in _SELDOM.items() if function.is_compiled}
+        found |= {name: function for name, function in SELDOM.items() if function.is_compiled}
         return {name: function.address for name, function in found.items()}
 
     def _remedy(self, setup: _Setup, room: int) -> int:
