@@ -103,20 +103,107 @@ def l2_cipro(run):
         print(f"  at {words}: {ofv(values, *values[-2:]):.3f}, and pkdsl {fit.ofv:.3f}")
 
 
+def l2_tumour_survival(run):
+    """Laplace's formula at pkdsl's etas, for the lesion that responds most there."""
+    data = pd.read_csv(run.folder / "Simulated_SLD_SUV_OS_GIST.csv", na_values=".").fillna(0)
+    omega = np.diag(
+        [0.398557, 0.548112, *[0.324481] * 5, 0.288669, 0.105177, *[0.0549036] * 5, 0.361258]
+    )
+    omega[0, 1] = omega[1, 0] = 0.397941
+    factor, week, gaps = np.linalg.cholesky(omega), 168, []
+
+    def course(rows, z):
+        """By record and column of z: the lesions, the tumour, the hazard and its integral."""
+        eta = factor @ z
+        base, drug = 7.58866 * np.exp(eta[8] + eta[9:14]), 0.94569 * np.exp(eta[1] + eta[2:7])
+        growth, kill = 10.4796e-3 / week * np.exp(eta[14]), 16.5971e-3 / week * np.exp(eta[0])
+
+        def rates(t, a, auc):
+            lesions = 0.555634 / week * (base - (1 + drug * a[6]) * a[:5])
+            tumour = (growth - a[6] * kill * np.exp(-20.0529e-3 / week * t)) * a[5]
+            return np.vstack([lesions, tumour, np.log(2) / 50 * (auc - a[6])])
+
+        a, now = np.vstack([base, 263.064 * np.exp(eta[7]), 0 * kill]), 0.0
+        hazard, total, seen, found = 0.018792 / week + 0 * kill, 0 * kill, np.zeros((5, 1)), []
+        for row in rows.itertuples():
+            steps, auc = int(np.ceil((row.TIME - now) / 25)), row.DOS / row.CL
+            for t in np.linspace(now, row.TIME, steps, endpoint=False):
+                h = (row.TIME - now) / steps
+                k = [rates(t, a, auc)]
+                for part in (0.5, 0.5, 1):
+                    k.append(rates(t + part * h, a + part * h * k[-1], auc))
+                a = a + h / 6 * (k[0] + 2 * k[1] + 2 * k[2] + k[3])
+            total, now = total + hazard * (row.TIME - now), row.TIME
+            seen[np.arange(1, 6) == row.LESI] = 1
+            if row.FLAG == 1 and week == row.TIME:
+                changes = seen * (a[:5] / base - 1)
+                gaps.append(np.diff(np.sort(changes.mean(axis=1)))[0])
+                hazard = hazard * np.exp(5.17 * changes[changes.mean(axis=1).argmin()])
+            found.append(np.vstack([a[:6], hazard, total]))
+        return np.array(found)
+
+    def share(rows, mode):
+        typical = course(rows, np.zeros((15, 1)))
+
+        def joint(z):
+            found, value = course(rows, z), (z**2).sum(axis=0)
+            for row in rows.query("EVID == 0 and FLAG != 15").itertuples():
+                tumour, hazard, total = found[row.Index, 5:]
+                sd, dropout = 0.0667619 * typical[row.Index, 5], 0.02 / week
+                value += {
+                    4: ((row.DV - tumour) / sd) ** 2 + 2 * np.log(sd),
+                    3: 2 * total - 2 * row.CENS * np.log(hazard),
+                    13: 2 * dropout * row.TIME - 2 * (1 - row.CENS) * np.log(dropout),
+                }[row.FLAG]
+            for _, scan in rows.query("EVID == 0 and FLAG == 15").groupby("L2"):
+                r = scan.DV.values[:, None] - np.log(found[scan.index, scan.LESI.astype(int) - 1])
+                spread = 0.173794 * (0.466827 + (1 - 0.466827) * np.eye(len(r)))
+                value += np.linalg.slogdet(spread)[1] + (r * np.linalg.solve(spread, r)).sum(axis=0)
+            return value
+
+        e, signs = 1e-4 * np.eye(15), ((1, 1), (1, -1), (-1, 1), (-1, -1))
+        corners = [mode[:, None, None] + a * e[:, None] + b * e[:, :, None] for a, b in signs]
+        values = joint(np.stack(corners, axis=1).reshape(15, -1)).reshape(4, 15, 15)
+        return (
+            joint(mode[:, None])[0]
+            + np.linalg.slogdet(np.tensordot([1, -1, -1, 1], values, 1) / 8e-8)[1]
+        )
+
+    fit = run.fit()
+    modes = np.linalg.solve(factor, fit.etas[list(fit.model.etas[12:27])].to_numpy(float).T).T
+    for (_, rows), mode, ours in zip(data.groupby("#ID"), modes, fit.etas["OBJ"], strict=True):
+        own = share(rows.reset_index(drop=True), mode)
+        print(f"  {own:.3f}, and pkdsl {ours:.3f}; the next lesion is {gaps[-1]:.0e} behind")
+
+
+def m3_laplace_flat_modes(run):
+    """Where modes are nearly flat, the exact OFV says which estimates are the better."""
+    ours, exact = run.fit(cov=False), {"method": "QUADRATURE", "cov": False}
+    print(f"  by quadrature at NONMEM's estimates {run.at_nonmems_estimates(**exact).ofv:.3f}")
+    print(f"  and at ours {run.fit(ours.model, maxeval=0, **exact).ofv:.3f}")
+
+
 def bayes_504(run):
-    """The same model and priors were sampled by both of NONMEM's methods."""
-    other, ours = Run(run.folder.with_name("nuts_504")), run.fit().parameters["estimate"]
+    """NONMEM sampled the same model and priors by both of its methods."""
+    other = Run(run.folder.with_name("nuts_504"))
     gibbs, nuts = run.by_name(run.expected), other.by_name(other.expected)
-    for name, sd in run.by_name(run.expected["se"]).items():
-        gaps = ((value - gibbs[name]) / sd for value in (ours[name], nuts[name]))
-        print("  {}: ours {:+.2f} SD from BAYES, NONMEM's NUTS {:+.2f}".format(name, *gaps))
+    raised, given = (each.fit().parameters["estimate"] for each in (run, other))
+    for name in list(gibbs)[-4:]:
+        print(f"  {name}: BAYES {gibbs[name]:.4f}, ours with more freedom {raised[name]:.4f};")
+        print(f"    NUTS {nuts[name]:.4f}, ours as given {given[name]:.4f}")
 
 
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     logging.disable(logging.WARNING)
-    for show in (tte_weibull_kept_value, l2_cipro, bayes_504):
+    for show in (
+        tte_weibull_kept_value,
+        l2_cipro,
+        l2_tumour_survival,
+        m3_laplace_flat_modes,
+        bayes_504,
+    ):
         if show.__name__ in sys.argv[2:] or not sys.argv[2:]:
             print(show.__name__)
             show(Run(Path(sys.argv[1]) / "methods" / show.__name__))

@@ -172,15 +172,15 @@ def compare(run):
 def compare_method(run):
     """A row of the table `methods`. Under priors, NONMEM's OFV is our `ofv_with_prior`."""
     expected = run.expected
-    run.fit(maxeval=0, cov=False)  # compiles the model
-    if run.translation.model.settings.method == "NUTS":  # and the sampler, which is imported too
+    is_sampled = run.translation.model.settings.method == "NUTS"
+    # Either of these compiles what the timed fit needs.
+    there = None if is_sampled else run.at_nonmems_estimates(cov=False)
+    if is_sampled:
         run.fit(draws=10, chains=1)
     began = time.process_time()
     fit = run.fit()
     seconds = time.process_time() - began
-    is_sampled = fit.result["method"] == "NUTS"
     ofv = fit.result.get("ofv_with_prior", fit.ofv)
-    there = None if is_sampled else run.at_nonmems_estimates(cov=False)
     theirs, errors = run.by_name(expected), run.by_name(expected["se"]) if expected["se"] else {}
     gaps = [
         abs(fit.parameters["estimate"][name] - theirs[name]) / se

@@ -20,7 +20,7 @@ def check_keeps_no_draws(model: Model, study: Study) -> None:
     if not names:
         return
     rows = KeptRows(model, study, [], study.observed)
-    earlier = np.cumsum(study.observed) - study.observed
+    earlier: np.ndarray = np.cumsum(study.observed) - study.observed
     earlier -= earlier[study.starts[:-1]].repeat(np.diff(study.starts))
     columns = {c.name: rows.study.values[:, k] for k, c in enumerate(rows.model.columns)}
     columns |= {kept.symbol.name: origins for kept, origins in rows.origins.items()}

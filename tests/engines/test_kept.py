@@ -4,7 +4,7 @@ from math import exp
 
 import numpy as np
 import pytest
-from solving import Solved, dose, samples
+from solving import Solved, columns, dose, samples
 
 import pkdsl
 
@@ -79,7 +79,6 @@ def test_a_simulation_keeps_each_subjects_own():
 
 
 def test_rows_that_are_added_between_records_are_no_records():
-    from solving import columns
 
     from pkdsl.data import read_study
     from pkdsl.data.grid import refined
@@ -102,6 +101,14 @@ def test_draws_that_would_not_follow_a_kept_dv_are_refused():
         pkdsl.simulate(pkdsl.parse(text + "Y = R*KEPT(DV, 0) + ADD"), design, seed=1)
     baseline = pkdsl.parse(text + "BASE = KEPT(BASE, DV)\nY = R*BASE + ADD")
     assert pkdsl.simulate(baseline, design, seed=1)["IPRED"].tolist() == [2, 2, 2, 2]
+
+
+@pytest.mark.parametrize("target", ["scipy", "nonmem"])
+def test_an_export_is_refused_by_name(target, tmp_path):
+    model = pkdsl.parse(HEAD + CASES["an amount in $PK"][0])
+    data = {"data": columns(RECORDS)} if target == "nonmem" else {}
+    with pytest.raises(pkdsl.ModelError, match="KEPT"):
+        pkdsl.export(model, to=target, out=tmp_path / ("run" if data else "module.py"), **data)
 
 
 def test_a_residual_error_cannot_be_kept():

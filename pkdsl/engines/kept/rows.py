@@ -26,7 +26,8 @@ JUST_BEFORE = 1 - 1e-8
 def thresholds(model: Model, kept: Kept) -> list[Expr]:
     """What `T` is compared with, where `$DES` chooses between a new value and the kept one."""
     lines = {line.target: line for line in model.code}
-    choices, waiting, is_held = [], [kept.update], False
+    choices: list[Expr] = []
+    waiting, is_held = [kept.update], False
     while waiting:
         node = waiting.pop()
         is_held |= node == kept.symbol

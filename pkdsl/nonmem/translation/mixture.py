@@ -27,7 +27,9 @@ def write_out_mixture(draft: Draft, body: Body) -> None:
     if size not in range(2, MOST_CLASSES + 1):
         raise stream.error(line, f"$MIX must set NSPOP to one number from 2 to {MOST_CLASSES}")
     draft.classes = int(size or 0)
-    code = dataflow.substituted(dataflow.without({"": body}, {"NSPOP"}), {"NSPOP": Number(size)})
+    code = dataflow.substituted(
+        dataflow.without({"": body}, {"NSPOP"}), {"NSPOP": Number(draft.classes)}
+    )
     shares = {k: draft.fresh(f"P_{k}") for k in range(1, draft.classes + 1)}
     read_elsewhere = {f"MIXP({k})": key for k, key in shares.items()}
     keys = read_elsewhere | {f"P({k})": key for k, key in shares.items()}

@@ -34,6 +34,8 @@ def estimation_records(
         texts = texts[:-1] + [(last, _EVALUATION)] * (steps[-2] is not methods.SAEM)
     if settings.maxeval == 0:
         texts = [(last, _EVALUATION if last.is_exact else _STEPS[last][0])]
+    if settings.eonly and len(steps) > 1:
+        draft.obstacles.append("EONLY: export the model with the method that estimates")
     if methods.QUADRATURE in steps:
         draft.notes.append(
             "NONMEM has no quadrature: IMP estimates the same likelihood, with noise"
