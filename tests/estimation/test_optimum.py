@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reference import CASES, needs_cases
 from scipy import optimize
 from studies import INTERCEPT, ORAL, by_subject, concentration, dosed, estimates, fit, oral_values
 
@@ -113,6 +114,34 @@ def test_a_start_at_the_twin_stays_there_with_a_warning(theophylline):
     found = fit(text.replace("(0, 1.5)", "(0, 0.1)").replace("(0, 30)", "(0, 2)"), data)
     assert estimates(found)["TVV"] < 2
     assert any("another optimum" in w and "TVV 32" in w for w in found.warnings)
+
+
+@needs_cases
+def test_a_compartment_too_many_does_not_lead_to_the_twin():
+    """Its volume drifts towards 0, which is no reason to call that optimum far from the start."""
+    text = """$COMPARTMENTS t0, t1, t2, t3, depot, central, periph
+    $THETA TVCL = (0, 29), TVV = (0, 120), TVMAT = (0, 0.5), TVMDT = (0, 0.25)
+    $THETA Q = (0, 5), VP = (0, 30)
+    $OMEGA BLOCK
+      E_CL = 0.1
+      E_V = 0.05, 0.1
+    $OMEGA E_MAT = 0.3, E_MDT = 0.09
+    $SIGMA PROP = 0.07
+    $DES
+      KA = 1/(TVMAT*EXP(E_MAT))
+      KTR = 4/(TVMDT*EXP(E_MDT))
+      C = central/(TVV*EXP(E_V))
+      DADT(t0) = -KTR*t0
+      DADT(t1) = KTR*(t0 - t1)
+      DADT(t2) = KTR*(t1 - t2)
+      DADT(t3) = KTR*(t2 - t3)
+      DADT(depot) = KTR*t3 - KA*depot
+      DADT(central) = KA*depot - TVCL*EXP(E_CL)*C - Q*(C - periph/VP)
+      DADT(periph) = Q*(C - periph/VP)
+    $ERROR Y = C*(1 + PROP)
+    """
+    found = estimates(fit(text, CASES / "search" / "moxonidine" / "data.csv", cov=False))
+    assert found["TVV"] + found["VP"] > 100 and found["TVMAT"] < 1
 
 
 def test_slow_absorption_wins_with_a_warning_where_the_data_insist():

@@ -58,10 +58,20 @@ class Optimum:
         return np.array_equal(self.progress.start, self.objective.transform.start)
 
     @cached_property
+    def moves(self) -> Floats:
+        """Of each free theta, from its initial value."""
+        return self.curve.scale.differences(self.parameters, self.curve.scale.initial)
+
+    @property
     def distance(self) -> float:
-        """From the initial values."""
-        scale = self.curve.scale
-        return float(np.linalg.norm(scale.differences(self.parameters, scale.initial)))
+        return float(np.linalg.norm(self.moves))
+
+    def is_nearer_than(self, other: "Optimum") -> bool:
+        """To the initial values, by the thetas that both know to within a factor of e. One that
+        the data say nothing of, as of a compartment too many, may have drifted anywhere."""
+        is_logarithm = np.isfinite(self.objective.transform.largest_steps[: len(self.moves)])
+        is_known = ~is_logarithm | (np.maximum(self.standard_errors, other.standard_errors) < 1)
+        return bool(np.linalg.norm(self.moves[is_known]) < np.linalg.norm(other.moves[is_known]))
 
     @cached_property
     def rate_changes(self) -> RateChanges:
@@ -163,7 +173,12 @@ def chosen(optima: list[Optimum]) -> Optimum:
     standing = [
         optimum for optimum in basins if not any(other.displaces(optimum) for other in basins)
     ]
-    return min(standing, key=lambda optimum: (not optimum.progress.converged, optimum.distance))
+    standing.sort(key=lambda optimum: (not optimum.progress.converged, optimum.distance))
+    nearest = standing[0]
+    for other in (other for other in standing[1:] if other.progress.converged):
+        if nearest.absorbs_slower_than(other) and other.is_nearer_than(nearest):
+            return other
+    return nearest
 
 
 def alternatives(best: Optimum, optima: list[Optimum]) -> tuple[list[OtherOptimum], list[str]]:
