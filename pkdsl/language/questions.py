@@ -23,7 +23,7 @@ from pkdsl.model.symbols import variable_name
 IPRED = symbol("#ipred")
 """The prediction on the data's scale."""
 
-OF_CURVE = ("AUC", "AUC24", "Cavg", "Cmax", "Cmin", "Tmax", "Trough")
+OF_CURVE = ("AUC", "AUC24", "Cavg", "Cmax", "Cmin", "Ctau", "Tmax", "Trough")
 OF_LEVEL = ("TimeAbove", "FractionAbove")
 INTERVAL = "II"
 _MEASURES = {name.upper(): name for name in (*OF_CURVE, *OF_LEVEL)}
@@ -87,9 +87,12 @@ class Questions:
             node = parse_expression(text)
         except PlacedError as error:
             example = "Trough > 10 AND Cmax < 30" if is_condition else "THALF = LOG(2)*V/CL"
-            raise UsageError(
-                f'{option} "{whole}": {error.cause}\nhelp: write it in quotes, as in "{example}"'
-            ) from None
+            remedy = f'write it in quotes, as in "{example}"'
+            if "%" in text:
+                remedy = 'write a share as a fraction, as in "FractionAbove(4) > 0.7"'
+            elif text.count("<") + text.count(">") > 1 and error.cause.startswith(("<", ">")):
+                remedy = 'a range is two conditions, as in "Trough > 10 AND Trough < 20"'
+            raise UsageError(f'{option} "{whole}": {error.cause}\nhelp: {remedy}') from None
         reader = _Reader(self, Scope(Report(text, option)))
         value = reader.condition(node) if is_condition else reader.value(node)
         for fault in reader.report.faults[:1]:

@@ -14,6 +14,7 @@ from pkdsl.drawing import style
 from pkdsl.errors import UsageError
 from pkdsl.model.ir import Model
 from pkdsl.model.units import labelled, unit_of
+from pkdsl.output.numbers import plain
 
 EQUIVALENCE = (0.8, 1.25)
 _RATIO_TICKS = ((0.5, 0.67, 0.8, 1, 1.25, 1.5, 2), (0.2, 0.33, 0.5, 1, 2, 3, 5))
@@ -27,6 +28,9 @@ def chances_figure(table: pd.DataFrame, best: int | None, title: str, model: Mod
         codes, names = pd.factorize(table.dose)
         places = pd.Series(codes, table.index)
         axes.set_xticks(range(len(names)), names)
+    else:
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda dose, _: plain(dose)))
+        axes.locator_params(axis="x", nbins=5 if places.max() >= 1e5 else "auto")
     for (every, rows), colour in zip(table.groupby("every"), cycle(style.PALETTE), strict=False):
         rows = rows.loc[places[rows.index].sort_values().index]
         x, label = places[rows.index], f"every {every:g} {unit_of(model, 'TIME')}"
@@ -72,7 +76,7 @@ def forest_figure(table: pd.DataFrame, model: Model) -> Figure:
         _ratio_scale(axes, ratios.min(), ratios.max())
         axes.set_yticks(y, labels)
         reference = table.estimate[table.quantity == name].iloc[0]
-        title = f"{name}, reference {reference:.3g} {unit_of(model, str(name))}"
+        title = f"{name}, reference {plain(reference, 3)} {unit_of(model, str(name))}"
         axes.set(ylim=(y[-1] + 0.7, -0.7), title=textwrap.fill(title, 45))
         axes.set_xlabel("Ratio to the reference")
         numbers = axes.secondary_yaxis("right")

@@ -96,7 +96,7 @@ def command(**given: Any) -> Reply:
       pkdsl dose fit --target "Trough > 10 AND Cmax < 30" \\
           --dose 250:2000:250 --every 8,12,24
 
-    A target may read the model's variables, and AUC, AUC24, Cavg, Cmax, Cmin, Tmax, Trough,
+    A target may read the model's variables, and AUC, AUC24, Cavg, Cmax, Cmin, Ctau, Tmax, Trough,
     TimeAbove(LEVEL) and FractionAbove(LEVEL). These are of IPRED, or of a variable, as in Cmax(CE).
     """
     wrote = " and ".join(given[name] for name in ("out", "plot") if name in given)

@@ -4,6 +4,7 @@ Each subject's stretch is cut where its own doses enter and its infusions end. T
 halved until polynomials follow the solver's values.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
@@ -26,12 +27,20 @@ from pkdsl.simulation.exposure.scales import log_scale
 from pkdsl.simulation.guards import guards
 from pkdsl.simulation.simulator import Simulator
 
+log = logging.getLogger("pkdsl")
+
 TRIAL_TASKS = 32
 """The panels that suit most of these are what every task starts with."""
 MOST_HALVINGS, MOST_PANELS = 16, 256
 """Only a jump or a kink that the model's own conditions make takes this many."""
 GONE = 1e-5
 """What is left of a curve's area, as a fraction, once the drug counts as gone."""
+NOTICEABLE = 0.01
+"""A relative difference between two measures that is worth a warning."""
+STILL_RISING = (
+    "the level rises late in the interval, so Trough, the lowest value in its second half, is not"
+    " the value just before the next dose: that is Ctau"
+)
 
 _SOLVED = Symbol("#solved")
 """Among solved values: 0, or NaN for a subject that could not be solved."""
@@ -139,8 +148,12 @@ class Window:
                 value = curve.highest
             case "Cmin":
                 value = curve.lowest()
-            case "Trough":
-                value = curve.lowest(self.start + length / 2) if self.every else curve.last
+            case "Trough" if self.every:
+                value = curve.lowest(self.start + length / 2)
+                if np.mean(curve.last - value > NOTICEABLE * abs(curve.last)) > 0.5:
+                    log.warning(STILL_RISING)
+            case "Trough" | "Ctau":
+                value = curve.last
             case _:
                 value = curve.area * {"AUC": 1, "AUC24": 24 / length, "Cavg": 1 / length}[kind]
         return np.outer(factors, value)

@@ -253,7 +253,7 @@ def _endpoints(model: Model, settings: Mapping[str, Any]) -> dict[str, list[Any]
                     f"$ERROR compares DVID with {known}: say which endpoint to sample, as in"
                     f" --set DVID={levels[0]}"
                 )
-        log.info("The samples have DVID 1; --set DVID=2 or --set DVID=1,2 chooses others.")
+        log.info("The samples have DVID 1; --set DVID=2 chooses another endpoint.")
         endpoints["DVID"] = [1]
     return endpoints
 
@@ -264,7 +264,7 @@ def _require_covariates(model: Model, columns: Columns) -> None:
     absent = [c.name for c in model.columns if c.name.upper() not in {*given, *STANDARD}]
     for name in absent:
         if name in model.occasion_columns and name not in usage.as_values:
-            log.info(f"All of a subject's rows are one occasion of {name}; a design can give more.")
+            log.info(f"The whole regimen is one occasion of {name}.")
             columns[name] = np.ones(len(columns["ID"]))
     for name in sorted(usage.as_values & {"RATE", "DUR", "II", "ADDL"} - given):
         log.warning(f"the model reads {name}, which is 0 in this regimen; a design can give it")

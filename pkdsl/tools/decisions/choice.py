@@ -7,6 +7,7 @@ import pandas as pd
 
 from pkdsl.model.ir import Model
 from pkdsl.model.units import labelled
+from pkdsl.output.numbers import plain
 from pkdsl.output.tables import table_lines
 from pkdsl.tools.decisions.regimens import in_units
 
@@ -58,8 +59,8 @@ def advice(table: pd.DataFrame, best: int | None, model: Model) -> list[str]:
         lines.append("That is the highest dose tried: a higher one may do better.")
     if "next_trough" in table:
         lines.append(
-            f"Given first at time {row.next_dose_time:g}, it leaves a next trough of"
-            f" {_trough(row)} at time {row.next_dose_time + row.every:g}."
+            f"Given first at time {plain(row.next_dose_time)}, it leaves a next trough of"
+            f" {_trough(row)} at time {plain(row.next_dose_time + row.every)}."
         )
     return lines
 
@@ -67,19 +68,16 @@ def advice(table: pd.DataFrame, best: int | None, model: Model) -> list[str]:
 def dose_table(table: pd.DataFrame, model: Model) -> list[str]:
     rows = []
     for _, row in table.iterrows():
+        dose = row.dose if isinstance(row.dose, str) else plain(row.dose)
         cells = {
-            labelled(model, "AMT", "Dose"): row.dose
-            if isinstance(row.dose, str)
-            else f"{row.dose:g}",
+            labelled(model, "AMT", "Dose"): dose,
             labelled(model, "TIME", "Every"): f"{row.every:g}",
             "Chance": _percent(row.probability),
             "95% interval": f"{_percent(row.lower)} to {_percent(row.upper)}" * pd.notna(row.lower),
         }
         for name in (name for name in table if str(name).startswith("median ")):
-            label = str(name).removeprefix("median ")
-            cells[labelled(model, label, f"Median {label}")] = f"{row[name]:.4g}" * pd.notna(
-                row[name]
-            )
+            label, median = str(name).removeprefix("median "), row[name]
+            cells[labelled(model, label, f"Median {label}")] = plain(median, 4) * pd.notna(median)
         if "next_trough" in table:
             cells["Next trough (90% range)"] = _trough(row)
         shares = (name for name in ("extrapolated", "unsolved") if name in table)
@@ -94,7 +92,8 @@ def _name(row: Any, model: Model) -> str:
 
 
 def _trough(row: Any) -> str:
-    return f"{row.next_trough:.4g} ({row.next_trough_lower:.3g} to {row.next_trough_upper:.3g})"
+    lower, upper = plain(row.next_trough_lower, 3), plain(row.next_trough_upper, 3)
+    return f"{plain(row.next_trough, 4)} ({lower} to {upper})"
 
 
 def _percent(share: float) -> str:

@@ -24,6 +24,7 @@ from pkdsl.model.ir import Model
 from pkdsl.model.units import labelled
 from pkdsl.output.files import PathLike
 from pkdsl.output.messages import each_message_once, only_messages
+from pkdsl.output.numbers import plain
 from pkdsl.output.tables import table_lines
 from pkdsl.results.fit import Fit
 from pkdsl.simulation.exposure.window import Tasks, Window
@@ -32,6 +33,7 @@ from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design
 from pkdsl.tools.decisions.basis import ENDS, Basis, extrapolates, meanings, outputs
 from pkdsl.tools.decisions.reference import Case, Reference, parameters_with_covariates, shown
 from pkdsl.tools.decisions.regimens import in_units, measured_stretch, route_text, with_usual_route
+from pkdsl.tools.decisions.units import with_measure_units
 
 log = logging.getLogger("pkdsl")
 
@@ -119,7 +121,8 @@ def derived(
             row |= zip(("estimate", "lower", "upper"), _summary(by_draw[:, k], name), strict=True)
             row |= zip(("ratio", "ratio_lower", "ratio_upper"), _summary(ratios[:, k]), strict=True)
             rows.append(row)
-    table, model = pd.DataFrame(rows), basis.model
+    model = basis.model = with_measure_units(basis.model, questions, basis.covariates, bool(base))
+    table = pd.DataFrame(rows)
     heading = "The typical subject" + f" with {reference.text}" * bool(reference.text)
     if regimen.dose:
         heading += f", {_regimen_text(regimen, start, model)}"
@@ -216,11 +219,11 @@ def _regimen_text(regimen: Regimen, start: float, model: Model) -> str:
 
 def _lines(table: pd.DataFrame, model: Model) -> list[str]:
     def interval(lower: float, upper: float, digits: int) -> str:
-        return f"{lower:.{digits}g} to {upper:.{digits}g}" * pd.notna(lower)
+        return f"{plain(lower, digits)} to {plain(upper, digits)}" * pd.notna(lower)
 
     rows = [("Quantity", "At", "Estimate", "95% interval", "Ratio", "95% interval")]
     for name, covariate, value, estimate, lower, upper, ratio, *ends in table.to_numpy():
-        cells = [labelled(model, name), "", f"{estimate:.4g}", interval(lower, upper, 4), "", ""]
+        cells = [labelled(model, name), "", plain(estimate, 4), interval(lower, upper, 4), "", ""]
         if pd.notna(covariate):
             cells[:2] = "", f"{covariate} {shown(value)}"
             cells[4:] = f"{ratio:.3g}" * pd.notna(ratio), interval(ends[0], ends[1], 3)

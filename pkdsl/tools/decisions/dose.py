@@ -27,9 +27,10 @@ from pkdsl.simulation.regimens.lists import listed_arms
 from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design, sample_times
 from pkdsl.tools.decisions.basis import Basis, extrapolates, meanings, outputs
 from pkdsl.tools.decisions.chances import Outcome, Trials
-from pkdsl.tools.decisions.choice import advice, best_regimen, dose_table
+from pkdsl.tools.decisions.choice import NEARLY, advice, best_regimen, dose_table
 from pkdsl.tools.decisions.regimens import in_units, measured_stretch, route_text, with_usual_route
 from pkdsl.tools.decisions.subjects import Cohort, Patient, population
+from pkdsl.tools.decisions.units import with_measure_units
 
 log = logging.getLogger("pkdsl")
 
@@ -86,11 +87,17 @@ def run_dose(
         basis.refuse_outdated(basis.covariates, has_regimen=True)
         person = None if patient is None else Patient(basis.model, _table(fit, basis, patient))
         regimen, who = _with_subjects(regimen, basis, person, fit)
+        if regimen.duration and regimen.duration > min(intervals) > 0:
+            log.warning(
+                f"an infusion lasts {in_units(regimen.duration, basis.model, 'TIME')}, so those"
+                f" every {in_units(min(intervals), basis.model, 'TIME')} overlap"
+            )
         search = _Search(basis, questions, condition, regimen, person, start)
         vectors, source = basis.draws(samples, seed)
         table, base = search.run(intervals, vectors, seed, extrapolate, thread_count(threads))
 
-        model, best = basis.model, best_regimen(table)
+        model = with_measure_units(basis.model, questions, basis.covariates, bool(base))
+        best = best_regimen(table)
         when = (
             "at steady state" if regimen.ss or not regimen.doses else f"after dose {regimen.doses}"
         )
@@ -142,6 +149,9 @@ def _with_subjects(
     who = f"{regimen.subjects:,} simulated subjects"
     if patient:
         covariates, who = patient.covariates(basis.covariates), f"patient {patient.study.ids[0]}"
+        for name, value in patient.latest_numbers().items():
+            if name not in basis.covariates:
+                basis.check_covariate(name, value, "the patient's")
         if len(patient.doses):
             doses, whose = patient.doses[-1:], "the patient's"
     elif covariates is not None:
@@ -213,10 +223,9 @@ class _Search(NamedTuple):
             for dose, cells in enumerate(self._next_troughs(every, cohort)):
                 rows[k * len(doses) + dose] |= cells
         table = pd.DataFrame(rows)
-        unsolved = table.pop("unsolved")
-        return table.assign(unsolved=unsolved) if unsolved.any() else table, trials[
-            0
-        ].window.scale.base
+        if (unsolved := table.pop("unsolved")).any():
+            table["unsolved"] = unsolved
+        return table, trials[0].window.scale.base
 
     def _course(self, regimen: Regimen) -> _Course:
         regimen, start = measured_stretch(regimen)
@@ -245,8 +254,7 @@ class _Search(NamedTuple):
         row = {"dose": amount.number if are_numbers else amount.name, "every": window.every}
         row |= {"probability": outcome.meets.mean(), "lower": np.nan, "upper": np.nan}
         for value, label in self.questions.labels.items():
-            known = outcome.values[value][~np.isnan(outcome.values[value])]
-            row[f"median {label}"] = np.median(known) if len(known) else np.nan
+            row[f"median {label}"] = _percentile(outcome.values[value], 0.5)
         if self.basis.model.networks:
             tasks = trials.cohort.tasks.some(np.flatnonzero(~outcome.is_unknown))
             tasks = tasks._replace(subjects=trials.subjects[dose, tasks.subjects])
@@ -266,6 +274,8 @@ class _Search(NamedTuple):
             log.warning(
                 f"up to {100 * worst['unsolved']:.3g}% of the subjects cannot be solved, and count"
                 f" as missing the target: {cause}"
+                + f". Where over {NEARLY:.0%} are, the medians are left out"
+                * bool(worst["unsolved"] > NEARLY)
             )
 
     def _next_troughs(self, every: float, cohort: Cohort) -> Iterator[dict[str, float]]:
@@ -275,8 +285,10 @@ class _Search(NamedTuple):
         tasks = cohort.tasks.some(slice(course.subjects.shape[1]))
         for subjects in course.subjects:
             troughs = window.at_end(tasks._replace(subjects=subjects))
-            known = troughs[~np.isnan(troughs)]
-            spread = {
-                n: np.quantile(known, p) if len(known) else np.nan for n, p in NEXT_TROUGH.items()
-            }
+            spread = {name: _percentile(troughs, share) for name, share in NEXT_TROUGH.items()}
             yield {"next_dose_time": window.start, **spread}
+
+
+def _percentile(values: Floats, share: float) -> float:
+    """Subjects that cannot be solved are the extreme ones, so without many it would be biased."""
+    return float(np.nanquantile(values, share)) if np.isnan(values).mean() <= NEARLY else np.nan

@@ -10,6 +10,7 @@ from pkdsl.data.records.usage import default_compartment
 from pkdsl.errors import UsageError
 from pkdsl.model.ir import Model
 from pkdsl.model.units import unit_of
+from pkdsl.output.numbers import plain
 from pkdsl.simulation.regimens.shorthand import Regimen, sample_times
 
 log = logging.getLogger("pkdsl")
@@ -98,4 +99,4 @@ def route_text(regimen: Regimen, model: Model) -> str:
 
 
 def in_units(value: float, model: Model, name: str) -> str:
-    return f"{value:g} {unit_of(model, name)}".rstrip()
+    return f"{plain(value)} {unit_of(model, name)}".rstrip()

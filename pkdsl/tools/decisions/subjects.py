@@ -112,6 +112,12 @@ class Patient:
         identity = {study.headers.get("ID", "ID"): study.ids}
         return FileColumns(identity | latest, study.source, study.lines[-1:])
 
+    def latest_numbers(self) -> dict[str, float]:
+        """Of the covariates that the model reads."""
+        read = usage_of(self.model).as_values - {*STANDARD, *self.model.occasion_columns}
+        latest = zip(self.model.columns, self.study.values[-1].tolist(), strict=True)
+        return {c.name: v for c, v in latest if c.name in read and not c.levels and not np.isnan(v)}
+
     def next_dose(self, every: float, given: float | None) -> float:
         """By default, one new interval after the last dose, but not before the last row."""
         if given is None:
