@@ -63,6 +63,7 @@ def make_report(
     replicates: int | None,
     seed: int | None,
     force: bool,
+    checks_method: bool = True,
 ) -> Report:
     found, inputs = read_fit(fit), input_files(fit)
     folder = None if isinstance(fit, Fit) else Path(fit)
@@ -79,7 +80,7 @@ def make_report(
     trend_texts, obstacle = _residual_trends(samples, replicates, seed)
     intervals, remarks = _intervals(found, folder)
     held_out = _held_out(found, folder)
-    exact = exact_check(found)
+    exact = exact_check(found) if checks_method else None
     attention = [*concerns(found), *(exact.concerns if exact else ()), *trend_texts]
     outliers, mild_outliers = outlier_texts(found)
     attention += [*outliers, *remarks]

@@ -190,7 +190,7 @@ class Columns:
                 raise DataError(f"{self.study.place(row)}: {header} is infinite; give a number")
             return column
         texts = [text for text in dict.fromkeys(column.tolist()) if text]
-        words = [text for text in texts if np.isnan(cells.read_number(text))]
+        words = [text for text in texts if cells.read_number(text) is None]
         if words and len(texts) - len(words) > MOST_CODES:
             raise DataError(
                 f"{self.study.place(int((column == words[0]).argmax()))}: {header} is {words[0]!r},"

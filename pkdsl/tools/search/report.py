@@ -18,6 +18,9 @@ from pkdsl.plots.networks import network_curves
 from pkdsl.results.fit import Fit
 from pkdsl.tools.report import make_report
 
+REPLICATES = 200
+"""Enough for a first look. `pkdsl report` takes more, and the time for an exact likelihood."""
+
 SHOWN = 8
 """Of the rivals, and of the effects that were left out, before the rest is folded away."""
 
@@ -57,9 +60,8 @@ def report_page(
         **texts,
         **tables,
     )
-    page = make_report(
-        best, None, look=Look(), percentiles=None, replicates=None, seed=seed, force=False
-    ).html
+    draws = {"percentiles": None, "replicates": REPLICATES, "seed": seed}
+    page = make_report(best, None, look=Look(), force=False, checks_method=False, **draws).html
     return page.replace("<body>\n", f"<body>\n{own}\n", 1)
 
 

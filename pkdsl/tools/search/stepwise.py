@@ -33,7 +33,7 @@ def covariates(ledger: Ledger, current: Candidate) -> Candidate:
     )
     while True:
         before = current
-        current = _best_of(ledger, "covariate forms", current, _other_forms(ledger, current))
+        current = _best_of(ledger, "forms", current, _other_forms(ledger, current))
         current = _best_of(ledger, "stand-ins", current, (p for _, p in _swaps(ledger, current)))
         current = _best_of(ledger, "allometry", current, _allometries(ledger, current))
         current = ledger.best(current, _removals(ledger, current))
