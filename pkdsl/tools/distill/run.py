@@ -45,6 +45,7 @@ def run_distill(
     threads: int | None,
     out: PathLike | None,
     force: bool,
+    warns: bool = True,
 ) -> Distillation:
     written = [forms] if isinstance(forms, str) else list(forms)
     own_forms = [read_form(form) for form in written]
@@ -80,7 +81,7 @@ def run_distill(
     model = parse(first.result["start"], "best/model.pkm")
     best = _fitted(model, read_study(data_columns(fit.study), model), options)
     result = Distillation(best, baseline, candidates)
-    for warning in result.warnings:
+    for warning in result.warnings if warns else ():
         log.warning(warning)
     with journal.outcome(keep_journal=False) as draft:
         if draft:

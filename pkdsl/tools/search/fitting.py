@@ -19,6 +19,7 @@ from pkdsl.estimation.optimiser.iterations import Progress, minimise
 from pkdsl.estimation.optimiser.local import search
 from pkdsl.estimation.optimum.choice import DECISIVE, DECISIVE_BY_SUBJECT
 from pkdsl.language import parse, rewrite
+from pkdsl.likelihood.families.normal import GIVEN
 from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.objective import ROUGH, Objective, Point
 from pkdsl.likelihood.problem import (
@@ -26,10 +27,12 @@ from pkdsl.likelihood.problem import (
     as_estimated,
     chosen_method,
     open_objective,
+    reopened,
     with_default_method,
 )
+from pkdsl.model.exponents import etas_of_lags
 from pkdsl.model.ir import Block, Model
-from pkdsl.model.methods import IMP, SAEM
+from pkdsl.model.methods import FOCEI, IMP, LAPLACE, SAEM
 from pkdsl.model.parameters import (
     covariance_matrix,
     named_parameters,
@@ -41,7 +44,7 @@ from pkdsl.tools.search import scores
 from pkdsl.tools.search.neighbours import faster_twin
 from pkdsl.tools.search.structures import Structure, Values
 
-ROUGHLY, CLOSELY = 0.05, 1e-4
+ROUGHLY, CLOSELY = 0.05, 1e-3
 """The predicted decrease of the OFV at which a fit ends: any, and one that may win."""
 
 TOLERANCE = 1e-4
@@ -86,6 +89,11 @@ class Task:
     spare: float = 0.0
     """How far its BIC might yet fall, if it did without some of its parameters."""
     structure: Structure | None = None
+    gap: float = 0.0
+    """The parent's OFV by Laplace's method, less that by the cheaper one."""
+    is_close: bool = False
+    """Whether it is searched closely if it may win. With an eta on a lag it always is, since a
+    subject in the wrong mode can hold a rough fit far too high."""
     explores: bool = False
     """Whether it seeks other optima, as `pkdsl fit` does."""
     groups: Sequence[Sequence[str]] = ()
@@ -153,6 +161,7 @@ def _at(objective: Objective, model: Model, etas: Mapping[str, Sequence[float]])
 def _screen(shared: Shared, task: Task) -> Result:
     model, study = shared.opened(task.text, task.starts[0])
     objective = _objective(model, study, _options(model, study, shared.options)[1])
+    objective = _without_laplace(objective)
     point = _at(objective, model, task.etas)
     point = point if point.ofv < np.inf else first_point(objective)
     return {"tests": scores.score_tests(objective, point, task.groups)}
@@ -167,7 +176,14 @@ def _fit(shared: Shared, task: Task) -> Result:
     # A quick method's OFV is on another level than the exact one, so it can rule out nothing.
     winning = task.winning_bic - offset if quick is ranking else math.inf
     descents = _Descents(shared, task, model, objective, winning)
-    best = (None if task.explores else descents.best()) or descents.explored(study, quick)
+    cheap = _without_laplace(objective)
+    if task.explores:
+        best = None
+    elif cheap is objective or task.is_close:
+        best = descents.best()
+    else:
+        best = descents.after(_Descents(shared, task, model, cheap, winning - task.gap))
+    best = best or descents.explored(study, quick)
 
     point = best.point
     model = descents.estimates(point)
@@ -188,7 +204,18 @@ def _fit(shared: Shared, task: Task) -> Result:
         "values": {p.name: p.value for p in named_parameters(model)},
         "text": rewrite(model).text,
     }
-    return result if result["message"] == GIVEN_UP else result | scores.review(objective, point)
+    if result["message"] == GIVEN_UP:
+        return result
+    if cheap is not objective:
+        result["gap"] = point.ofv - cheap.evaluate_from(point.x, point.modes.z).ofv
+    return result | scores.review(objective, point)
+
+
+def _without_laplace(objective: Objective) -> Objective:
+    """For censored rows, FOCEI's determinant finds nearly the same estimates as Laplace's, without
+    two more solutions for each eta."""
+    is_suited = objective.method is LAPLACE and not (objective.rows["kind"] == GIVEN).any()
+    return reopened(objective, FOCEI) if is_suited and objective.interaction else objective
 
 
 def _stop_if_interrupted(reason: StopReason) -> None:
@@ -216,6 +243,24 @@ class _Descents:
             return None
         return self._finished(self._with_twin(min(ends, key=self.rank)))
 
+    def after(self, cheap: "_Descents") -> Progress | None:
+        """From where the searches of a cheaper objective end."""
+        if (end := cheap.best()) is None:
+            return None
+        point = self.objective.evaluate_from(end.point.x, end.point.modes.z)
+        if point.ofv == np.inf:
+            return self.best()
+        progress = Progress(point)
+        if end.stop_reason is StopReason.GIVEN_UP and point.ofv > self.ceiling:
+            progress.stop(StopReason.GIVEN_UP)
+        else:
+            self._descend(progress, ROUGHLY, self.ceiling, fewest=1)
+        return progress
+
+    @property
+    def ceiling(self) -> float:
+        return self.winning + max(CLOSE, self.task.spare + 1)
+
     def explored(self, study: Study, options: Options) -> Progress:
         found = estimate(self.model, study, replace(options, maxeval=3 * MOST_EVALUATIONS))
         _stop_if_interrupted(found.stop_reason)
@@ -242,14 +287,20 @@ class _Descents:
         point = _at(self.objective, model, etas)
         if point.ofv == np.inf:
             return []
-        ceiling = min([self.winning + max(CLOSE, self.task.spare + 1), *map(self.rank, ends)])
+        ceiling = min([self.ceiling, *map(self.rank, ends)])
         progress = Progress(point)
         self._descend(progress, ROUGHLY, ceiling)
         return [progress]
 
-    def _descend(self, progress: Progress, tolerance: float, ceiling: float = math.inf) -> None:
+    def _descend(
+        self,
+        progress: Progress,
+        tolerance: float,
+        ceiling: float = math.inf,
+        fewest: int = FEWEST_ITERATIONS,
+    ) -> None:
         def is_futile(_point: Point, lowest: float) -> bool:
-            return progress.iterations >= FEWEST_ITERATIONS and lowest > ceiling
+            return progress.iterations >= fewest and lowest > ceiling
 
         limit = self.objective.evaluations + MOST_EVALUATIONS
         minimise(self.objective, progress, limit, tolerance=tolerance, is_futile=is_futile)
@@ -261,7 +312,9 @@ class _Descents:
 
         That is also a second try for one that did not converge.
         """
-        if end.stop_reason is not StopReason.GIVEN_UP and self.rank(end) < self.winning + 1:
+        is_wanted = self.task.is_close or self.task.explores or etas_of_lags(self.model)
+        may_win = end.stop_reason is not StopReason.GIVEN_UP and self.rank(end) < self.winning + 1
+        if is_wanted and may_win:
             search(self.objective, end, Options(), math.inf, lambda: self._descend(end, CLOSELY))
         return end
 

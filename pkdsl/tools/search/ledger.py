@@ -18,7 +18,7 @@ FAULT = 3
 """On the way, a candidate that could not be the winner costs as much as so many parameters more.
 A better model may lie just beyond it."""
 
-SAME = 0.02
+SAME = 0.1
 """Candidates whose costs differ by less than this are as good as each other."""
 
 
@@ -205,12 +205,32 @@ class Ledger:
                 to_beat,
                 proposal.spare * self.penalty,
                 proposal.choices.structure,
+                own.result.get("gap", 0.0),
             )
         for candidate, result in zip(
             tasks, self.run(step.capitalize(), list(tasks.values())), strict=True
         ):
             candidate.result = result
+        self._finish_leaders(parent, [c for c in tasks if c.is_fitted])
         return [self.known[proposal.choices] for proposal in proposals]
+
+    def _finish_leaders(self, parent: Candidate, fitted: list[Candidate]) -> None:
+        """A rough fit ranks well enough. Only the leaders need a close one, or a second try."""
+        leading = min(map(self.cost, [parent, *fitted]))
+        near = [c for c in fitted if self.merit(c) < min(leading + SAME, self.cost(parent))]
+        leaders = sorted(near, key=self.cost)[:2]
+        tasks = [
+            Task(
+                c.result["text"],
+                [{}],
+                c.result["etas"],
+                structure=c.choices.structure,
+                is_close=True,
+            )
+            for c in leaders
+        ]
+        for candidate, result in zip(leaders, self.run("Close fits", tasks), strict=True):
+            candidate.result = result if "wald" in result else candidate.result
 
     def carried(self, parent: Candidate, written: Written, values: Values | None = None) -> Values:
         """The parent's estimates, but for variances at 0, from which a fit could not return, and

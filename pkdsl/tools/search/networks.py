@@ -9,13 +9,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pkdsl.errors import PkdslError
 from pkdsl.estimation import Options
+from pkdsl.estimation.networks.training import Training
 from pkdsl.language.edits.declarations import declaration, with_declarations, without_option
 from pkdsl.language.syntax.parser import parse_file
 from pkdsl.language.syntax.printer import print_file
 from pkdsl.language.syntax.tree import Number
+from pkdsl.model.parameters import named_parameters
 from pkdsl.model.text.precedence import number_text
+from pkdsl.output.messages import show_progress
 from pkdsl.results.fit import Fit
 from pkdsl.tools.resampling.cv import cross_validate
 from pkdsl.tools.runner import attempt
@@ -24,6 +29,7 @@ from pkdsl.tools.search.choices import Choices
 from pkdsl.tools.search.fitting import Result, Shared, Task
 from pkdsl.tools.search.ledger import Candidate, Ledger
 from pkdsl.tools.search.rounds import full_fit, result_of
+from pkdsl.tools.search.scores import bic_less_ofv
 from pkdsl.tools.search.space import FromData
 from pkdsl.tools.search.structures import Values
 
@@ -33,13 +39,14 @@ LEAST_GAIN = 4.0
 STANDARD_ERRORS = 2.0
 """By which the held-out OFV must fall."""
 
-MOST_EVALUATIONS = 120
+FIRST_EVALUATIONS = 40
+"""A network that has gained nothing after so many is not trained further."""
 
 TOLERANCE = 1e-3
 """The solver's. It moves the OFV by hundredths, and a network must gain several units."""
 
-INHIBITED = "substrate inhibition: TOP*X/(HALF + X + X**2/INHIBITION)"
-"""A form for elimination, beside those of `distill`."""
+INHIBITED = "substrate inhibition: -LOG(1 + X/KI)"
+"""A form for the logarithm of the factor on elimination, beside those of `distill`."""
 
 
 class Site(NamedTuple):
@@ -53,13 +60,16 @@ class Site(NamedTuple):
 class Check:
     part: str
     candidate: Candidate
-    gain: float = math.nan
-    """The fall of the OFV on all subjects."""
-    extra: float = math.nan
-    """The network's effective parameters, less the formula's."""
+    rival: Candidate
+    """The best formula."""
+    task: Task
     difference: float = math.nan
     se: float = math.nan
     """Of the held-out OFV, less the formula's."""
+    rank_score: float = math.nan
+    """Wilcoxon's signed-rank statistic of the subjects' differences, as a normal deviate."""
+    share: float = math.nan
+    """Of the held-out subjects, those whom the network describes better."""
     fit: Fit | None = None
     formula: Candidate | None = None
     """What `distill` made of it."""
@@ -67,12 +77,23 @@ class Check:
     form: str = ""
 
     @property
+    def gain(self) -> float:
+        """The fall of the OFV on all subjects."""
+        return self.rival.ofv - self.candidate.result.get("ofv", math.nan)
+
+    @property
+    def extra(self) -> float:
+        """The network's effective parameters, less the formula's."""
+        return self.candidate.result.get("parameters", math.nan) - self.rival.result["parameters"]
+
+    @property
     def is_promising(self) -> bool:
         return self.gain - 2 * max(self.extra, 0) > LEAST_GAIN
 
     @property
     def wins(self) -> bool:
-        return self.difference < -STANDARD_ERRORS * self.se
+        """By the sum over the subjects or, since one outlier can swamp that, by their ranks."""
+        return self.difference < -STANDARD_ERRORS * self.se or self.rank_score < -STANDARD_ERRORS
 
     @property
     def verdict(self) -> str:
@@ -80,12 +101,14 @@ class Check:
             return f"not checked: the network's fit {self.candidate.result['message']}"
         if not self.is_promising:
             return "no better than the formula, even on the subjects that it was fitted to"
-        if math.isnan(self.difference):
+        if math.isnan(self.rank_score):
             return "better on the subjects that it was fitted to; others could not be scored"
-        figures = f"{self.difference:+.1f}, SE {self.se:.1f}"
+        figures = f"better for {self.share:.0%} of them"
+        if math.isfinite(self.difference):
+            figures += f"; OFV {self.difference:+.1f}, SE {self.se:.1f}"
         if self.wins:
-            return f"beats the formula on held-out subjects (OFV {figures})"
-        return f"not clearly better than the formula on held-out subjects (OFV {figures})"
+            return f"beats the formula on held-out subjects ({figures})"
+        return f"not clearly better than the formula on held-out subjects ({figures})"
 
 
 def ask_networks(
@@ -98,12 +121,9 @@ def ask_networks(
     ]
     tasks = [Task(text, [site.start]) for text, site in zip(texts, sites, strict=True)]
     checks = []
-    for site, result in zip(sites, ledger.run("Networks", tasks, _train), strict=True):
+    for site, task, result in zip(sites, tasks, ledger.run("Networks", tasks, _train), strict=True):
         candidate = ledger.add("networks", best, f"a network for {site.part}", site.choices, result)
-        checks.append(Check(site.part, candidate))
-        if "ofv" in result:
-            checks[-1].gain = best.ofv - candidate.ofv
-            checks[-1].extra = result["parameters"] - best.result["parameters"]
+        checks.append(Check(site.part, candidate, best, task))
     _hold_out(ledger, fit, [check for check in checks if check.is_promising], options, seed)
     for check in checks:
         check.candidate.verdict = f"only a check: {check.verdict}"
@@ -147,13 +167,25 @@ def _sites(ledger: Ledger, best: Candidate) -> Iterator[Site]:
 
 
 def _train(shared: Shared, task: Task) -> Result:
-    def work() -> Result:
-        options = replace(shared.options, maxeval=MOST_EVALUATIONS)
-        return result_of(full_fit(shared, task.text, options, values=task.starts[0])) | {
-            "faults": []
-        }
+    """Far enough to see what the network gains, and without the last search of a whole fit.
 
-    return attempt(work)
+    Another method than the default one has further steps, and so gets the whole fit.
+    """
+
+    def work() -> Result:
+        model, study = shared.opened(task.text, task.starts[0])
+        if model.settings.method or model.outcomes:
+            return result_of(full_fit(shared, task.text, shared.options, values=task.starts[0]))
+        training = Training(model, study, shared.options)
+        point = training.train(None, FIRST_EVALUATIONS).point
+        size = sum(not parameter.fixed for parameter in named_parameters(model))
+        size += sum(training.assessment.effective_parameters().values())
+        ofv = float(point.contributions.ofvs.sum())
+        bic = ofv + bic_less_ofv(training.objective, size)
+        return {"converged": True, "message": "trained", "ofv": ofv, "bic": bic, "parameters": size}
+
+    with np.errstate(all="ignore"):
+        return attempt(work)
 
 
 def _hold_out(
@@ -162,9 +194,11 @@ def _hold_out(
     fits = {}
     try:
         for check in checks:
-            check.fit = fits[check.part] = full_fit(
-                ledger.shared, check.candidate.result["text"], options
+            show_progress(f"The network for {check.part} in full")
+            check.fit = full_fit(
+                ledger.shared, check.task.text, options, values=check.task.starts[0]
             )
+            fits[check.part], check.candidate.result = check.fit, result_of(check.fit)
         if not fits:
             return
         found = cross_validate(
@@ -172,7 +206,15 @@ def _hold_out(
         )
     except PkdslError:
         return  # Their verdicts say so.
+    sheet = found.sheets["subjects"]
     for check in checks:
+        each = (
+            sheet["ofv"][sheet["fit"] == check.part] - sheet["ofv"][sheet["fit"] == "the formula"]
+        )
+        if len(each := each[~np.isnan(each)]) > 1:
+            ranks = 1 + abs(each).argsort().argsort()
+            check.rank_score = float(np.sign(each) @ ranks / np.linalg.norm(ranks))
+            check.share = float(np.mean(each < 0))
         row = found.result["fits"][check.part]
         if row["difference"] is not None:
             check.difference, check.se = row["difference"], row["se"]
@@ -196,6 +238,7 @@ def _distill(
             threads=options.threads,
             out=None,
             force=False,
+            warns=False,
         )
         text = _with_tolerance(found.best.model.text, tolerance)
         check.formula_fit, check.form = (

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
 from pathlib import Path
@@ -95,16 +95,12 @@ class Search:
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds."""
         choices, own = self._winner.choices, self._winner.choices.structure
-        form = next((check.form for check in self._checks if check.formula is self._winner), "")
+        distilled = next(
+            ([c.part, c.form] for c in self._checks if c.formula is self._winner), None
+        )
         parts = {"elimination": own and own.elimination, "absorption": own and own.absorption}
         if own and own.transits:
             parts["absorption"] = "transit"
-        if own and own.network:
-            parts[own.network] = (
-                _USUAL_NAMES.get(form, form)
-                if own.network == "elimination"
-                else f"time-dependent ({form})"
-            )
         errors = [kind or "as given" for kind in choices.errors]
         headers = {c.name: c.header for c in self._ledger.space.covariates.values()}
         return {
@@ -114,9 +110,14 @@ class Search:
             "transit_compartments": own and own.transits,
             "error": errors[0] if len(errors) == 1 else errors or None,
             "covariates": [
-                [e.parameter, headers[e.covariate], form if e.form == "network" else e.form]
+                [
+                    e.parameter,
+                    headers[e.covariate],
+                    distilled[1] if distilled and e.form == "network" else e.form,
+                ]
                 for e in choices.effects
             ],
+            "distilled": distilled,
             "etas": [list(block.names) for block in self.best.model.omegas],
             "converged": self.converged,
             "ofv": self.best.ofv,
@@ -164,7 +165,7 @@ class Search:
         for check in self._checks:
             if check.wins:
                 outcome = (
-                    f"; its formula, {check.form}, is the best model"
+                    f"; the best model has its formula ({check.form})"
                     if check.formula is winner
                     else ": the best model misses something there"
                 )
@@ -191,6 +192,7 @@ class Search:
     def _rivals(self) -> list[Candidate]:
         ledger, winner = self._ledger, self._winner
         others = (c for c in ledger.known.values() if c is not winner and ledger.is_usable(c))
+        others = (c for c in others if not _is_respelled(winner, c))
         return sorted((c for c in others if c.bic < winner.bic + CLOSE), key=lambda c: c.bic)
 
     def _verdict(self, candidate: Candidate) -> str:
@@ -303,7 +305,7 @@ class Search:
         words += [f"allometry by {effect.covariate}" for effect in choices.allometry[:1]]
         words += map(effect_words, choices.estimated)
         for check in (check for check in self._checks if check.formula is self._winner):
-            words.append(f"but with {check.form} for {check.part}")
+            words.append(f"and for {check.part} a factor of the form {check.form}, from a network")
         return ", ".join(words)
 
     @property
@@ -345,7 +347,10 @@ class Search:
         return f"<pre>{escape(repr(self))}</pre>"
 
 
-_USUAL_NAMES = {"Michaelis-Menten": "saturable", "linear plus saturable": "mixed"}
+def _is_respelled(winner: Candidate, other: Candidate) -> bool:
+    """Whether it only writes the user's own error in the usual way."""
+    is_alike = replace(other.choices, errors=winner.choices.errors) == winner.choices
+    return is_alike and None in winner.choices.errors and abs(other.bic - winner.bic) < SAME
 
 
 def _file(candidate: Candidate) -> str:

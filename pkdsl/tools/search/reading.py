@@ -96,7 +96,8 @@ def _number_routes(dataset: Dataset, is_oral: bool) -> bool:
     dosed = sorted(set(keys[is_dose]))
     is_sample = ~is_dose & ~np.isnan(dataset.loose_numbers("DV"))
     is_sample &= ~(dataset.loose_numbers("EVID") > 0) & ~(dataset.loose_numbers("MDV") > 0)
-    if len(sampled := sorted(set(keys[is_sample & (dataset.loose_numbers("CMT") != 0)]))) > 1:
+    is_named = np.array([bool(cell) and cell == cell for cell in dataset["CMT"].tolist()])
+    if len(sampled := sorted(set(keys[is_sample & is_named]))) > 1:
         raise _several_endpoints(source, "CMT", sampled)
     if len(dosed) > 1 + is_oral:
         raise DataError(

@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from pkdsl.errors import ModelError, PkdslError
 from pkdsl.estimation import Options, estimate
 from pkdsl.estimation.contract import StopReason
-from pkdsl.model.parameters import named_parameters
+from pkdsl.model.parameters import covariance_matrix, named_parameters
 from pkdsl.output.messages import show_progress
 from pkdsl.results.assembly import assemble
 from pkdsl.results.fit import Fit
@@ -18,6 +20,9 @@ from pkdsl.tools.search.structures import Values
 Step = Callable[[Ledger, Candidate], Candidate]
 
 MOST_FULL_FITS = 12
+
+SINGULAR = 1e-3
+"""A block is on its bound if its correlation matrix has an eigenvalue below this."""
 
 
 def round_and_round(ledger: Ledger, steps: Sequence[Step], current: Candidate) -> Candidate:
@@ -96,6 +101,13 @@ def result_of(fit: Fit) -> Result:
     is_pooled = fit.method == "POOLED"
     free = [p for p in named if not (p.fixed or (is_pooled and p.group == "omega"))]
     faults = [p.name for p in free if fit.result[p.group][p.name]["se"] is None]
+    for block in (block for block in fit.model.omegas if block.names[1:] and not block.fixed):
+        matrix = covariance_matrix(block)
+        if (
+            not is_pooled
+            and np.linalg.eigvalsh(matrix - SINGULAR * np.diag(matrix.diagonal()))[0] <= 0
+        ):
+            faults += [name for name in block.names if name not in faults]
     causes = [text for text in fit.warnings if any(name in text for name in faults)]
     return {
         "converged": fit.converged,
@@ -106,5 +118,5 @@ def result_of(fit: Fit) -> Result:
         "values": {p.name: p.value for p in named},
         "text": fit.model.text,
         "faults": faults,
-        "remark": next(iter(causes), f"{', '.join(faults)} has no standard error" * bool(faults)),
+        "remark": next(iter(causes), f"{', '.join(faults)} are on a bound" * bool(faults)),
     }

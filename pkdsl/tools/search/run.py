@@ -201,9 +201,8 @@ def _first(ledger: Ledger, options: Options) -> Candidate:
     if not first.is_fitted:
         cause = first.result["message"].removeprefix("failed: ")
         raise ModelError(f"the first model could not be fitted: {cause}")
-    if isinstance(space, FromData):
-        return steps.residual_error(ledger, first)
-    assert isinstance(space, FromModel)
+    if not isinstance(space, FromModel):
+        return first
     space.idle = set(first.result["idle"])
     in_full(ledger, first, options, ())
     ledger.tolerated = set(first.result["faults"])

@@ -19,7 +19,7 @@ RIDGE = 1e-8
 """Added to a Hessian with a unit diagonal, so that a flat direction gives no division by zero."""
 
 
-def bic_less_ofv(objective: Objective, size: int) -> float:
+def bic_less_ofv(objective: Objective, size: float) -> float:
     """As a fit counts it."""
     has_constant = objective.engine.job.model.settings.lntwopi
     normal_rows = 0 if has_constant else np.count_nonzero(objective.rows["kind"] == MEASURED)
@@ -97,13 +97,13 @@ def _covariance_scores(
     """In the linearised model, a subject's score for Omega is `u u' - M`, where `u` is Omega^-1
     times its mode, and `M` is Omega^-1 (Omega - conditional covariance) Omega^-1."""
     layout, declared = objective.engine.job.etas, objective.engine.job.model.etas
+    if not layout.size:
+        return {}
     precision = np.linalg.pinv(point.position.factor @ point.position.factor.T, hermitian=True)
     u, m = etas @ precision, precision - precision @ covariances @ precision
     own = np.diagonal(m, axis1=1, axis2=2)
     same_occasion = np.array([[a == b for b in layout.occasions] for a in layout.occasions])
     members = np.equal.outer(layout.declared, np.arange(len(declared))).astype(float)
-    if not layout.size:
-        return {}
     score = members.T @ ((u.T @ u - m.sum(axis=0)) * same_occasion) @ members
     information = members.T @ ((own.T @ own + (m**2).sum(axis=0)) * same_occasion) @ members
     gains = np.nan_to_num(score**2 / np.maximum(information, 1e-300))

@@ -14,7 +14,8 @@ from pkdsl.tools.search.space import FromData, FromModel, inherited
 from pkdsl.tools.search.structures import Structure
 
 PROMISING = 0.4
-"""A change is fitted if its score test predicts this share of what it must gain."""
+"""A change is fitted if its score test, or a simpler change of its kind, shows this share of what
+it must gain."""
 
 DOUBTFUL = 3.0
 """An eta's removal is fitted if Wald's test predicts less than so many times what it may cost."""
@@ -22,37 +23,36 @@ DOUBTFUL = 3.0
 MOST_FITTED = 3
 """Of the changes that one screening finds promising."""
 
-SIGN = 1.0
-"""A simple change that lowers the OFV by less than this shows that its elaborate kin are idle."""
-
 HOPELESS = 60.0
 """A change of structure that lost by this much is not tried again in later rounds."""
 
 
 def structure(ledger: Ledger, current: Candidate) -> Candidate:
     """The compartments, the elimination and the absorption."""
-    space = ledger.space
-    assert isinstance(space, FromData)
-    while True:
-        own = _structure_of(current)
-        lost = _hopeless(ledger, own)
-        offered = [new for new in neighbours.neighbours(own, space.data.dosing) if new not in lost]
-        if own.elimination == "linear" and not _may_saturate(ledger, current):
-            offered = [new for new in offered if new.elimination == "linear"]
-        plain = [new for new in offered if not neighbours.heralds(own, new)]
-        rivals = _restructured(ledger, current, current, plain, [])
-        gained = {
-            _structure_of(c) for c in rivals if c.ofv < current.ofv - SIGN or c.ofv == math.inf
-        }
+    while (best := _next_structure(ledger, current)) is not current:
+        current = best
+    return current
+
+
+def _next_structure(ledger: Ledger, current: Candidate) -> Candidate:
+    """The finer points of absorption wait while a change of disposition gains most."""
+    assert isinstance(ledger.space, FromData)
+    own, lost = _structure_of(current), _hopeless(ledger, _structure_of(current))
+    offered = [s for s in neighbours.neighbours(own, ledger.space.data.dosing) if s not in lost]
+    if own.elimination == "linear" and not _may_saturate(ledger, current):
+        offered = [new for new in offered if new.elimination == "linear"]
+    plain = [new for new in offered if not neighbours.heralds(own, new)]
+    rivals = _restructured(ledger, current, current, plain, [])
+    leader = min([current, *rivals], key=ledger.cost)
+    is_clear = ledger.cost(leader) < ledger.cost(current) - CLOSE
+    if not (is_clear and _structure_of(leader).words[2:] == own.words[2:]):
+        level = current.ofv - PROMISING * ledger.penalty
+        gained = {_structure_of(c) for c in rivals if c.ofv < level or c.ofv == math.inf}
         further = [new for new in offered if gained.intersection(neighbours.heralds(own, new))]
         rivals += _restructured(ledger, current, current, further, rivals)
         for kind in neighbours.FIRST_LENGTHS:
             rivals += _along_chain(ledger, current, rivals, kind)
-        rivals += _pruned(ledger, current, rivals)
-        best = ledger.best(current, rivals)
-        if best is current:
-            return current
-        current = best
+    return ledger.best(current, [*rivals, *_pruned(ledger, current, rivals)])
 
 
 def _may_saturate(ledger: Ledger, current: Candidate) -> bool:
@@ -109,6 +109,8 @@ def _along_chain(
     """Longer or shorter chains, from the best of this kind while it has a chance and gains."""
     chain = replace(_structure_of(current), absorption=kind, transits=0)
     own = [c for c in rivals if replace(_structure_of(c), transits=0) == chain]
+    if "KA" in chain.parameters and _structure_of(current).absorption == "first-order":
+        own = [c for c in own if c.bic < current.bic + ledger.penalty]  # or it has no delay at all
     best, found = min(own, key=ledger.cost, default=None), []
     leading = min(map(ledger.cost, [current, *rivals]))
     reach = leading + max(CLOSE, min(HOPELESS, ledger.cost(current) - leading))

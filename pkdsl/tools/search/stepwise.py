@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from pkdsl.language.edits.population.covariates import Effect
@@ -31,14 +32,15 @@ def covariates(ledger: Ledger, current: Candidate) -> Candidate:
     current = _forward(
         ledger, _best_of(ledger, "allometry", current, _allometries(ledger, current))
     )
-    while True:
+    current, before = _best_forms(ledger, current), None
+    while current is not before:
         before = current
-        current = _best_of(ledger, "forms", current, _other_forms(ledger, current))
-        current = _best_of(ledger, "stand-ins", current, (p for _, p in _swaps(ledger, current)))
-        current = _best_of(ledger, "allometry", current, _allometries(ledger, current))
         current = ledger.best(current, _removals(ledger, current))
         if current is before:
-            return current if ledger.cost(current) <= ledger.cost(start) else ledger.move_to(start)
+            swaps = (proposal for _, proposal in _swaps(ledger, current))
+            current = _best_of(ledger, "stand-ins", current, swaps)
+            current = _best_of(ledger, "allometry", current, _allometries(ledger, current))
+    return current if ledger.cost(current) < ledger.cost(start) else ledger.move_to(start)
 
 
 def _best_of(
@@ -133,11 +135,21 @@ def _with(ledger: Ledger, current: Candidate, choices: Choices, effect: Effect) 
     return Proposal(new, [{name: value}, *[{name: value / 4}] * (effect.form == "linear")], spare=1)
 
 
-def _other_forms(ledger: Ledger, current: Candidate) -> Iterator[Proposal]:
-    for effect in current.choices.estimated:
+def _best_forms(ledger: Ledger, current: Candidate) -> Candidate:
+    """Each continuous effect in its other forms, and then all in their best."""
+    choices, offered = current.choices, list[Effect]()
+    for effect in choices.estimated:
         covariate = ledger.space.covariates[effect.covariate]
-        for form in (form for form in covariate.forms if form != effect.form):
-            yield _with(ledger, current, current.choices, covariate.effect(effect.parameter, form))
+        offered += [replace(effect, form=form) for form in covariate.forms if form != effect.form]
+    proposals = [_with(ledger, current, choices, effect) for effect in offered]
+    rivals = ledger.fit("forms", current, proposals)
+    ranked = sorted(zip(rivals, offered, strict=True), key=lambda pair: -ledger.cost(pair[0]))
+    better = [(c, effect) for c, effect in ranked if ledger.cost(c) < ledger.cost(current)]
+    if better:
+        start = {name: c.values[name] for c, effect in better for name in c.thetas[effect]}
+        together = choices.with_effects(*(effect for _, effect in better))
+        rivals += ledger.fit("forms", current, [Proposal(together, [start])])
+    return ledger.best(current, rivals)
 
 
 def _swaps(ledger: Ledger, current: Candidate) -> Iterator[tuple[Effect, Proposal]]:

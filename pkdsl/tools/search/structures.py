@@ -127,11 +127,9 @@ class Structure:
 def structure_text(structure: Structure, dosing: Dosing) -> str:
     """Without etas or residual errors, and with every value at 1.
 
-    A network takes over the typical values of its part, whose parameters then only carry etas and
-    covariates.
+    A network is the logarithm of a factor on its part. It can then draw any curve, and its training
+    starts from the formula's optimum.
     """
-    relative = ELIMINATIONS[structure.elimination] if structure.network == "elimination" else ()
-    relative = relative[-2:]
     doses, rates, inflow = _absorption(structure, dosing)
     peripherals = [("peripheral", "Q", "V2"), ("deep", "Q3", "V3")][: structure.compartments - 1]
     flows = {name: f"{flow}*(C - {name}/{volume})" for name, flow, volume in peripherals}
@@ -144,7 +142,7 @@ def structure_text(structure: Structure, dosing: Dosing) -> str:
         steps = [f"KTR = {structure.transits}/MTT", *steps]
     if structure.network == "absorption":
         steps.append(f"ABSORPTION = NN(TAD, hidden = {HIDDEN})")
-    thetas = [name for name in structure.parameters if name not in relative]
+    thetas = structure.parameters
     bounds = {name: "(0, 0.5, 1)" if name == "BIO" else "(0, 1)" for name in thetas}
     title = ", ".join(structure.words)
     floor = f"  IPRED = C + {number_text(dosing.floor)}  ; never 0, for the censored samples"
@@ -160,7 +158,7 @@ def structure_text(structure: Structure, dosing: Dosing) -> str:
         *(f"  {name} = 0" for name in structure.shares),
         "",
         "$PK",
-        *(f"  {name} = {f'TV{name}' if name in thetas else 1}" for name in structure.parameters),
+        *(f"  {name} = TV{name}" for name in thetas),
         "",
         "$DES",
         *(f"  {step}" for step in ["C = central/V", *steps]),
@@ -179,13 +177,12 @@ def _elimination(structure: Structure) -> tuple[list[str], str]:
     if structure.probes:
         pairs = zip(structure.shares, map(number_text, structure.probes), strict=True)
         return [], f"CL*C*(1 + {' + '.join(f'{name}/(1 + C/{km})' for name, km in pairs)})"
-    linear = ["CL*C"] * (structure.elimination == "mixed")
+    flows = ["CL*C"] * ("CL" in structure.parameters)
+    flows += ["VMAX*C/(KM + C)"] * ("VMAX" in structure.parameters)
     if structure.network != "elimination":
-        saturable = [*linear, "VMAX*C/(KM + C)"]
-        return [], "CL*C" if structure.elimination == "linear" else " - ".join(saturable)
-    if structure.elimination == "linear":
-        return [f"ELIMINATION = NN(C, hidden = {HIDDEN})"], "CL*ELIMINATION"
-    return [f"ELIMINATION = NN(C/KM, hidden = {HIDDEN})"], " - ".join([*linear, "VMAX*ELIMINATION"])
+        return [], " - ".join(flows)
+    formula = f"({' + '.join(flows)})" if flows[1:] else flows[0]
+    return [f"ELIMINATION = NN(C, hidden = {HIDDEN})"], f"{formula}*EXP(ELIMINATION)"
 
 
 def _absorption(structure: Structure, dosing: Dosing) -> tuple[list[str], dict[str, str], str]:

@@ -71,7 +71,7 @@ def with_effect(file: File, effect: Effect) -> tuple[File, list[str]]:
         factor = f"{ratio}**{thetas[0]}" if effect.form == "power" else f"(1 + {thetas[0]}*{gap})"
         return with_factor(found, factor), thetas
     if effect.form == "network":
-        term = f"NN({name})"
+        term = f"NN({name}, hidden = 10)"
     elif effect.levels:
         pairs = zip(thetas, effect.levels, strict=True)
         term = " + ".join(f"{theta}*({name} == {_literal(level)})" for theta, level in pairs)

@@ -154,8 +154,6 @@ def with_term(found: Individual, term: str, is_eta: bool = False) -> File:
 
 def with_factor(found: Individual, factor: str, is_last: bool = False) -> File:
     value = found.line.value
-    if value == ONE:
-        return with_expression(found.file, value, parse_expression(factor))
     random = None if is_last else _random_factor(found.file, value)
     return with_expression(found.file, value, _joined(value, "*", factor, random))
 
