@@ -180,6 +180,20 @@ def test_zeros_before_the_dose_are_left_out_but_censored_rows_stay(data):
     assert read_concentrations(censored, "iv").study.observed.sum() == 240
 
 
+def test_a_model_that_predicts_samples_of_zero_exactly_cannot_win():
+    """Its likelihood grows without limit as the additive error shrinks."""
+    times = np.tile([0.0, 1, 2, 4], 10)
+    rows = {
+        "ID": np.arange(40) // 4,
+        "TIME": times,
+        "DV": times * np.random.default_rng(4).normal(1, 0.1, 40),
+    }
+    model = pkdsl.parse("$THETA S = (0, 1)\n$SIGMA E = 0.1\n$ERROR Y = S*TIME + 1e-17 + E")
+    found = pkdsl.search(model, rows, only="error")
+    assert found.summary["error"] == "additive"
+    assert found.candidates["decision"].str.contains("has no maximum").sum() == 2
+
+
 def test_gaps_in_a_covariate_are_filled_from_the_subject_or_else_by_the_median(data):
     weight = (data["ID"] + data["TIME"]).where(data["TIME"] != 6).mask(data["ID"] == 40, -99)
     columns = Columns(

@@ -19,7 +19,7 @@ from pkdsl.estimation.optimiser.iterations import Progress, minimise
 from pkdsl.estimation.optimiser.local import search
 from pkdsl.estimation.optimum.choice import DECISIVE, DECISIVE_BY_SUBJECT
 from pkdsl.language import parse, rewrite
-from pkdsl.likelihood.families.normal import GIVEN
+from pkdsl.likelihood.families.normal import GIVEN, MEASURED
 from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.objective import ROUGH, Objective, Point
 from pkdsl.likelihood.problem import (
@@ -60,6 +60,8 @@ CLOSE = 10.0
 """A candidate is followed while it may come within this of the best BIC."""
 
 GIVEN_UP = f"given up: it could not come within {CLOSE:g} of the best BIC"
+
+UNBOUNDED = "failed: it predicts samples of 0 exactly, so its likelihood has no maximum"
 
 Result = dict[str, Any]
 
@@ -186,6 +188,8 @@ def _fit(shared: Shared, task: Task) -> Result:
     best = best or descents.explored(study, quick)
 
     point = best.point
+    if not task.explores and _rests_on_zeros(objective, point):
+        return {"converged": False, "message": UNBOUNDED}
     model = descents.estimates(point)
     result = {
         "converged": best.converged,
@@ -209,6 +213,18 @@ def _fit(shared: Shared, task: Task) -> Result:
     if cheap is not objective:
         result["gap"] = point.ofv - cheap.evaluate_from(point.x, point.modes.z).ofv
     return result | scores.review(objective, point)
+
+
+def _rests_on_zeros(objective: Objective, point: Point) -> bool:
+    """Whether a sample of 0 has a residual SD that is nothing beside the smallest other sample."""
+    rows, job = objective.rows, objective.engine.job
+    sizes = abs(job.study.dv[job.study.observed])
+    is_zero = (rows["kind"] == MEASURED) & (sizes == 0)
+    if job.model.mixture or not (is_zero.any() and sizes.any()):
+        return False
+    etas = objective.conditional_estimates(point)[0]
+    jets = objective.engine.solve(objective.subjects, point.position.parameters, etas).jets
+    return bool(jets[is_zero, 1, 0, 0].min() < (1e-3 * sizes[sizes > 0].min()) ** 2)
 
 
 def _without_laplace(objective: Objective) -> Objective:

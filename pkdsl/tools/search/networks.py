@@ -45,6 +45,9 @@ FIRST_EVALUATIONS = 40
 TOLERANCE = 1e-3
 """The solver's. It moves the OFV by hundredths, and a network must gain several units."""
 
+MOST_FORMULAS = 3
+"""Of the ranking of `distill`, since the first may not be usable."""
+
 INHIBITED = "substrate inhibition: -LOG(1 + X/KI)"
 """A form for the logarithm of the factor on elimination, beside those of `distill`."""
 
@@ -100,7 +103,7 @@ class Check:
         if math.isnan(self.gain):
             return f"not checked: the network's fit {self.candidate.result['message']}"
         if not self.is_promising:
-            return "no better than the formula, even on the subjects that it was fitted to"
+            return "too little gain over the formula, even on the subjects that it was fitted to"
         if math.isnan(self.rank_score):
             return "better on the subjects that it was fitted to; others could not be scored"
         figures = f"better for {self.share:.0%} of them"
@@ -127,8 +130,10 @@ def ask_networks(
     _hold_out(ledger, fit, [check for check in checks if check.is_promising], options, seed)
     for check in checks:
         check.candidate.verdict = f"only a check: {check.verdict}"
-        if check.wins:
-            _distill(ledger, check, fit.model.settings.tol, options, scheduler)
+    # One misfit also shows in the other parts, so only the network that gains most is distilled.
+    if winners := [check for check in checks if check.wins]:
+        strongest = max(winners, key=lambda check: check.gain - 2 * check.extra)
+        _distill(ledger, strongest, fit.model.settings.tol, options, scheduler)
     return checks
 
 
@@ -240,13 +245,26 @@ def _distill(
             force=False,
             warns=False,
         )
-        text = _with_tolerance(found.best.model.text, tolerance)
-        check.formula_fit, check.form = (
-            full_fit(ledger.shared, text, options),
-            found.ranking[0].name,
-        )
+        tried = []
+        for formula in (c for c in found.ranking[:MOST_FORMULAS] if "text" in c.result):
+            fit = _without_idle_etas(
+                ledger, _with_tolerance(formula.result["text"], tolerance), options
+            )
+            tried.append(
+                (not fit.converged or bool(result_of(fit)["faults"]), fit.bic, formula.name, fit)
+            )
+        *_, check.form, check.formula_fit = min(tried, key=lambda entry: entry[:2])
         return result_of(check.formula_fit)
 
     result = attempt(work)
     change = f"the network's best formula{': ' * bool(check.form)}{check.form}"
     check.formula = ledger.add("distill", check.candidate, change, choices, result)
+
+
+def _without_idle_etas(ledger: Ledger, text: str, options: Options) -> Fit:
+    """Etas that made up for the wrong formula may now have nothing left to do."""
+    fit = full_fit(ledger.shared, text, options)
+    while idle := [name for name in result_of(fit)["faults"] if name in fit.model.etas]:
+        smallest = min((fit.result["omega"][name]["estimate"], name) for name in idle)[1]
+        fit = full_fit(ledger.shared, fit.model.without_eta(smallest).text, options)
+    return fit

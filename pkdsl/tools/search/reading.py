@@ -26,6 +26,8 @@ class Concentrations:
     first: Structure
     guess: Values
     notes: list[str]
+    has_blanks: bool
+    """Whether samples without drug are fitted as measured. Only an additive error explains them."""
 
 
 def read_concentrations(data: Any, route: str) -> Concentrations:
@@ -65,9 +67,9 @@ def read_concentrations(data: Any, route: str) -> Concentrations:
     scales, guess = _first_guess(study.dv[seen], amounts[seen], since[seen])
     first = replace(first, is_partly_available=has_both_routes)
     guess = {name: guess[name] for name in first.parameters}
-    return Concentrations(
-        study, dosing, scales, first, guess, [*dataset.notes, *study.notes, *notes]
-    )
+    has_blanks = bool((study.observed & np.isnan(since) & (study.censored == 0)).any())
+    notes = [*dataset.notes, *study.notes, *notes]
+    return Concentrations(study, dosing, scales, first, guess, notes, has_blanks)
 
 
 def _number_routes(dataset: Dataset, is_oral: bool) -> bool:

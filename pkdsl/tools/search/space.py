@@ -63,6 +63,7 @@ class Space(ABC):
     first: Choices
     omegas: tuple[Block, ...] = ()
     """Those that `base` declares."""
+    error_kinds: tuple[str, ...] = tuple(errors.FORMULAS)
 
     def __init__(self, study: Study) -> None:
         self.covariates: dict[str, Covariate] = {}
@@ -122,7 +123,7 @@ class Space(ABC):
         gone = searched.intersection(own).difference(eta.name for eta in choices.etas)
         file = without_names(file, {name.upper() for name in gone}) if gone else file
 
-        variances = {}
+        variances: dict[str, float] = {}
         for index, kind in enumerate(choices.errors):
             if kind and (choices.structure or kind != self.first.errors[index]):
                 file, new = errors.with_error(file, kind, index)
@@ -134,6 +135,8 @@ class FromData(Space):
     def __init__(self, data: Concentrations) -> None:
         super().__init__(data.study)
         self.data = data
+        if data.has_blanks:
+            self.error_kinds = ("additive", "combined")
         own = [name for name in data.first.parameters if name != "BIO"]
         self.has_etas = (
             np.logical_or.reduceat(data.study.observed, data.study.starts[:-1]).sum() > 1

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
 
-from pkdsl.language.edits.population.errors import FORMULAS
 from pkdsl.tools.search import neighbours
 from pkdsl.tools.search.choices import Choices, Eta
 from pkdsl.tools.search.fitting import CLOSE
@@ -155,7 +154,7 @@ def residual_error(ledger: Ledger, current: Candidate) -> Candidate:
         kinds = current.choices.errors
         offered = [
             replace(current.choices, errors=(*kinds[:index], kind, *kinds[index + 1 :]))
-            for kind in FORMULAS
+            for kind in ledger.space.error_kinds
         ]
         # The first values of a new error may be far off, so none is given up.
         current = ledger.best(

@@ -40,8 +40,8 @@ def with_eta_in_code(file: File, parameter: str, eta: str, scale: Scale | None =
 def without_names(file: File, keys: set[str]) -> File:
     """The code as it is with these etas at 0. They leave `$TABLE` too."""
     for node in [node for block in file.named(*CODE_BLOCKS, "DOSE") for node in nodes(block)]:
-        is_held = isinstance(node, Assign | Entry)
-        value = node.value if is_held else node.condition if isinstance(node, Branch) else None  # type: ignore[union-attr]
+        value = node.condition if isinstance(node, Branch) else None
+        value = node.value if isinstance(node, Assign | Entry) else value
         if value and not names(value).isdisjoint(keys) and any(n is value for n in nodes(file)):
             file = with_expression(file, value, at_zero(value, keys) or ZERO)
     return without_table_items(file, keys)

@@ -26,7 +26,7 @@ from pkdsl.language.syntax.tree import (
     File,
     Layout,
     Name,
-    Row,
+    Node,
     is_call,
     names,
     nodes,
@@ -80,7 +80,8 @@ def _with_variable_for(file: File, theta: Name) -> tuple[File, str]:
     name = new_name(file, stem if stem and stem.upper() not in names(file) else f"{theta.text}_I")
 
     def renamed(node: Expression) -> Expression:
-        return replace(node, key=name.upper(), text=name) if node.word == theta.key else node  # type: ignore[call-arg]
+        is_read = isinstance(node, Name) and node.key == theta.key
+        return Name(name.upper(), name, layout=node.layout) if is_read else node
 
     for block in file.named(*CODE_BLOCKS):
         file = replaced(file, block, transform(block, renamed))
@@ -99,9 +100,9 @@ def _with_variable_for(file: File, theta: Name) -> tuple[File, str]:
     ), name.upper()
 
 
-def _shares_line(statement: Assign | Row | Comment | object) -> bool:
+def _shares_line(statement: Node) -> bool:
     """Whether it follows its block's name."""
-    return "\n" not in (statement.layout.before or "\n")  # type: ignore[union-attr]
+    return "\n" not in (statement.layout.before or "\n")
 
 
 def _scale(file: File, line: Assign) -> Scale:

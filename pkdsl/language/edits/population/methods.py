@@ -67,7 +67,7 @@ def with_covariate(
         raise UsageError(f"the reference of a power must be positive, not {reference:g}")
     if levels is not None and form != "categorical":
         raise UsageError("levels are for the form categorical")
-    listed = [levels] if isinstance(levels, str | Real) else [1] if levels is None else levels
+    listed = np.array(1 if levels is None else levels, object).ravel().tolist()
     own = dict.fromkeys(x if isinstance(x, str) else _number(x, "a level") for x in listed)
     if not own:
         raise UsageError("give at least one level")
