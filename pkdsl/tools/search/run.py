@@ -202,7 +202,7 @@ def _first(ledger: Ledger, options: Options) -> Candidate:
         cause = first.result["message"].removeprefix("failed: ")
         raise ModelError(f"the first model could not be fitted: {cause}")
     if not isinstance(space, FromModel):
-        return first
+        return steps.blocks(ledger, first)  # else a compartment may stand in for a correlation
     space.idle = set(first.result["idle"])
     in_full(ledger, first, options, ())
     ledger.tolerated = set(first.result["faults"])

@@ -23,7 +23,8 @@ MOST_FITTED = 3
 """Of the changes that one screening finds promising."""
 
 HOPELESS = 60.0
-"""A change of structure that lost by this much is not tried again in later rounds."""
+"""An absorption that lost by this much is not tried again with the same disposition. A lost
+disposition is, since an extra compartment can stand in for a missing eta or correlation."""
 
 
 def structure(ledger: Ledger, current: Candidate) -> Candidate:
@@ -72,7 +73,13 @@ def _hopeless(ledger: Ledger, own: Structure) -> set[Structure | None]:
     gaps: dict[Structure | None, float] = {}
     for candidate in ledger.candidates:
         parent, new = candidate.parent, candidate.choices.structure
-        if parent and parent.choices.structure == own and candidate.bic < math.inf:
+        is_absorption = new and new.words[:2] == own.words[:2]
+        if (
+            is_absorption
+            and parent
+            and parent.choices.structure == own
+            and candidate.bic < math.inf
+        ):
             gaps[new] = min(gaps.get(new, math.inf), candidate.bic - parent.bic)
     return {new for new, gap in gaps.items() if gap > HOPELESS}
 
