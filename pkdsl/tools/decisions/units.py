@@ -41,7 +41,7 @@ def _endpoint(model: Model, covariates: Mapping[str, Any]) -> str:
     given |= covariates
     for name in (*ENDPOINTS, *sorted(usage.by_observation - usage.by_equations)):
         if name in given:
-            return cell_text(listed(given[name], f"--set {name}")[0])
+            return cell_text(listed(given[name], f"--set {name}")[0]) or ""
     return ""
 
 
