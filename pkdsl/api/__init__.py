@@ -36,7 +36,7 @@ GROUPS = {
         "dose": ("simulations.dose", "Find the regimen that is likeliest to meet a target."),
         "simulate": ("simulations.simulate", "Simulate a design or a dosing regimen."),
         "predict": ("simulations.predict", "Forecast new patients from their own samples."),
-        "export": ("models.export", "Write a model as a standalone SciPy or PyTorch module."),
+        "export": ("models.export", "Write a model for NONMEM, SciPy or PyTorch."),
     },
 }
 """Under each heading of `pkdsl --help`, each command's module in this package, and its line."""

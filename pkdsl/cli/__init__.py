@@ -85,12 +85,13 @@ class _Commands(click.Group):
 )
 @click.version_option(VERSION, prog_name="pkdsl")
 def main() -> None:
-    """Fit and simulate population pharmacokinetic models.
+    """Population PK/PD modelling, from data to a model to a dose.
 
     \b
     To begin:
       pkdsl examples theophylline --out theo
-      pkdsl fit theo/model.pkm theo/data.csv
+      pkdsl search theo/data.csv --route oral --covariates WT --out found
+      pkdsl report found/best
 
     The exit status is 0 when done, 1 if an estimation did not converge, and 2 for bad input.
     """
