@@ -105,7 +105,7 @@ def test_strata(line_data, at_truth):
 def test_a_dose_is_a_stratum_for_the_samples_after_it(library):
     fit = library("saturable")
     names = table_of(fit, by="AMT", replicates=40).stratum.unique()
-    assert list(names) == [f"AMT {dose:g}" for dose in sorted(set(fit.table.AMT.dropna()) - {0})]
+    assert list(names) == [f"AMT {dose:g} mg" for dose in sorted(set(fit.table.AMT.dropna()) - {0})]
 
 
 def test_time_after_dose():
