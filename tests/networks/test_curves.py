@@ -59,7 +59,7 @@ def test_several_inputs_take_turns():
     own = curve[curve.input == "central"]
     at_median_time = fit.network("central_1", np.c_[own.value, np.full(len(own), 6)])
     assert_allclose(own.output, at_median_time.output)
-    assert [a.get_xlabel() for a in network_curves(fit).axes[:3]] == ["central", "central", "t"]
+    assert [a.get_xlabel() for a in network_curves(fit).axes[:3]] == ["central", "central", "t (h)"]
     with pytest.raises(pkdsl.UsageError, match="takes 2 inputs"):
         fit.network("central_1", [1, 2, 3])
     with pytest.raises(pkdsl.UsageError, match="has no network other; it has central_1"):
