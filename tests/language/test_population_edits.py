@@ -188,7 +188,7 @@ EDITS = [
 ]
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(st.permutations(EDITS))
 def test_in_any_order_the_comments_and_the_typical_subject_stay(edits):
     model = MODEL

@@ -50,6 +50,9 @@ ROUGHLY, CLOSELY = 0.05, 1e-3
 TOLERANCE = 1e-4
 """The solver's, which is enough to rank by. The winner is fitted again with the usual one."""
 
+WIDE = 1e-5
+"""Of the largest sample. Assays seldom reach so far down, but simulated data do."""
+
 MOST_EVALUATIONS = 80
 """For each start. A candidate that suits the data takes about 10."""
 
@@ -142,8 +145,18 @@ def _options(model: Model, study: Study, options: Options) -> tuple[Options, Opt
     return exact, replace(options, method=approximation_for(model, study, options).name)
 
 
+def tolerance_for(model: Model, study: Study, loose: float) -> float | None:
+    """The model's own, if the smallest samples would be lost in the error of a loose one."""
+    sizes = abs(study.dv[study.observed])
+    sizes = sizes[sizes > 0]
+    is_wide = len(sizes) and np.quantile(sizes, 0.02) < WIDE * sizes.max()
+    return model.settings.tol or (None if is_wide else loose)
+
+
 def _objective(model: Model, study: Study, options: Options) -> Objective:
-    model = replace(model, settings=replace(model.settings, tol=model.settings.tol or TOLERANCE))
+    model = replace(
+        model, settings=replace(model.settings, tol=tolerance_for(model, study, TOLERANCE))
+    )
     return open_objective(*as_estimated(model, study, options), options)
 
 

@@ -198,6 +198,8 @@ class Ledger:
                 written.thetas,
                 self.carried(own, written, proposal.inherited),
             )
+            if proposal.choices.errors != own.choices.errors:  # ADD has another size beside PROP
+                values = {**values, **written.variances}
             tasks[candidate] = Task(
                 written.text,
                 [{**values, **start} for start in proposal.starts],

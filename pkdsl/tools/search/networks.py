@@ -26,7 +26,7 @@ from pkdsl.tools.resampling.cv import cross_validate
 from pkdsl.tools.runner import attempt
 from pkdsl.tools.search import neighbours
 from pkdsl.tools.search.choices import Choices
-from pkdsl.tools.search.fitting import Result, Shared, Task
+from pkdsl.tools.search.fitting import Result, Shared, Task, tolerance_for
 from pkdsl.tools.search.ledger import Candidate, Ledger
 from pkdsl.tools.search.rounds import full_fit, result_of
 from pkdsl.tools.search.scores import bic_less_ofv
@@ -119,7 +119,9 @@ def ask_networks(
 ) -> list[Check]:
     sites = list(_sites(ledger, best))
     texts = [
-        _with_tolerance(ledger.space.write(site.choices).text, fit.model.settings.tol or TOLERANCE)
+        _with_tolerance(
+            ledger.space.write(site.choices).text, tolerance_for(fit.model, fit.study, TOLERANCE)
+        )
         for site in sites
     ]
     tasks = [Task(text, [site.start]) for text, site in zip(texts, sites, strict=True)]
