@@ -139,7 +139,7 @@ def _options(model: Model, study: Study, options: Options) -> tuple[Options, Opt
     options = with_default_method(model, study, options)
     method = chosen_method(model, options)
     if method is None or not method.is_exact:
-        options = replace(options, method=method and method.name)
+        options = replace(options, method=method.name if method else None)
         return options, options
     exact = replace(options, method=IMP.name if method is SAEM else method.name)
     return exact, replace(options, method=approximation_for(model, study, options).name)
@@ -204,7 +204,7 @@ def _fit(shared: Shared, task: Task) -> Result:
     if not task.explores and _rests_on_zeros(objective, point):
         return {"converged": False, "message": UNBOUNDED}
     model = descents.estimates(point)
-    result = {
+    result: Result = {
         "converged": best.converged,
         "message": GIVEN_UP if best.stop_reason is StopReason.GIVEN_UP else best.message,
         "ofv": float(point.contributions.ofvs.sum()),

@@ -185,7 +185,7 @@ def _train(shared: Shared, task: Task) -> Result:
             return result_of(full_fit(shared, task.text, shared.options, values=task.starts[0]))
         training = Training(model, study, shared.options)
         point = training.train(None, FIRST_EVALUATIONS).point
-        size = sum(not parameter.fixed for parameter in named_parameters(model))
+        size: float = sum(not parameter.fixed for parameter in named_parameters(model))
         size += sum(training.assessment.effective_parameters().values())
         ofv = float(point.contributions.ofvs.sum())
         bic = ofv + bic_less_ofv(training.objective, size)

@@ -72,17 +72,13 @@ def course_figure(sheet: Columns, path: Sequence[int]) -> Figure:
     numbers, kept = sheet["candidate"], np.array(path) - 1
     behind, is_network = sheet["bic"] - sheet["bic"][kept[-1]], sheet["step"] == "networks"
     is_ended = sheet["converged"].astype(bool)
-    for chosen, label, look in (
-        (is_ended & ~is_network, "Fitted", {"color": style.GREY}),
-        (
-            ~is_ended & ~is_network,
-            "Given up, or not converged",
-            {"color": style.GREY, "fillstyle": "none"},
-        ),
-        (is_network, "With a network", {"color": style.ORANGE}),
+    for chosen, label, colour, face in (
+        (is_ended & ~is_network, "Fitted", style.GREY, style.GREY),
+        (~is_ended & ~is_network, "Given up, or not converged", style.GREY, "none"),
+        (is_network, "With a network", style.ORANGE, style.ORANGE),
     ):
         if chosen.any():
-            axes.plot(numbers[chosen], behind[chosen], "o", markersize=4, label=label, **look)
+            axes.plot(numbers[chosen], behind[chosen], "o", ms=4, label=label, c=colour, mfc=face)
     axes.plot(numbers[kept], behind[kept], "o-", color=style.BLUE, markersize=5, label="The path")
     axes.set_yscale("symlog", linthresh=10)
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))

@@ -117,7 +117,7 @@ def _along_chain(
     own = [c for c in rivals if replace(_structure_of(c), transits=0) == chain]
     if "KA" in chain.parameters and _structure_of(current).absorption == "first-order":
         own = [c for c in own if c.bic < current.bic + ledger.penalty]  # or it has no delay at all
-    best, found = min(own, key=ledger.cost, default=None), []
+    best, found = min(own, key=ledger.cost, default=None), list[Candidate]()
     leading = min(map(ledger.cost, [current, *rivals]))
     reach = leading + max(CLOSE, min(HOPELESS, ledger.cost(current) - leading))
     while best and ledger.cost(best) < reach and _structure_of(best) != _structure_of(current):
