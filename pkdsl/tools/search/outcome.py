@@ -75,7 +75,7 @@ class Search:
                 and own_fit
                 and own_fit.converged
                 and not ledger.faults(own)
-                and own.bic < winner.bic
+                and own.bic < winner.bic - SAME
             ):
                 own_fit.result["warnings"] = [*notes, *own_fit.warnings]
                 winner, fit = ledger.move_to(own), own_fit
