@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -55,6 +55,9 @@ class Job:
     measured: Floats | None = None
     """By wanted row, the measured value or NaN. With these, `MEAN` and `VARIANCE` are conditional
     on the earlier rows that share a row's residual errors, as `samples` says."""
+    steps_taken: Integers = field(default_factory=lambda: np.zeros(1, np.int64))
+    """By the native solver so far, for this job and those derived from it: a measure of work that
+    is the same on every machine. Its growth is exact while only one thread solves."""
 
     @cached_property
     def etas(self) -> EtaLayout:

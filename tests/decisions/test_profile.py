@@ -95,3 +95,21 @@ def test_messages(fit, edited, study):
         pkdsl.profile(fit, "TVVV")
     with pytest.raises(pkdsl.UsageError, match="POWER was not estimated"):
         pkdsl.profile(pkdsl.fit(edited("POWER = 1", "POWER = 1 FIX"), study), "POWER")
+
+
+def test_a_singular_block_in_a_model_without_thetas():
+    text = "$OMEGA BLOCK\n A = 1\n B = 0.3, 1\n$SIGMA ERR = 0.5 FIX\n$ERROR Y = A + B*TIME + ERR"
+    values = np.random.default_rng(0).multivariate_normal([0, 0], [[1.5, 1.5], [1.5, 2.5]], 20)
+    data = {"ID": np.arange(20).repeat(2), "TIME": [0, 1] * 20, "DV": values.ravel()}
+    found = pkdsl.profile(pkdsl.fit(pkdsl.parse(text), pd.DataFrame(data), cov=False), "B")
+    assert found.points.converged.all() and np.isnan(found.intervals.lower["B"])
+
+    def ofv(first, second, third):
+        factor = np.array([[1, 0], [1, 1]]) @ [[first, 0], [second, third]]
+        covariance = factor @ factor.T + 0.5 * np.eye(2)
+        squares = np.sum(values @ np.linalg.inv(covariance) * values)
+        return squares + 20 * np.linalg.slogdet(covariance)[1]
+
+    sd = found.intervals.upper["B"] ** 0.5
+    at_end = minimize(lambda x: ofv(x[0], sd * np.cos(x[1]), sd * np.sin(x[1])), [1, 1]).fun
+    assert at_end - minimize(lambda x: ofv(*x), [1, 0.1, 0.1]).fun == pytest.approx(3.84, abs=0.02)

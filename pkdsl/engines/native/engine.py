@@ -161,6 +161,7 @@ class NativeEngine(Engine):
             np.zeros((self._contexts, w.solver_statics)),
             np.zeros((w.shapes, len(AGES))),
             self._budgets,
+            self.job.steps_taken,
         )
         arguments = workspace.record, tuple(empty_plan(room)), self._study, self._model, scratch
         shape = (max(rows, 1), width) if order > 0 else (1, 1)

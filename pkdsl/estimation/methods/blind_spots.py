@@ -37,9 +37,13 @@ def falls_by_a_jump(objective: Objective, point: Point) -> str:
         return ""
     transform, names = objective.transform, []
     information = objective.information(point).diagonal()
+    thinned = objective.for_curvature(point)
     for k in range(transform.of_weights.start):
         step = np.zeros(transform.size)
         step[k] = min(np.sqrt(0.5 / max(information[k], 1e-100)), 0.25 * max(abs(point.x[k]), 1))
+        above, below = (objective.evaluate(point.x + side * step, thinned).ofv for side in (1, -1))
+        if abs((above - below) / 2 - thinned.gradient @ step) < FALL / 2:
+            continue  # the gradient accounts for the slope
         lowest = min(objective.evaluate(point.x + side * step, point).ofv for side in (1, -1))
         if lowest < point.ofv - FALL:
             names.append(transform.named[transform.owners[k]].name)

@@ -32,6 +32,10 @@ FAR = np.log(5)
 FAR_FALL = 100.0
 """So they are if it lowers the OFV by this much for each row, as from residuals of 10 SD."""
 
+POOLED_STEPS = 5e6
+"""Of the solver, for pooled fits that follow a population fit: some seconds' work. They may
+wander to rates at which each solution takes a hundred times the usual."""
+
 MOST_ROUNDS = 4
 """Of examining a new best optimum, of scattering, and of adding subjects to the pooled fit."""
 
@@ -113,8 +117,11 @@ class Exploration:
         if not len(curve.scale.places):
             return False
         misfit = curve.misfit(initial)
-        has_baseline = curve.misfit_of_constants < np.inf
-        if has_baseline and not self._explains_little(initial) and curve.is_usable(initial):
+        if curve.misfit_of_constants < np.inf:
+            seems_good = not self._explains_little(initial)
+        else:  # Every row has a LIKELIHOOD. Without its etas, such a model has other thetas.
+            seems_good = self.objective.etas > 0
+        if seems_good and curve.is_usable(initial):
             return False
         fit = curve.fit(initial)
         is_far = curve.scale.differences(fit.parameters, initial).max() > FAR
@@ -143,8 +150,9 @@ class Exploration:
         if not len(self.curve.scale.places):
             return
         ends = [optimum.parameters for optimum in self.optima] + [self.given] * self._lacks_sizes
+        limits = far_rounds, POOLED_STEPS if self.optima else np.inf
         for _ in range(MOST_ROUNDS):
-            found = starts.pooled_starts(self.curve, self.rates, self.waves, ends, far_rounds)
+            found = starts.pooled_starts(self.curve, self.rates, self.waves, ends, *limits)
             # A row outside the sample may rule these out, as the earliest sample does a lag.
             rows = rows_without_likelihood(self.objective, found[0])
             owners = np.searchsorted(self.objective.engine.job.starts, rows, side="right") - 1

@@ -142,11 +142,22 @@ class Searches:
         self._keep(self._ended(progress, is_finished=not is_cut_short))
 
     def _leash(self, progress: Progress) -> Futility:
-        """Whether a theta has run away from both the search's start and its initial value."""
+        """Whether a theta has run away from both the search's start and its initial value.
+
+        One without bounds may begin at next to nothing, as NONMEM's users write 0. Its standard
+        error is then its size.
+        """
         scale = self.curve.scale
         first = np.maximum(
             scale.coordinates(progress.trace[0][1]), scale.coordinates(scale.initial)
         )
+        is_unbounded = np.isin(scale.places, scale.signed) & np.isinf(
+            [scale.lower, scale.upper]
+        ).all(0)
+        if is_unbounded.any():
+            information = self.objective.information(progress.point).diagonal()[: len(first)]
+            errors = -0.5 * np.log(np.where(is_unbounded & (information > 0), information, np.inf))
+            first = np.maximum(first, errors)
         may_grow = (scale.upper - scale.lower == np.inf) | scale.is_power
         limits = np.where(may_grow & ~scale.has_no_size, first + RUNAWAY, np.inf)
         return lambda point, _: bool((scale.coordinates(point.position.parameters) > limits).any())

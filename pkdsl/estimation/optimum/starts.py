@@ -1,6 +1,7 @@
 """Starts for the population fit, from pooled fits all around the initial values."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, takewhile
 
 import numpy as np
 
@@ -45,18 +46,25 @@ USUAL_VARIANCE = 0.1
 
 
 def pooled_starts(
-    curve: TypicalCurve, rates: RateMatrix, waves: Waves, ends: list[Floats], far_rounds: int
+    curve: TypicalCurve,
+    rates: RateMatrix,
+    waves: Waves,
+    ends: list[Floats],
+    far_rounds: int,
+    most_steps: float,
 ) -> list[Floats]:
     """The best distinct minima of the pooled fit, with variances that suit them.
 
     `ends` are the population fits so far. The first `far_rounds` scatter the initial values ever
     more widely. Each round then sets out from the best pooled fit: from its twins, from rates that
     the samples can show, from other periods and signs, from the edges of any plateau that it lies
-    on, and from scattered thetas.
+    on, and from scattered thetas. No further fit begins once the solver has taken `most_steps`.
     """
+    taken = curve.engine.job.steps_taken
+    limit = taken[0] + most_steps
 
     def fitted(starts: Iterable[Floats]) -> list[TypicalFit]:
-        found = map(curve.fit, starts)
+        found = map(curve.fit, takewhile(lambda _: taken[0] <= limit, starts))
         return [fit for fit in found if not curve.is_rounding_error(fit.parameters)]
 
     random, initial = np.random.default_rng(far_rounds), curve.scale.initial
@@ -68,17 +76,18 @@ def pooled_starts(
             fits += fitted(_scattered(curve, centre, (1 + number / 2) * SCATTER, random))
         best = min(fits, key=_misfit)
         changes = RateChanges(rates, curve.scale, best.parameters)
-        starts = [
-            *changes.twins(),
-            *changes.in_window(random, FITS * (1 + 2 * rates.timings)),
-            *waves.starts(curve, best.parameters),
-            *_other_signs(curve, best),
-            *plateau_edges(curve, best),
-            *_scattered(curve, _moderated(curve, best.parameters), SCATTER, random),
-        ]
+        starts = chain(
+            changes.twins(),
+            changes.in_window(random, FITS * (1 + 2 * rates.timings)),
+            waves.starts(curve, best.parameters),
+            _other_signs(curve, best),
+            plateau_edges(curve, best),
+            _scattered(curve, _moderated(curve, best.parameters), SCATTER, random),
+        )
         fits += fitted(starts)
         is_settled = min(map(_misfit, fits)) > best.misfit - BETTER
-        if is_settled and number + 1 >= far_rounds and not is_hopeless(curve, best):
+        is_done = is_settled and number + 1 >= far_rounds and not is_hopeless(curve, best)
+        if is_done or taken[0] > limit:
             break
     return [with_variances(curve, fit, initial) for fit in _rivals(curve, fits, initial)]
 

@@ -133,7 +133,7 @@ class Objective:
         """The modes are followed from those of `near`, or sought from zero."""
         position, modes = self.transform.at(x), self._empty_modes()
         if near is not None and self.etas:
-            if self.warm_start and len(self.directions):
+            if self.warm_start:
                 change = near.position.slopes[self.directions] @ (x - near.x)
                 scratch = scratch_for(self.etas)
                 predict_modes(tuple(near.modes), change, position.factor, modes.z, scratch)

@@ -35,7 +35,7 @@ MOST_CYCLES, MOST_NEWTON_STEPS = 5000, 200
 SMALLEST_PIVOT = 1e-9
 """Below this, `I - M` is singular: some total is conserved, and only plain intervals keep it."""
 
-RUNAWAY = 1e5
+RUNAWAY = 1e3
 """Where the doses outpace a saturable elimination, Newton's method multiplies the amounts by more
 than this, until `I - M` is singular. One more dose then changes them too little to be noticed."""
 

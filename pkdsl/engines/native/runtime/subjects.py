@@ -54,7 +54,7 @@ def solve_subjects(
     plan: tuple[Records, ...],
     study: StudyArrays,
     model: tuple[Entries[DoseRoute], Entries[ClockTimer], Integers],
-    scratch: tuple[Floats, Floats, Integers],
+    scratch: tuple[Floats, Floats, Integers, Integers],
     subjects: Integers,
     parameters: Floats,
     etas: Floats,
@@ -77,7 +77,7 @@ def solve_subjects(
     )
     records, wanted, values, rows, of_records, contexts, context_starts, largest, repeats = study
     routes, timers, slots = model
-    statics, sizes, budgets = scratch
+    statics, sizes, budgets, steps_taken = scratch
     _take_parameters(w, parameters)
     for task in range(len(subjects)):
         i = subjects[task]
@@ -99,6 +99,7 @@ def solve_subjects(
             status[task] = _walk(w, tables, values[a:b], errors, jets, starts[task])
             if w.is_lacking:
                 return False
+            steps_taken[0] += budgets[i] - w.steps_left
             depth = next_depth(w.depth, w.lowest)
             if depth == w.depth or w.steps_left == budgets[i]:  # a linear system has no tolerance
                 break
