@@ -152,7 +152,7 @@ class _FirstUse(event.Listener):
         if compilation.data["dispatcher"].__module__.startswith("pkdsl."):
             if not self.count:
                 log.warning(
-                    "compiling the solver for this processor; this happens once, after installing"
+                    "compiling the solver for this processor: each part once, when first needed"
                 )
             self.count += 1
             show_progress(f"Compiling the solver: part {self.count}")

@@ -100,7 +100,7 @@ def summary_text(model: Model, result: Result) -> str:
         figures.insert(0, f"{model.settings.loss} {result['loss']:.4g}")
     if result["condition_number"] is not None:
         figures.append(f"condition number {result['condition_number']:.3g}")
-    iterations = f" after {result['iterations']} iterations"
+    iterations = f" after {result['iterations']} iteration{'s' * (result['iterations'] != 1)}"
     iterations *= result["converged"] and "sampling" not in result
     header = table_header(result)
     rows = _used_rows(model, result)

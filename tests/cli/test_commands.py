@@ -65,7 +65,7 @@ def test_the_choices_are_those_that_the_functions_take():
         return next(set(p.type.choices) for p in options if p.name == option)
 
     assert choices("fit", "engine") == set(ENGINES)
-    assert choices("export", "to") == set(TARGETS)
+    assert choices("export", "to") == {*TARGETS, "nonmem"}
 
 
 def test_a_module_becomes_a_command_by_its_signature(tmp_path, monkeypatch):
