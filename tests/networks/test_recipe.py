@@ -39,3 +39,16 @@ def test_the_sensitivity_equations_take_the_steps_of_backpropagation(error):
     text = text.replace("hidden = 4", "hidden = 5")
     native, torch = pkdsl.fit(pkdsl.parse(text), DATA, maxeval=6, seed=1), fitted(text, 6)
     assert parameter_vector(native.model) == pytest.approx(parameter_vector(torch.model), abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_positive_network_starts_where_it_can_learn(seed):
+    model = pkdsl.parse(PUBLISHED.replace("bias, act = relu, hidden = 4", "positive, hidden = 5"))
+    first, later = (pkdsl.fit(model, DATA, maxeval=n, seed=seed) for n in (1, 20))
+    assert first.network("central_1", [5.0]).output[0] > 0
+    assert later.model.networks[0].weights.values != first.model.networks[0].weights.values
+
+
+def test_a_recipe_that_ends_behind_first_order_kinetics_says_so():
+    fit = pkdsl.fit(pkdsl.parse(PUBLISHED), DATA, maxeval=2, seed=1)
+    assert any("above that of the simplest kinetics" in w for w in fit.warnings)

@@ -15,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from pkdsl.engines.contract import TOLERANCE, Floats
+from pkdsl.engines.networks.learned import Learned
 from pkdsl.errors import ModelError, UsageError
 from pkdsl.estimation.contract import Estimate, Problem, Reporter, StopReason
-from pkdsl.estimation.networks.training import Training
+from pkdsl.estimation.networks.designs import with_values
+from pkdsl.estimation.networks.training import CLEARLY, Training
 from pkdsl.estimation.optimiser.iterations import Progress
 from pkdsl.estimation.outcome import Stopwatch, outcome
 from pkdsl.likelihood.initial_values import first_point, with_best_variance
@@ -51,11 +53,18 @@ def run(problem: Problem, report: Reporter | None) -> Estimate:
         )
     clock, training = Stopwatch(), Training(problem.model, problem.study, problem.options)
     progress = Progress(first_point(training.objective), report)
+    simplest = progress.point.ofv
     clock.lap("compile")
     try:
         _follow(training, progress, problem)
     except KeyboardInterrupt:
         progress.stop(StopReason.INTERRUPTED)
+    if (behind := progress.point.ofv - simplest) > CLEARLY:
+        progress.notes.append(
+            f"the recipe ended with an OFV {behind:.1f} above that of the simplest kinetics in the"
+            " networks' place, so this is no best fit: raise MAXEVAL, give the thetas better"
+            " initial values, or remove OPTIMIZER = ADAM for the default training"
+        )
     training.assess(progress.point)
     return outcome(problem, training.objective, progress, training, clock)
 
@@ -68,7 +77,7 @@ def _follow(training: Training, progress: Progress, problem: Problem) -> None:
     given, random = training.given, np.random.default_rng(problem.seed or 0)
     pairs = zip(given.networks, training.model.networks, strict=True)
     networks = tuple(
-        scaled if own.weights else _initialised(scaled, random) for own, scaled in pairs
+        scaled if own.weights else _initialised(given, scaled, random) for own, scaled in pairs
     )
     start = replace(training.model, thetas=given.thetas, networks=networks)
     is_torch = problem.options.engine == "torch"
@@ -101,14 +110,18 @@ def _follow(training: Training, progress: Progress, problem: Problem) -> None:
     )
 
 
-def _initialised(network: Network, random: np.random.Generator) -> Network:
+def _initialised(model: Model, network: Network, random: np.random.Generator) -> Network:
     """As `torch.nn.Linear` does it: uniform, within the inverse root of a layer's inputs."""
     assert network.weights
     widths = len(network.inputs), *network.widths
     counts = [*((inputs + 1) * units for inputs, units in pairwise(widths))]
     fans = np.repeat(widths, [*counts, network.size - network.knees])
     values = random.uniform(-1, 1, network.size) / np.sqrt(fans)
-    return replace(network, weights=replace(network.weights, values=tuple(values.tolist())))
+    # A `positive` network that starts below zero is clipped there, and would have no gradient.
+    inputs = np.linspace(*np.transpose(network.weights.ranges))
+    if network.positive and np.median(Learned.of(model, network, values)(inputs)) < 0:
+        values[network.knees :] *= -1
+    return with_values(network, values)
 
 
 def _steps(
