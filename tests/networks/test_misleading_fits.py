@@ -10,6 +10,7 @@ from pkdsl.models.simulate_data import LIBRARY
 from scipy.integrate import solve_ivp
 
 import pkdsl
+from pkdsl.estimation.networks.absorbed import absorbed_parameters
 
 TIMES = np.array([0.5, 1, 2, 4, 8, 12, 24, 36])
 
@@ -127,3 +128,28 @@ def test_exported_rates_average_a_dose_over_its_duration(target, bare):
     volume = infused().parameters.estimate["V"]
     assert_allclose(amounts / volume, expected.PRED[expected.TIME > 0], rtol=0.01)
     assert not infused().warnings
+
+
+VARYING = "$INPUT WT\n$THETA TVKM = (0, 5)\n$OMEGA H = 0.1\n$PK KM = TVKM*EXP(H)"
+
+
+@pytest.mark.parametrize(
+    "rate, absorbed",
+    [
+        ("-NN(central, H)", {"H"}),
+        ("-NN(central, KM)", {"H", "TVKM"}),
+        ("-NN(central, KM)*EXP(H)", {"TVKM"}),
+        ("-NN(central/KM)", set()),
+        ("-NN(central, WT*KM)", set()),
+    ],
+)
+def test_a_network_absorbs_what_only_shifts_or_stretches_a_random_input(rate, absorbed):
+    assert {s.name for s in absorbed_parameters(one_compartment(rate, VARYING))} == absorbed
+
+
+def test_the_variance_of_an_eta_that_only_a_network_reads_has_no_standard_error():
+    rates = iter(0.1 * np.exp(np.tile(np.linspace(-0.4, 0.4, 6), 2)))
+    data = study(lambda dose, t: dose * np.exp(-next(rates) * t), [20, 100])
+    fit = pkdsl.fit(one_compartment("-NN(central, H)", "$OMEGA H = 0.1"), data)
+    assert any("cannot tell H apart" in w for w in fit.warnings)
+    assert list(fit.parameters.index[fit.parameters.se.isna()]) == ["H"]

@@ -9,10 +9,12 @@ from pkdsl.estimation.covariance.matrix import (
     Covariance,
     covariance_step,
 )
+from pkdsl.estimation.networks.absorbed import absorbed_parameters
 from pkdsl.estimation.networks.evidence import informed_inverse
 from pkdsl.estimation.networks.stage import Stage
 from pkdsl.likelihood.marginal.objective import Objective, Point
 from pkdsl.likelihood.transform import trained_weights
+from pkdsl.model.functions import symbol
 
 ON_START = 0.5
 """A network with fewer effective parameters beyond those of its start has stayed on it."""
@@ -52,10 +54,13 @@ class Assessment:
         weights = list(range(place.start, place.stop))
         found = covariance_step(objective, point, kind, held + weights, np.zeros((size, size)))
         found.unknown.difference_update(weights)
-        confounded, transform = (
-            self._confounded(objective, point, found.unknown),
-            objective.transform,
-        )
+        transform, absorbed = objective.transform, absorbed_parameters(objective.engine.job.model)
+        confounded = [
+            k
+            for k, owner in enumerate(transform.owners[: place.start])
+            if symbol(transform.named[owner].name) in absorbed and k not in found.unknown
+        ]
+        confounded += self._confounded(objective, point, found.unknown.union(confounded))
         found.unknown.update(confounded)
         found.warnings += [
             f"the data cannot tell {name} apart from a network's slope or bias, so its estimate"
