@@ -99,6 +99,7 @@ def derivatives_figure(
         rows = {column: values[own] for column, values in trajectories.items()}
         opacity = 1.0 if len(set(rows["ID"])) <= 6 else 0.5
         axes.axhline(0, color=style.GREY, linewidth=0.6)
+        axes.ticklabel_format(axis="x", scilimits=(-3, 5))  # longer labels would run together
         axes.plot(*_unbroken_lines(rows), color=style.BLUE, linewidth=1, alpha=opacity)
         axes.set(
             title=f"Derivative against state: {name}", xlabel=label(name), ylabel=f"DADT({name})"

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
+from scipy.linalg.blas import dtrsm
 
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation.networks.prior import Component
@@ -131,22 +132,21 @@ class Evidence:
             sds = 0.1 * np.linalg.norm(binding[0] @ self.posterior(variances)[1], axis=1) + 1e-300
             self.design = np.vstack([self.design, binding[0] / sds[:, None]])
             self.data = np.append(self.data, binding[1] / sds)
-        self._effects = [self.design @ root for root in prior.roots]
-        self._squares = np.array([z @ z.T for z in self._effects])
+        effects = [self.design @ root for root in prior.roots]
+        self._squares = np.array([(z @ z.T).ravel() for z in effects])
+        self._with_data = [np.column_stack([z, self.data]) for z in effects]
         fixed = self.design @ prior.fixed
         self._base = np.eye(len(self.data)) + fixed @ fixed.T
 
     def _profile(self, k: int, variances: Floats, grid: Floats) -> tuple[Floats, Floats]:
         """Along a grid of one variance: -2 log evidence up to a constant, and the component's
         effective number of parameters."""
-        others = np.where(np.arange(len(variances)) == k, 0, variances)
-        covariance = self._base + np.tensordot(others, self._squares, 1)
-        covariance += 1e-14 * covariance.trace() * np.eye(len(covariance))
-        factor, both = (
-            np.linalg.cholesky(covariance),
-            np.column_stack([self._effects[k], self.data]),
-        )
-        both = solve_triangular(factor, both, lower=True, check_finite=False)
+        others = variances.copy()
+        others[k] = 0.0
+        covariance = self._base + (others @ self._squares).reshape(self._base.shape)
+        covariance.flat[:: len(covariance) + 1] += 1e-14 * covariance.trace()
+        # At these sizes, the checks in `solve_triangular` take longer than the solution.
+        both = dtrsm(1.0, np.linalg.cholesky(covariance), self._with_data[k], lower=True)
         axes, sizes, _ = np.linalg.svd(both[:, :-1], full_matrices=False)
         signals = grid[:, None] * sizes**2
         fitted = signals / (1 + signals)
