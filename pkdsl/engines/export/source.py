@@ -62,7 +62,7 @@ class Listing:
             k: self._function(f"per_dose_{self.names(program.amounts[k])}", stage, moving)
             for k, stage in program.per_dose.items()
         }
-        self.decay = program.decay and self.plain("decay", program.decay)
+        self.decay = self.plain("decay", program.decay) if program.decay else None
         self.step_tests = [
             self.plain(name, stage)
             for name in ("too_long", "too_long_for_dose")

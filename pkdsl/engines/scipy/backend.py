@@ -32,7 +32,7 @@ REPELLENT = 1e100
 
 
 class NumpyBackend:
-    xp = np
+    xp: Any = np
     batched = False
 
     def __init__(self, tolerance: float) -> None:

@@ -32,7 +32,7 @@ since torchdiffeq passes over all later stops once a step has ended on one by ch
 
 
 class TorchBackend:
-    xp = torch
+    xp: Any = torch
     batched = True
 
     def __init__(self, tolerance: float, device: torch.device | str | None = None) -> None:

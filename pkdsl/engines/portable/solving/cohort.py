@@ -109,7 +109,7 @@ class Cohort:
 
     def _subjects(self, subjects: np.ndarray, statics: np.ndarray) -> list[Subject]:
         system, found = self.system, []
-        by_task, contexts = statics[:, None], np.zeros((len(self.records), 2), np.int64)
+        by_task, contexts = list(statics[:, None]), np.zeros((len(self.records), 2), np.int64)
         if not self.is_uniform:
             ends = np.cumsum(np.diff(self._contexts.starts)[subjects])
             by_task, contexts = np.split(statics, ends[:-1]), self._contexts.of_records
