@@ -88,6 +88,10 @@ def _structure(model: Model) -> tuple[Any, ...]:
         tuple((assignment.target, assignment.value) for assignment in model.code),
         (model.initial, model.rates, model.observation),
         tuple((n.name, n.widths, n.activation, n.negative, n.bias) for n in model.networks),
+        tuple(
+            (n.weights.sign, n.weights.averages_infusions) if n.weights else (0, False)
+            for n in model.networks
+        ),
     )
 
 
