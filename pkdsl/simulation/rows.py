@@ -103,7 +103,8 @@ class Run:
             for name in ("ipred", "dv", "marks")
         )
         is_zero = (pred == 0) & (dv == 0)
-        if model.reads_previous and not self.typical:  # It would rest on values not yet drawn.
+        draws = self.simulator.draws
+        if draws and draws.follows_draws and not self.typical:  # It rests on values not yet drawn.
             pred[:, reads_history(model, self.design.study)] = np.nan
         return Population(pred, is_zero, marks)
 

@@ -130,7 +130,7 @@ class Simulator:
         size = max(1, BATCH_ROWS // max(1, self._sizes.max()))
 
         if random is not None:
-            check_keeps_no_draws(model, self.study)
+            check_keeps_no_draws(model, self.study, self.draws.kept if self.draws else [])
             self.drawn_rows(model)
 
         def work() -> Iterator[tuple]:

@@ -94,11 +94,11 @@ def test_rows_that_are_added_between_records_are_no_records():
     assert jets.ravel() == pytest.approx(expected)
 
 
-def test_draws_that_would_not_follow_a_kept_dv_are_refused():
+def test_a_kept_dv_follows_the_draws_unless_it_is_a_baseline():
     text = "$THETA R = 0.5\n$SIGMA ADD = 1\n$ERROR\n"
     design = {"TIME": [0, 1, 2, 3], "DV": [4, 3, 1, 2]}
-    with pytest.raises(pkdsl.UsageError, match="DV is kept .*\nhelp: .*PREVIOUS"):
-        pkdsl.simulate(pkdsl.parse(text + "Y = R*KEPT(DV, 0) + ADD"), design, seed=1)
+    rows = pkdsl.simulate(pkdsl.parse(text + "Y = R*KEPT(DV, 0) + ADD"), design, seed=1)
+    assert rows["IPRED"].tolist() == pytest.approx([0, *0.5 * rows["DV"][:-1]])
     baseline = pkdsl.parse(text + "BASE = KEPT(BASE, DV)\nY = R*BASE + ADD")
     assert pkdsl.simulate(baseline, design, seed=1)["IPRED"].tolist() == [2, 2, 2, 2]
 

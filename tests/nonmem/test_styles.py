@@ -424,3 +424,40 @@ def test_a_refusal_lists_all_that_blocks_the_stream(write):
     causes = [line for line in str(refusal.value).splitlines() if ": error: " in line]
     assert len(causes) == len(named)
     assert all(any(name in cause for cause in causes) for name in named)
+
+
+ITEMS = """
+    $ABBR DECLARE INTEGER FIRST
+    $PRED
+    {}
+    Y = THETA(FIRST) + THETA(FIRST + 1)*TIME + ETA(1) + EPS(1)
+    $THETA 1 0.5 0.2 1.5
+    $OMEGA 0.4
+    $SIGMA 0.2
+    $EST METHOD=1 MAXEVAL=0
+"""
+
+
+@pytest.mark.parametrize("first", ["FIRST = 1\nIF (SEX.EQ.1) FIRST = 3", "FIRST = 1.2 + 2.5*SEX"])
+def test_thetas_chosen_by_an_integer_variable(write, first):
+    fit = pkdsl.fit(write(HEAD + ITEMS.format(first), LINES))
+    lines = [(1, 0.5), (0.2, 1.5)] * 2
+    expected = sum(line(y - a, b, 0.4, 0.2) for y, (a, b) in zip(DV, lines, strict=True))
+    assert fit.ofv == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("first", "cause"),
+    [
+        ("FIRST = 3 + SEX", r"THETA\(5\) at .*d.csv:4"),
+        ("FIRST = 1 + ETA(1)", "the record's own data do not settle"),
+    ],
+)
+def test_a_subscript_that_names_no_theta_is_an_error(write, first, cause):
+    with pytest.raises(pkdsl.ModelError, match=cause):
+        translate(write(HEAD + ITEMS.format(first), LINES))
+
+
+def test_onlysim_in_two_words(write):
+    stream = "$PRED\nY = THETA(1) + ETA(1) + EPS(1)\n$THETA 1\n$OMEGA 1\n$SIGMA 1\n$SIM (NEW 1) "
+    assert translate(write(HEAD + stream + "ONLY SIM", LINES)).model.settings.simulation

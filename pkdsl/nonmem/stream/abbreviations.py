@@ -11,6 +11,7 @@ from pkdsl.nonmem.stream.records import Stream
 MOST_REPLACEMENTS = 1000
 _SIDE = r"""(?:"[^"]*"|'[^']*'|[^\s=(]+(?:\s*\([^()]*\))?)"""
 _REPLACE = re.compile(rf"\bREPL\w*\s+({_SIDE})\s*=\s*({_SIDE})", re.IGNORECASE)
+_INTEGER = re.compile(r"\b(?:INTEGER|DOWHILE)\s+([A-Z]\w*)", re.IGNORECASE)
 _SUBSCRIPTS = re.compile(r"(THETA|ETA|EPS|ERR)\s*\((.*)\)", re.IGNORECASE)
 _RANGE = re.compile(r"(\d{1,4})(?:(?:TO|:)(\d{1,4})(?:BY(-?[1-9]\d{0,3}))?)?", re.ASCII)
 
@@ -23,6 +24,7 @@ class Abbreviations:
     selections: dict[str, list[str | None]] = field(default_factory=dict)
     """`ETA(OCC_CL)` to the key that each value of the data item selects, from 1."""
     texts: list[tuple[re.Pattern[str], str]] = field(default_factory=list)
+    integers: set[str] = field(default_factory=set)
     protect: bool = False
 
     def replace(self, text: str, line: int) -> str:
@@ -76,10 +78,11 @@ def read_abbreviations(stream: Stream) -> Abbreviations:
             for left, right in _REPLACE.findall(line.text):
                 abbreviations.add(left.strip("'\""), right.strip("'\""), line.number)
                 count += 1
+            abbreviations.integers.update(_INTEGER.findall(line.text.upper()))
             rest.append(line._replace(text=_REPLACE.sub("", line.text)))
         options += record_options(stream, record._replace(lines=rest))
     for option in options:
-        if any(option.key.means(word) for word in ("REPLACE", "FUNCTION", "VECTOR", "INTEGER")):
+        if any(option.key.means(word) for word in ("REPLACE", "FUNCTION", "VECTOR")):
             stream.refuse(option.key.line, f"$ABBR {option.key.upper}")
     abbreviations.protect = any(option.key.means("PROTECT") for option in options)
     unused = [option for option in options if not option.key.means("PROTECT")]

@@ -28,6 +28,7 @@ from pkdsl.nonmem.stream.code import EXITED, formula
 from pkdsl.nonmem.stream.dataset import Dataset
 from pkdsl.nonmem.stream.options import DEEPEST
 from pkdsl.nonmem.translation.draft import Draft, kind_of
+from pkdsl.nonmem.translation.subscripts import SUBSCRIPTED, write_out_subscripts
 from pkdsl.nonmem.translation.trace import FUNCTIONS, constant
 
 _SYNONYMS = {
@@ -92,6 +93,7 @@ def resolve(draft: Draft, abbreviations: Abbreviations) -> None:
     _selections(draft, abbreviations)
     _reserved(draft)
     _positions(draft)
+    write_out_subscripts(draft, abbreviations.integers)
     _model_times(draft)
 
 
@@ -146,6 +148,8 @@ def settled(condition: Expression, known: dict[str, int]) -> Expression:
 def _function(node: Expression, protect: bool) -> Expression:
     """A function that cannot be written becomes a name that nothing defines."""
     if not isinstance(node, Call) or node.function in ("-", "NOT"):
+        return node
+    if node.function in SUBSCRIPTED and len(node.operands) == 1:
         return node
     name, count = _SYNONYMS.get(node.function, node.function), len(node.operands)
     if protect and name in ("LOG", "LOG10", "SQRT"):

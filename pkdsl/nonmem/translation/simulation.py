@@ -68,7 +68,10 @@ def read_simulation(stream: Stream) -> Simulation:
     for option in (option for option in options if option.key.is_word):
         key, value = option.key, option.value
         initial = key.means("TRUE") and value and value.means("INITIAL")
-        if not (initial or any(map(key.means, ("NOPREDICTION", *_WITHOUT_EFFECT.split())))):
+        ends_only = key.upper == "SIM" and has("ONLYSIMULATION")  # Written as ONLY SIM.
+        if not (
+            initial or ends_only or any(map(key.means, ("NOPREDICTION", *_WITHOUT_EFFECT.split())))
+        ):
             stream.refuse(key.line, f"the option {str(option)[:40]} of $SIMULATION")
     unused = [option for option in options if not option.key.means("NOPREDICTION")]
     note_unused(stream, "SIMULATION", unused)

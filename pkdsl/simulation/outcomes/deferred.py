@@ -34,6 +34,7 @@ class Deferred:
         if node.is_Number:
             return node
         is_kept = any(node == kept.symbol for kept in self._model.kept)
+        is_kept &= node not in self._sources
         if is_kept or self._model.reads([node]).isdisjoint(self._sources):
             return self.outputs.setdefault(node, symbol(f"#output_{len(self.outputs)}"))
         if node.is_Symbol:

@@ -1,25 +1,33 @@
-"""New values for the rows of a `Y ~`, of a `LIKELIHOOD`, and of anything that reads `PREVIOUS`."""
+"""New values for the rows of a `Y ~`, of a `LIKELIHOOD`, and of what reads an earlier `DV`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sympy import Expr, S, Symbol
 
-from pkdsl.data.outcomes import endpoint_codes, history, previous_rows, row_outcomes
+from pkdsl.data.between import are_records
+from pkdsl.data.outcomes import endpoint_codes, history, previous_rows, row_outcomes, subjects_of
+from pkdsl.data.probe import data_inputs, probe
 from pkdsl.data.study import Study
 from pkdsl.engines.contract import Floats, Integers
+from pkdsl.engines.kept.rows import KeptRows
 from pkdsl.errors import ModelError
-from pkdsl.model.functions import symbol
-from pkdsl.model.ir import HAS_PREVIOUS, HISTORY, PREVIOUS, Kind, Model
+from pkdsl.model.functions import Select, symbol
+from pkdsl.model.ir import HAS_KEPT, HAS_PREVIOUS, HISTORY, PREVIOUS, Kind, Model
 from pkdsl.model.outcomes import DV, broken_requirement, draw, with_predictions
 from pkdsl.model.stages.program import MEAN
+from pkdsl.simulation.kept import following_draws
 from pkdsl.simulation.outcomes import whole_numbers
 from pkdsl.simulation.outcomes.deferred import Deferred
 
 TRIAL_ROWS = 50
 """Of each endpoint, so many rows show whether its `LIKELIHOOD` can be drawn."""
+
+OWN_DV = symbol("#own_dv")
+"""The design's value at a row, which `KEPT(X, DV)` starts from whatever is drawn there."""
 
 Outputs = Mapping[Expr, Floats]
 Sources = dict[Symbol, ArrayLike]
@@ -35,20 +43,21 @@ class Drawn(NamedTuple):
 
 
 def needs_row_draws(model: Model) -> bool:
-    return bool(model.outcomes) or model.reads_previous or _may_be_summed(model)
+    keeps_dv = DV in model.reads(kept.update for kept in model.kept)
+    return bool(model.outcomes) or model.reads_previous or keeps_dv or _may_be_summed(model)
 
 
 def _may_be_summed(model: Model) -> bool:
     """Whether `DV` is read by the observation, and by nothing that comes before it."""
-    before = [model.kind, *model.rates, *model.initial, *model.dose_terms]
+    before = [*model.rates, *model.initial, *model.dose_terms]
     return DV in model.reads([model.observation]) - model.reads(before)
 
 
 def reads_history(model: Model, study: Study) -> NDArray[np.bool_]:
-    """The rows whose prediction may depend on `PREVIOUS`."""
-    reads = [PREVIOUS in model.reads([model.outcome, *o.arguments]) for o in model.outcomes]
-    in_densities = any(reads)
-    others = PREVIOUS in model.reads([model.observation]) and not in_densities
+    """The rows whose prediction may depend on an earlier `DV`."""
+    past = {PREVIOUS, *(kept.symbol for kept in following_draws(model, study))}
+    reads = [bool(past & model.reads([model.outcome, *o.arguments])) for o in model.outcomes]
+    others = bool(past & model.reads([model.observation])) and not any(reads)
     return np.array([*reads, others])[row_outcomes(model, study)]
 
 
@@ -57,18 +66,29 @@ class RowDraws:
         self.model, self.study = model, study
         self._errors = [symbol(name) for name in model.errors]
         self._prediction = with_predictions(model, S.NaN)
-        self._follows = [e for e in (model.kind, *extras) if PREVIOUS in model.reads([e])]
+        self.kept = following_draws(model, study)
+        self.follows_draws = model.reads_previous or bool(self.kept)
+        past = {PREVIOUS, *(kept.symbol for kept in self.kept)}
+        self._follows = [e for e in (model.kind, *extras) if past & model.reads([e])]
         expressions = [model.outcome, model.kind, self._prediction, *self._follows]
         expressions += [argument for outcome in model.outcomes for argument in outcome.arguments]
         self.is_undecided = _may_be_summed(model) and (
             (study.observed & (row_outcomes(model, study) < 0)).any()
         )
-        expressions += [model.observation] * bool(self.is_undecided or model.reads_previous)
-        self._code = Deferred(model, expressions, [DV, *HISTORY, *self._errors])
+        expressions += [model.observation] * bool(self.is_undecided or self.follows_draws)
+        sources = [DV, OWN_DV, *HISTORY, *past, *self._errors]
+        self._started = _starting_from_design(model)
+        self._code = Deferred(self._started, expressions, sources)
         self.outputs = list(self._code.outputs)
         self.lowest = np.full(len(study.records), -1.0)
         """On a row whose `LIKELIHOOD` can be drawn, its lowest value."""
         self._given = history(model, study) if model.reads_previous else {}
+        if model.kept:
+            self._given[OWN_DV] = study.dv
+        if self.kept:
+            self._design = KeptRows(model, study, [], study.observed)
+            inputs = data_inputs(self._design.model, self._design.study, np.arange(len(study.dv)))
+            self._given |= {kept.symbol: inputs[kept.symbol] for kept in self.kept}
         self._earlier = np.full(len(study.records), -1)
         self._depths = np.zeros(len(study.records), np.int64)
         """How many draws must come before each row's own."""
@@ -81,7 +101,8 @@ class RowDraws:
         """Settles `lowest`, from the outputs of a typical solution at these rows."""
         model, study = self.model, self.study
         entries, sources = np.arange(len(rows)), self._as_given(rows)
-        outcomes, kinds = self._code.values([model.outcome, model.kind], outputs, entries, sources)
+        asked, given = [model.outcome, model.kind], sources | {DV: study.dv[rows]}
+        outcomes, kinds = self._code.values(asked, outputs, entries, given)
         is_written_out = study.observed[rows] & (outcomes < 0) & (kinds == Kind.LOGLIKELIHOOD)
         endpoints = endpoint_codes(model, study)[rows]
         for endpoint in np.unique(endpoints[is_written_out]):
@@ -99,14 +120,17 @@ class RowDraws:
         errors: Floats | None,
         random: np.random.Generator | None,
     ) -> Drawn:
-        """The `outputs` that follow drawn values through `PREVIOUS` are corrected in place.
+        """The `outputs` that follow draws, through `PREVIOUS` or `KEPT`, are corrected in place.
 
-        Without `random` nothing is drawn, and `PREVIOUS` reads the study's own values.
+        Without `random` nothing is drawn, and both read the study's own values.
         """
         drawn = Drawn(*np.full((3, len(rows)), np.nan))
-        if random is None or not self.model.reads_previous:
+        if random is None or not self.follows_draws:
             entries = np.arange(len(rows))
             self._fill(drawn, rows, entries, outputs, self._as_given(rows), random)
+            return drawn
+        if self.kept:
+            self._draw_with_kept(drawn, rows, outputs, errors, random)
             return drawn
         chain, depths = np.zeros(len(rows)), self._depths[rows]
         # A batch holds whole subjects in turn, so rows lie as far apart as among the distinct ones.
@@ -116,12 +140,42 @@ class RowDraws:
             entries = np.flatnonzero(depths == depth)
             previous = chain[entries - back[entries]] if depth else np.zeros(len(entries))
             sources: Sources = {PREVIOUS: previous, HAS_PREVIOUS: np.full(len(entries), depth > 0)}
-            chain[entries] = self._follow(entries, outputs, sources, errors)
+            given = sources | {DV: self.study.dv[rows[entries]]}
+            chain[entries] = self._follow(entries, outputs, given, errors)
             self._fill(drawn, rows, entries, outputs, sources, random)
             chain[entries] = np.where(
                 np.isnan(drawn.dv[entries]), chain[entries], drawn.dv[entries]
             )
         return drawn
+
+    def _draw_with_kept(
+        self,
+        drawn: Drawn,
+        rows: Integers,
+        outputs: Outputs,
+        errors: Floats | None,
+        random: np.random.Generator,
+    ) -> None:
+        """Takes every subject's first record at once, then every second, wanted or not."""
+        study, design, subjects = self.study, self._design, subjects_of(self.study)[rows]
+        is_new = (np.diff(rows, prepend=len(study.dv)) <= 0) | (np.diff(subjects, prepend=-1) != 0)
+        tasks, firsts = np.cumsum(is_new) - 1, study.starts[subjects[is_new]]
+        sizes, places = np.diff(study.starts)[subjects[is_new]], rows - study.starts[subjects]
+        held = {kept.symbol: np.zeros(len(firsts)) for kept in self.kept}
+        is_record = are_records(study.records)
+        for place in range(places.max(initial=-1) + 1):
+            at, entries = firsts + np.minimum(place, sizes - 1), np.flatnonzero(places == place)
+            own, inputs = tasks[entries], data_inputs(design.model, design.study, at) | held
+            dv, is_drawn = np.array(inputs[DV]), study.observed[rows[entries]]
+            sources = _at(held, own) | {OWN_DV: dv[own]}
+            y = self._follow(entries, outputs, sources | {DV: dv[own]}, errors)
+            self._fill(drawn, rows, entries, outputs, sources, random)
+            y = np.where(np.isnan(drawn.dv[entries]), y, drawn.dv[entries])
+            dv[own[is_drawn]] = y[is_drawn]
+            inputs |= {OWN_DV: inputs[DV], DV: dv}
+            left = probe(self._started, [kept.update for kept in self.kept], inputs)
+            for name, values in zip(held, left, strict=True):
+                held[name] = np.where(is_record[at], values, held[name])
 
     def _as_given(self, rows: Integers) -> Sources:
         return _at(self._given, rows)
@@ -138,6 +192,7 @@ class RowDraws:
         results = zip([MEAN, model.observation, *self._follows], [mean, y, *others], strict=True)
         for output, values in results:
             outputs[output][entries] = values
+        y = np.where(kinds == Kind.LOGLIKELIHOOD, np.nan, y)
         with np.errstate(over="ignore"):
             return np.where(kinds == Kind.LOGNORMAL, np.exp(y), y)
 
@@ -184,11 +239,27 @@ class RowDraws:
     ) -> whole_numbers.Probabilities:
         def probabilities(chosen: Integers, values: Floats) -> Floats:
             known = _at(sources, chosen) | {DV: values}
-            (logs,) = self._code.values([self.model.observation], outputs, entries[chosen], known)
+            asked = [self.model.observation, self.model.kind]
+            logs, kinds = self._code.values(asked, outputs, entries[chosen], known)
+            # A value that reaches no LIKELIHOOD is impossible. One that reaches a Y is censoring.
+            otherwise = np.where(kinds == Kind.NONE, 0.0, np.nan)
             with np.errstate(over="ignore"):
-                return np.exp(logs)
+                return np.where(kinds == Kind.LOGLIKELIHOOD, np.exp(logs), otherwise)
 
         return probabilities
+
+
+def _starting_from_design(model: Model) -> Model:
+    def is_start(value: Expr) -> bool:
+        return isinstance(value, Select) and value.args[0] == HAS_KEPT
+
+    if not model.kept:
+        return model
+    code = (
+        replace(line, value=line.value.xreplace({DV: OWN_DV})) if is_start(line.value) else line
+        for line in model.code
+    )
+    return replace(model, code=tuple(code))
 
 
 def _at(sources: Mapping[Symbol, ArrayLike], entries: Integers) -> Sources:

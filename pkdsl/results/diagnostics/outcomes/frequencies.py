@@ -16,6 +16,7 @@ from pkdsl.results.diagnostics.measurements import Axis, Endpoint
 from pkdsl.results.diagnostics.outcomes.panels import EXPOSURE_BINS, Panel, check_table
 from pkdsl.results.diagnostics.outcomes.responses import Responses
 from pkdsl.results.diagnostics.strata import strata_of
+from pkdsl.simulation.kept import following_draws
 from pkdsl.simulation.random_effects import streams
 from pkdsl.simulation.simulator import Simulator
 
@@ -90,7 +91,9 @@ def _axis(
 
 def _untimed(responses: Responses, endpoint: Endpoint) -> str:
     """PRED, unless it is a likelihood or follows earlier values."""
-    is_free = responses.outcome(endpoint) and not responses.fit.model.reads_previous
+    model = responses.fit.model
+    follows = model.reads_previous or following_draws(model, responses.study)
+    is_free = responses.outcome(endpoint) and not follows
     return "PRED" if is_free else "TIME"
 
 
