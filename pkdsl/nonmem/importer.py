@@ -37,7 +37,7 @@ from pkdsl.nonmem.translation.recursion.variables import (
     hold_between_calls,
     write_out_recursive_variables,
 )
-from pkdsl.nonmem.translation.resolve import resolve
+from pkdsl.nonmem.translation.resolve import resolve, skip_final_code
 from pkdsl.nonmem.translation.review import check_names, drop_unread_settings
 from pkdsl.nonmem.translation.simulation import (
     Tasks,
@@ -176,6 +176,7 @@ def _read(stream: Stream, step: Step, tasks: Tasks, request: _Request) -> Draft:
     draft.priors = priors if step.uses_priors else []
     write_out_mixture(draft, reader.read("MIXTURE"))
     write_out_simulation(draft, simulation, tasks)
+    skip_final_code(draft, reader.read("INFN"))
     resolve(draft, abbreviations)
     if layout:
         write_out_predpp(draft, layout)

@@ -194,3 +194,38 @@ def test_etas_are_sought_from_where_nonmem_seeks_them(pred, option, modes):
 def test_without_sigma_the_etas_are_residual_errors(pred):
     model = pred("Y = THETA(1) + ERR(1)", columns="X TIME DV", sigma="", steps="$EST").model
     assert (model.etas, model.sigmas[0].rows, model.settings.method) == ((), ((0.5,),), "POOLED")
+
+
+LOOP = "I = 0\nS = 0\nDO WHILE (I.LT.3)\nI = I + 1\nS = S + I\nEND DO\n"
+
+
+def test_a_loop_is_refused_only_if_the_fit_depends_on_it(pred, values):
+    translation = pred(f"{LOOP}Y = THETA(1){NOISE}", steps="$EST METHOD=1\n$TABLE ID S")
+    assert values(translation) == [2] * 4
+    assert not translation.model.table
+    with pytest.raises(ModelError, match=":7: .*DO WHILE"):
+        pred(f"{LOOP}Y = THETA(1)*S{NOISE}")
+
+
+def test_code_that_only_writes_files_or_follows_the_estimation_is_skipped(pred, values):
+    code = f"""
+        "! Each subject's eta
+        " OPEN(UNIT=50, FILE='etas')
+        " PRINT *, ID
+        Y = THETA(1){NOISE}
+        $INFN
+        IF (ICALL.EQ.3) THEN
+          DO WHILE (DATA)
+            N = N + 1
+            WRITE (50,*) N, ETA(1)
+          ENDDO
+        ENDIF
+    """
+    assert values(pred(code)) == [2] * 4
+    with pytest.raises(ModelError, match=r"\$INFN"):
+        pred(code.replace("EQ.3", "EQ.1"))
+
+
+def test_a_data_item_as_a_subscript_in_a_condition(pred, values):
+    code = f"X = 0\nIF (THETA(ID).GT.2) X = THETA(ID)\nY = X{NOISE}"
+    assert values(pred(code, theta="$THETA 1 3")) == [0, 0, 3, 3]

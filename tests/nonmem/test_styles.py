@@ -450,7 +450,7 @@ def test_thetas_chosen_by_an_integer_variable(write, first):
     ("first", "cause"),
     [
         ("FIRST = 3 + SEX", r"THETA\(5\) at .*d.csv:4"),
-        ("FIRST = 1 + ETA(1)", "the record's own data do not settle"),
+        ("FIRST = 1 + ETA(1)", "the data do not settle"),
     ],
 )
 def test_a_subscript_that_names_no_theta_is_an_error(write, first, cause):

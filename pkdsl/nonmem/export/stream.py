@@ -78,7 +78,7 @@ class ControlStream:
             yield from comment(", ".join(f"A({place}) is {name}" for place, name in places))
             return
         yield "$MODEL"
-        names = [*map(str.upper, model.compartments), *["HAZARD"] * len(model.events)]
+        names = [*map(str.upper, model.compartments), *["CUMHAZ"] * len(model.events)]
         for k, name in enumerate(names, 1):
             is_word = any(word.startswith(name) for word in _NOT_COMPARTMENTS.split())
             is_name = re.fullmatch(r"(?!COMP\d*$)[A-Z]\w{0,19}", name) and names.count(name) == 1

@@ -59,9 +59,9 @@ _FOREIGN = re.compile(
 EXITED = "EXIT_REACHED"
 """A variable that is set to 1 in place of an EXIT statement."""
 _HARMLESS = {"WRITE", "PRINT", "OPEN", "CLOSE", "REWIND"}
-_WRITES = re.compile(r'"WRITE\(.*')
+_WRITES = re.compile(r'"((WRITE|OPEN|CLOSE)\(.*|PRINT[*\d\'].*|!.*)')
 _STEP_LIMIT = re.compile(
-    r'"(FIRST|COMMON/PRCOMG/[\w,]+|INTEGER(IDUM\d|IMAX|,)+|USEPRDATA,ONLY:MXSTP\d*'
+    r'"(FIRST|MAIN|COMMON/PRCOMG/[\w,]+|INTEGER(IDUM\d|IMAX|,)+|USEPRDATA,ONLY:MXSTP\d*'
     r"|USEPRCOM_INT,ONLY:IMAX|(?P<sets>IMAX|MXSTP\d*)=\d+)?"
 )
 

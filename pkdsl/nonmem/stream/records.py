@@ -12,14 +12,13 @@ LARGEST_STREAM = 1_000_000
 """Bytes. Control streams with a thousand lines of code are a twentieth of this."""
 MOST_REFUSALS = 50
 TRANSLATED = """PROBLEM INPUT DATA SUBROUTINES MODEL ABBREVIATED PK PRED DES ERROR THETA OMEGA SIGMA
-    ESTIMATION COVARIANCE SIMULATION TABLE BIND MIXTURE CONTR PRIOR THETAP THETAPV OMEGAP OMEGAPD
+    ESTIMATION COVARIANCE SIMULATION TABLE BIND MIXTURE INFN CONTR PRIOR THETAP THETAPV OMEGAP OMEGAPD
     SIGMAP SIGMAPD"""
 SKIPPED = "SIZES SCATTERPLOT TOL ETAS PHIS ANNEAL CHAIN WARNINGS DEFAULT FORMAT"
 """They steer NONMEM's search, or concern its arrays and its output."""
 REFUSED = {
     "AES": "algebraic equations",
     "AESINITIAL": "algebraic equations",
-    "INFN": "code that runs before or after the estimation",
     "MSFI": "estimates from a model specification file; write them in $THETA, $OMEGA and $SIGMA",
     "LEVEL": "levels of random effects above the subject",
     "DESIGN": "optimal design",

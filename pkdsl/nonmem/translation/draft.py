@@ -20,6 +20,8 @@ DOSE_TERMS = {"F": "F", "LAG": "ALAG", "RATE": "R", "DURATION": "D"}
 """The terms of `$DOSE`, and NONMEM's names for them. The code assigns `LAG(1)` and so on."""
 REPLICATE = "REPLICATE()"
 """The key of IREP in a simulation. Nothing defines it."""
+LOOP = "LOOP()"
+"""What a variable is given after a DO WHILE that assigns it. Nothing defines it."""
 CLASS = "CLASS()"
 """The key of a mixture. Its classes are `CLASS(1)` and so on, with the shares `SHARE(1)`."""
 _OUTPUT = re.compile(rf"Y|YLO|YUP|F_FLAG|(DADT|A_0|SHARE|{'|'.join(DOSE_TERMS)})\(\d+\)")

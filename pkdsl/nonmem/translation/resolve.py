@@ -27,7 +27,7 @@ from pkdsl.nonmem.stream.abbreviations import Abbreviations
 from pkdsl.nonmem.stream.code import EXITED, formula
 from pkdsl.nonmem.stream.dataset import Dataset
 from pkdsl.nonmem.stream.options import DEEPEST
-from pkdsl.nonmem.translation.draft import Draft, kind_of
+from pkdsl.nonmem.translation.draft import LOOP, Draft, kind_of
 from pkdsl.nonmem.translation.subscripts import SUBSCRIPTED, write_out_subscripts
 from pkdsl.nonmem.translation.trace import FUNCTIONS, constant
 
@@ -70,6 +70,7 @@ _CHANGE_THE_FIT = {
     "PRED_IGNORE_DATA": "records dropped by code",
     "MTDIFF": "model event times that move",
 }
+_LOOP = ("DOWHILE", "ENDDO")
 _FOR_NONMEM_ALONE = {"MDVRES", "DV_LOQ", "DV_LAQ", "COMRES", "COMSAV", "NOFIRSTDERCODE"}
 _FOR_NONMEM_ALONE |= {"MUFIRSTREC", "OBJQUICK", "BAYES_EXTRA_REQUEST"}
 
@@ -97,18 +98,50 @@ def resolve(draft: Draft, abbreviations: Abbreviations) -> None:
     _model_times(draft)
 
 
+def skip_final_code(draft: Draft, body: Body) -> None:
+    """`$INFN` may write files, and do anything once the estimation is over (ICALL 3)."""
+
+    def acts(statement: Statement) -> bool:
+        if not isinstance(statement, If):
+            is_loop = isinstance(statement, Foreign) and statement.what.replace(" ", "") in _LOOP
+            acting = isinstance(statement, Foreign) and not statement.harmless and not is_loop
+            return acting or isinstance(statement, Assign)
+        return any(
+            any(map(acts, branch.body))
+            for branch in statement.branches
+            if not branch.condition
+            or any(settled(branch.condition, {"ICALL": k}) != ZERO for k in (0, 1))
+        )
+
+    for record in draft.stream.named("INFN")[:1]:
+        if any(map(acts, body)):
+            draft.stream.refuse(record.line, "$INFN (code that runs before the estimation)")
+        else:
+            draft.stream.skip("$INFN")
+
+
 def _prune(draft: Draft, body: Body) -> Body:
     """Leave out what does not run during estimation, and then refuse what `.pkm` lacks."""
     result: list[Statement] = []
+    loops: list[tuple[int, Foreign]] = []
     for statement in body:
         if isinstance(statement, If):
             result += _prune_branches(draft, statement)
         elif not isinstance(statement, Foreign):
             result.append(statement)
+        elif statement.what.replace(" ", "") == "DOWHILE":
+            loops.append((len(result), statement))
+        elif statement.what.replace(" ", "") == "ENDDO" and loops:
+            start, loop = loops.pop()
+            result += [
+                assign(key, Name(LOOP), loop.line) for key in dataflow.targets(result[start:])
+            ]
         elif not statement.harmless:
             draft.stream.refuse(statement.line, statement.what)
         else:
             draft.stream.skip("the code's", statement.what)
+    for _, loop in loops:
+        draft.stream.refuse(loop.line, f"{loop.what} without an ENDDO in its block")
     return tuple(result)
 
 

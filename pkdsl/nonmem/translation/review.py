@@ -5,7 +5,7 @@ import re
 from pkdsl.language.hints import numbered_variable
 from pkdsl.language.syntax import dataflow
 from pkdsl.language.syntax.tree import ZERO, Name
-from pkdsl.nonmem.translation.draft import REPLICATE, Draft, kind_of
+from pkdsl.nonmem.translation.draft import LOOP, REPLICATE, Draft, kind_of
 from pkdsl.nonmem.translation.recursion.kept import kept
 
 _DECLARED_IN = {"THETA": "$THETA", "ETA": "$OMEGA", "EPS": "$SIGMA", "A": "$MODEL"}
@@ -62,10 +62,14 @@ def _tell_apart(draft: Draft, amounts: set[str]) -> None:
 
 def _why_unknown(key: str) -> str:
     kind = kind_of(key)
+    if key == LOOP:
+        return "DO WHILE"
     if key == REPLICATE:
         return "IREP in code; the output of a simulation has it as REP"
     if kind == "PK":
         return f"{key[3:-1]} in $PK under CALLFL"
+    if key.endswith("(...)") and kind in ("THETA", "ETA", "EPS"):
+        return f"a subscript of {kind} that the data do not settle"
     if key.endswith("(...)"):
         return f"{key}, a function or an array that .pkm does not have"
     if kind in ("OMEGA", "SIGMA"):

@@ -1,7 +1,6 @@
 """Subscripts that the code works out, as in `THETA(FIRST + 1)`, and `INTEGER` variables."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 
 from pkdsl.language.syntax import dataflow, tree
@@ -9,9 +8,11 @@ from pkdsl.language.syntax.tree import (
     ZERO,
     Assign,
     Body,
+    Branch,
     Call,
     Chain,
     Expression,
+    If,
     Name,
     Number,
     Statement,
@@ -32,8 +33,8 @@ def _truncate(draft: Draft, integers: set[str]) -> None:
 
     def truncated(statement: Assign) -> Body:
         for node in tree.nodes(statement.value):
-            divides = isinstance(node, Chain) and "/" in node.operators
-            if divides and isinstance(node, Chain) and sum(map(is_integer, node.operands)) > 1:
+            parts = node.operands if isinstance(node, Chain) and "/" in node.operators else ()
+            if sum(map(is_integer, parts)) > 1:
                 draft.stream.refuse(statement.line, "a division of INTEGER variables")
         value = constant(statement.value)
         if statement.target not in integers or (value is not None and value.is_integer()):
@@ -47,21 +48,22 @@ def _truncate(draft: Draft, integers: set[str]) -> None:
 def write_out_subscripts(draft: Draft, integers: set[str]) -> None:
     """Each becomes a variable, and an IF line for every parameter that it may name."""
     variables = dataflow.targets(draft.statements).keys() | draft.data.columns.keys()
+    edges = dataflow.dependencies(draft.statements)
     found: dict[str, tuple[str, set[int], int]] = {}
 
-    def chosen(statement: Assign) -> Iterator[Statement]:
-        before: list[Statement] = []
-
+    def plain(expression: Expression, line: int, before: list[Statement]) -> Expression:
         def variable(node: Expression) -> Expression:
             if isinstance(node, Name) and (match := _BY_NAME.fullmatch(node.key)):
                 key = draft.data.synonyms.get(match[2], match[2])
                 node = Call(match[1], (Name(key),)) if key in variables else node
             if not (isinstance(node, Call) and node.function in SUBSCRIPTED):
                 return node
-            kind, line = node.function.replace("ERR", "EPS"), statement.line
-            index, value = (draft.fresh(f"{statement.target}_{end}") for end in ("INDEX", kind))
+            kind = node.function.replace("ERR", "EPS")
+            index, value = draft.fresh("SUBSCRIPT"), draft.fresh(f"CHOSEN_{kind}")
             count = sum(kind_of(parameter.key) == kind for parameter in draft.parameters)
             numbers = _possible(draft, node.operands[0], count)
+            if any(map(kind_of, dataflow.upstream(tree.names(node.operands[0]), edges))):
+                return Name(f"{kind}(...)")
             found[index] = kind, numbers, line
             before.extend([assign(index, node.operands[0], line), assign(value, ZERO, line)])
             before.extend(
@@ -70,21 +72,26 @@ def write_out_subscripts(draft: Draft, integers: set[str]) -> None:
             )
             return Name(value)
 
-        value = statement.value
-        if not kind_of(statement.target):
-            value = tree.transform(value, variable)
-        yield from (*before, replace(statement, value=value))
+        return tree.transform(expression, variable)
 
-    def unwritten(node: Expression) -> Expression:
-        is_left = isinstance(node, Call) and node.function in SUBSCRIPTED
-        return Name(f"{node.function}(...)") if is_left and isinstance(node, Call) else node
+    def rewritten(body: Body) -> Body:
+        result: list[Statement] = []
+        for statement in body:
+            if isinstance(statement, Assign):
+                statement = replace(statement, value=plain(statement.value, statement.line, result))
+            elif isinstance(statement, If):
+                branches = tuple(
+                    Branch(
+                        b.condition and plain(b.condition, statement.line, result),
+                        rewritten(b.body),
+                    )
+                    for b in statement.branches
+                )
+                statement = replace(statement, branches=branches)
+            result.append(statement)
+        return tuple(result)
 
-    def rest(expression: Expression) -> Expression:
-        return tree.transform(expression, unwritten)
-
-    for block, body in draft.code.items():
-        body = dataflow.edit(body, chosen)
-        draft.code[block] = dataflow.edit(body, lambda s: [replace(s, value=rest(s.value))], rest)
+    draft.code = {block: rewritten(body) for block, body in draft.code.items()}
     _truncate(draft, integers)
     if found:
         _check_subscripts(draft, found)
@@ -118,9 +125,6 @@ def _check_subscripts(draft: Draft, found: dict[str, tuple[str, set[int], int]])
         machine.run(body)
         for index in found.keys() & machine.values.keys() & live:
             kind, numbers, written = found[index]
-            if not isinstance(value := machine.values[index], float):
-                what = f"a subscript of {kind} that the record's own data do not settle"
-                raise draft.stream.refusal(written, what)
-            if value not in numbers:
+            if isinstance(value := machine.values[index], float) and value not in numbers:
                 cause = f"this is {kind}({value:g}) at {draft.data.source}:{line}"
                 raise draft.stream.error(written, f"{cause}, which is not declared")

@@ -87,6 +87,8 @@ def write_observations(draft: Draft, rows: np.recarray) -> Observations:
         else 1.0
     )
 
+    dv, limit = (np.where(is_logged, scale * values, values) for values in (dv, limit))
+
     writer = _Writer(draft, bool(is_censored.any()))
     try:
         draft.code = {
@@ -104,7 +106,7 @@ def write_observations(draft: Draft, rows: np.recarray) -> Observations:
                 "CENS", sides * own_rows, "1 below LOQ, -1 above it, 0 measured"
             ),
             "LOQ": draft.add_column(
-                "LOQ", np.where(own_rows, dv[rows.source], 0), "the limit, on the scale of IPRED"
+                "LOQ", np.where(own_rows, dv[rows.source], 0), "the limit, on the scale of DV"
             ),
             "Z": draft.names.fresh("ZLOQ"),
             "IPRED": writer.prediction,
@@ -116,13 +118,13 @@ def write_observations(draft: Draft, rows: np.recarray) -> Observations:
             given["LIMIT"] = draft.add_column(
                 "LIMIT",
                 np.where(is_bounded, limit[rows.source], 0),
-                "the far end, on the scale of IPRED",
+                "the far end, on the scale of DV",
             )
             draft.append("ERROR", *lines(_BOUNDED, FAR=draft.names.fresh("ZLIMIT"), **given))
     has_prediction = writer.prediction.key in dataflow.targets(draft.code["ERROR"])
     has_own = "IPRED" in dataflow.targets(draft.statements)
     return Observations(
-        np.where(is_logged, scale * dv, dv),
+        dv,
         is_normal,
         writer.has_likelihoods,
         writer.is_all_likelihood,
@@ -178,19 +180,19 @@ class _Writer:
             weight = formula("SQRT(X)", X=Name("@DV")) if loss == "WMSE" else ONE
             value = plus(value, times(weight, Name(LOSS_ERROR)))
         mean = self._mean(value)
-        code: list[Statement] = [Assign(self.prediction, mean)]
+        scale = self.scale if target == "LOG(Y)" else ONE
+        code: list[Statement] = [Assign(self.prediction, times(scale, mean))]
         if self.is_censored:
-            code.append(Assign(self.variance, self._variance(value)))
-        y = tree.transform(value, lambda node: self.prediction if node == mean else node)
+            code.append(Assign(self.variance, times(scale, scale, self._variance(value))))
         terms, of_mean = operands(value, "+-"), operands(mean, "+-")
         if terms[: len(of_mean)] == of_mean:
-            y = total([("+", self.prediction), *terms[len(of_mean) :]])
-        code += self._flag(0)
-        code.append(
-            replace(
-                statement, left=own("Y"), value=times(self.scale, y) if target == "LOG(Y)" else y
-            )
-        )
+            errors = ((sign, times(scale, term)) for sign, term in terms[len(of_mean) :])
+            y = total([("+", self.prediction), *errors])
+        elif scale == ONE:
+            y = tree.transform(value, lambda node: self.prediction if node == mean else node)
+        else:
+            y = times(scale, value)
+        code += [*self._flag(0), replace(statement, left=own("Y"), value=y)]
         if "Y" in self.read:
             code += self.statement(
                 Assign(self.value, Call("EXP", (value,)) if target == "LOG(Y)" else value)
