@@ -353,6 +353,8 @@ def test_a_fit_gives_its_estimates_and_edits_are_kept(tmp_path):
 
 
 def test_the_table_has_ipred_on_the_scale_of_dv(tmp_path):
-    model = "$THETA LEVEL = 50\n$OMEGA E = 0.1\n$SIGMA ERR = 0.1\n$ERROR LOG(Y) = LOG(LEVEL) + E + ERR"
+    model = (
+        "$THETA LEVEL = 50\n$OMEGA E = 0.1\n$SIGMA ERR = 0.1\n$ERROR LOG(Y) = LOG(LEVEL) + E + ERR"
+    )
     text = round_trip(model, {"ID": [1, 1, 2], "TIME": [0, 1, 0], "DV": [40, 60, 45]}, tmp_path)
     assert "Y = IPRED + GEOMEAN*EPS(1)" in text

@@ -98,3 +98,17 @@ def test_a_likelihood_with_an_if_for_each_category_and_no_else_is_drawn(write):
     assert np.bincount(values.astype(int)) / len(values) == pytest.approx(
         [0, 0.2, 0.5, 0.3], abs=0.02
     )
+
+
+def test_grades_that_share_a_probability_are_drawn_as_the_data_code_them(write):
+    code = """
+        $PRED
+        IF (DV.EQ.0) Y = THETA(1) + 0*ETA(1)
+        IF (DV.EQ.1.OR.DV.EQ.2) Y = THETA(2)
+        IF (DV.GE.3) Y = 1 - THETA(1) - THETA(2)
+        $THETA 0.2 0.5
+        $OMEGA 0.1
+        $EST METHOD=1 LAPLACE LIKE
+    """
+    values = drawn(write(HEAD + code, "1,0,.,0\n1,1,.,3\n1,2,.,1\n")).ravel().astype(int)
+    assert np.bincount(values) / len(values) == pytest.approx([0.2, 0.5, 0, 0.3], abs=0.02)

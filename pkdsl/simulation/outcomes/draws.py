@@ -82,6 +82,8 @@ class RowDraws:
         self.outputs = list(self._code.outputs)
         self.lowest = np.full(len(study.records), -1.0)
         """On a row whose `LIKELIHOOD` can be drawn, its lowest value."""
+        self._passed_over: list[tuple[NDArray[np.bool_], Floats]] = []
+        """The rows of an endpoint, and the whole numbers without which its sum is 1."""
         self._given = history(model, study) if model.reads_previous else {}
         if model.kept:
             self._given[OWN_DV] = study.dv
@@ -108,8 +110,13 @@ class RowDraws:
         for endpoint in np.unique(endpoints[is_written_out]):
             own = np.flatnonzero(is_written_out & (endpoints == endpoint))
             tried, seen = own[:: 1 + len(own) // TRIAL_ROWS], study.dv[rows[own]]
-            probabilities = self._probabilities(outputs, tried, _at(sources, tried))
-            lowest = whole_numbers.lowest_value(probabilities, len(tried), seen[~np.isnan(seen)])
+            seen = seen[~np.isnan(seen)]
+            probabilities = self._probabilities(rows, outputs, tried, _at(sources, tried))
+            lowest = whole_numbers.lowest_value(probabilities, len(tried), seen)
+            if lowest < 0 and (unused := whole_numbers.unused_values(seen)).size:
+                members = np.isin(np.arange(len(study.records)), rows[own])
+                self._passed_over.append((members, unused))
+                lowest = whole_numbers.lowest_value(probabilities, len(tried), seen)
             self.lowest[rows[own]] = lowest
         self.is_undecided = False
 
@@ -225,7 +232,7 @@ class RowDraws:
         own = np.flatnonzero(self.lowest[rows[entries]] >= 0)
         if random and own.size:
             at = entries[own]
-            probabilities = self._probabilities(outputs, at, _at(sources, own))
+            probabilities = self._probabilities(rows, outputs, at, _at(sources, own))
             levels = 1 - random.random(len(at))
             drawn.dv[at] = whole_numbers.quantiles(probabilities, self.lowest[rows[at]], levels)
             for row in rows[at[np.isnan(drawn.dv[at])]][:1]:
@@ -235,12 +242,15 @@ class RowDraws:
                 )
 
     def _probabilities(
-        self, outputs: Outputs, entries: Integers, sources: Sources
+        self, rows: Integers, outputs: Outputs, entries: Integers, sources: Sources
     ) -> whole_numbers.Probabilities:
         def probabilities(chosen: Integers, values: Floats) -> Floats:
             known = _at(sources, chosen) | {DV: values}
             asked = [self.model.observation, self.model.kind]
             logs, kinds = self._code.values(asked, outputs, entries[chosen], known)
+            for members, unused in self._passed_over:
+                is_unused = members[rows[entries[chosen]]] & np.isin(values, unused)
+                kinds = np.where(is_unused, Kind.NONE, kinds)
             # A value that reaches no LIKELIHOOD is impossible. One that reaches a Y is censoring.
             otherwise = np.where(kinds == Kind.NONE, 0.0, np.nan)
             with np.errstate(over="ignore"):

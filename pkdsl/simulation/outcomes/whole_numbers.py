@@ -40,6 +40,13 @@ def quantiles(probabilities: Probabilities, lowest: Floats, levels: Floats) -> F
     return found
 
 
+def unused_values(seen: Floats) -> Floats:
+    """The whole numbers between those `seen`. Code may give them the probability of a neighbour,
+    where grades 1 and 2 are one category and the data have it as 1."""
+    is_scale = seen.size and seen.max() < LARGEST
+    return np.setdiff1d(np.arange(max(seen.min(), 0), seen.max()), seen) if is_scale else seen[:0]
+
+
 def lowest_value(probabilities: Probabilities, count: int, seen: Floats) -> int:
     """0 or 1 if the sum from there is 1 at each of `count` entries, and otherwise -1.
 
