@@ -9,7 +9,8 @@ effect     An effect of 30% on clearance or volume in 100 subjects, among the sa
 outside    A double peak or substrate inhibition: whether a network says so.
 
 The default is `cases`, and 50 studies for each of the others (10 for `outside`). Study K has the
-same data in every run. Times are processor seconds on one thread, but for `cases`.
+same data in every run. Times are processor seconds on one thread, but for `cases`. Only
+`structure` and `outside` ask the networks, and they distill none.
 """
 
 import argparse
@@ -55,10 +56,12 @@ def _words(found: dict) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
-def _searched(numbers: range, plan, **options) -> Iterator[tuple[int, Study, dict, str]]:
+def _searched(
+    numbers: range, plan, networks: str, **options
+) -> Iterator[tuple[int, Study, dict, str]]:
     for number in numbers:
         drawn, began = study(number, plan(number)), time.process_time()
-        found = pkdsl.search(drawn.data, route=drawn.route, threads=1, **options)
+        found = pkdsl.search(drawn.data, route=drawn.route, networks=networks, threads=1, **options)
         yield number, drawn, found.summary, f"{time.process_time() - began:.0f}"
 
 
@@ -69,7 +72,7 @@ def _flagged(found: dict) -> str:
 def structure(numbers: range) -> None:
     print_header("Study", "Design", "Truth", "Found", "BIC less the truth's", "Seconds", "Flagged")
     right = alarms = 0
-    for number, drawn, found, seconds in _searched(numbers, lambda _: Plan()):
+    for number, drawn, found, seconds in _searched(numbers, lambda _: Plan(), "check"):
         plan, gap = drawn.plan, found["bic"] - pkdsl.fit(drawn.truth, drawn.data, threads=1).bic
         truth = {key: vars(plan)[key] for key in ("compartments", "elimination", "absorption")}
         is_right = found["converged"] and (gap < 0 or all(found[k] == truth[k] for k in truth))
@@ -87,11 +90,11 @@ def _simple(number: int, **more) -> Plan:
 
 
 def noise(numbers: range) -> None:
-    print_header("Study", "Kept", "Seconds", "Flagged")
+    print_header("Study", "Kept", "Seconds")
     kept = 0
-    for number, _, found, seconds in _searched(numbers, _simple, covariates=COVARIATES):
+    for number, _, found, seconds in _searched(numbers, _simple, "skip", covariates=COVARIATES):
         kept += bool(found["covariates"])
-        print_row([number, found["covariates"], seconds, _flagged(found)])
+        print_row([number, found["covariates"], seconds])
     print(f"\n{kept} of {len(numbers)} studies keep a covariate.")
 
 
@@ -100,12 +103,12 @@ def effect(numbers: range) -> None:
         parameter, _, factor = EFFECTS[number % len(EFFECTS)]
         return _simple(number, subjects=100, design="rich", effects={parameter: factor})
 
-    print_header("Study", "Truth", "Kept", "Seconds", "Flagged")
+    print_header("Study", "Truth", "Kept", "Seconds")
     right = 0
-    for number, _, found, seconds in _searched(numbers, plan, covariates=COVARIATES):
+    for number, _, found, seconds in _searched(numbers, plan, "skip", covariates=COVARIATES):
         pair = list(EFFECTS[number % len(EFFECTS)][:2])
         right += pair in (own[:2] for own in found["covariates"])
-        print_row([number, pair, found["covariates"], seconds, _flagged(found)])
+        print_row([number, pair, found["covariates"], seconds])
     print(f"\nFound in {right} of {len(numbers)}.")
 
 
@@ -118,7 +121,7 @@ def outside(numbers: range) -> None:
 
     print_header("Study", "Truth", "Found", "Seconds", "Flagged")
     flagged = 0
-    for number, drawn, found, seconds in _searched(numbers, plan):
+    for number, drawn, found, seconds in _searched(numbers, plan, "check"):
         flagged += bool(_flagged(found))
         print_row([number, _words(vars(drawn.plan)), _words(found), seconds, _flagged(found)])
     print(f"\nFlagged in {flagged} of {len(numbers)}.")

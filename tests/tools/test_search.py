@@ -16,6 +16,8 @@ from pkdsl.likelihood.problem import open_objective
 from pkdsl.tools.runner import Journal
 from pkdsl.tools.search import scores
 from pkdsl.tools.search.columns import Columns
+from pkdsl.tools.search.fitting import Shared, Task
+from pkdsl.tools.search.held_out import Fold, _refit, folds_of
 from pkdsl.tools.search.reading import read_concentrations
 from pkdsl.tools.search.structures import ABSORPTIONS, Dosing, Structure, structure_text
 
@@ -72,6 +74,36 @@ def test_from_data_alone_it_finds_the_truth_in_any_units(data, tmp_path):
     assert pkdsl.fit(folder / rival["model"], odd).bic == pytest.approx(rival["bic"], abs=0.2)
     page = (folder / "report.html").read_text()
     assert "No network beats the formula" in page and 'id="parameters"' in page
+
+
+def test_headers_and_units_go_into_the_winner_as_text(data):
+    theirs = data.rename(columns={"ID": "Subject no", "DV": 'conc; "free", $x'})
+    found = pkdsl.search(
+        theirs,
+        route="iv",
+        columns='id=Subject no, "DV=conc; ""free"", $x"',
+        units={"TIME": "h", "DV": "µg/L"},
+        networks="skip",
+    )
+    assert dict(found.best.model.units) == {"TIME": "h", "DV": "µg/L"}
+    assert found.best.result["subjects"] == 40 and found.summary["networks"] == []
+    assert pkdsl.fit(found.best.model, theirs).ofv == pytest.approx(found.best.ofv, abs=0.01)
+
+
+def test_held_out_subjects_are_scored_by_a_fit_to_the_others(data):
+    study = read_study(data, pkdsl.parse(BOLUS))
+    groups = folds_of(study, 0)
+    assert len(groups) == 5 and sorted(sum(groups, ())) == list(range(40))
+    large = pd.concat([data.assign(ID=data["ID"] + 40 * k) for k in range(11)])
+    assert len(folds_of(read_study(large, pkdsl.parse(BOLUS)), 0)) == 2
+
+    shared = Shared(Columns(study, None, ()).table, "model", Options(cov=False))
+    ofvs = _refit(shared, Fold(Task(BOLUS, [{}]), groups[0]))["ofvs"]
+    is_held = (data["ID"] - 1).isin(groups[0])
+    others = pkdsl.fit(pkdsl.parse(BOLUS), data[~is_held])
+    assert sum(ofvs) == pytest.approx(
+        pkdsl.fit(others.model, data[is_held], maxeval=0).ofv, abs=0.05
+    )
 
 
 def stepwise(data, **more):
@@ -220,6 +252,9 @@ def test_gaps_in_a_covariate_are_filled_from_the_subject_or_else_by_the_median(d
         ),
         ({}, {"occasion": "SEX"}, "no subject has observations at two values"),
         ({}, {"route": None}, "--route oral or --route iv"),
+        ({}, {"columns": "DV=conc"}, "no column conc, which --columns gives for DV"),
+        ({}, {"columns": "conc=DV"}, "the name comes first"),
+        ({}, {"units": "mg/L"}, "takes pairs"),
         ({}, {"on": "CL"}, "from your own model"),
         ({}, {"forward": 5}, "between 0 and 1"),
     ],
@@ -227,3 +262,8 @@ def test_gaps_in_a_covariate_are_filled_from_the_subject_or_else_by_the_median(d
 def test_what_cannot_support_a_search_is_named(data, change, options, message):
     with pytest.raises(pkdsl.PkdslError, match=message):
         pkdsl.search(data.assign(**change), **{"route": "iv", **options})
+
+
+def test_a_missing_column_is_told_how_to_be_named(data):
+    with pytest.raises(pkdsl.DataError, match="--columns ID=its_header,DV=its_header"):
+        pkdsl.search(data.rename(columns={"ID": "Subject", "DV": "conc"}), route="iv")

@@ -1,6 +1,6 @@
 """`pkdsl search` and `pkdsl.search`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pkdsl.api.declaration import Argument, Force, Option, Reply, Scheduler, Threads
@@ -22,6 +22,14 @@ def search(
     ] = None,
     covariates: Annotated[str | Sequence[str] | None, Option("The columns to try.", "A,B")] = None,
     occasion: Annotated[str | None, Option("Try variability between its values.", "COLUMN")] = None,
+    columns: Annotated[
+        str | Mapping[str, str] | None,
+        Option("Without a model: the data's headers, as in DV=conc,ID=Subject.", "NAME=HEADER,..."),
+    ] = None,
+    units: Annotated[
+        str | Mapping[str, str] | None,
+        Option("Without a model: labels, as in TIME=h,DV=mg/L.", "NAME=UNIT,..."),
+    ] = None,
     on: Annotated[
         str | Sequence[str] | None,
         Option("With a model: the parameters that may get covariates and etas.", "CL,V"),
@@ -34,6 +42,13 @@ def search(
         float, Option("A covariate enters at this level. By default, 0.01.", "P")
     ] = 0.01,
     backward: Annotated[float, Option("It stays at this level. By default, 0.001.", "P")] = 0.001,
+    networks: Annotated[
+        str,
+        Option(
+            "How far networks check the winner. By default, distill.",
+            choices=("distill", "check", "skip"),
+        ),
+    ] = "distill",
     scheduler: Scheduler = None,
     threads: Threads = None,
     seed: Annotated[
@@ -52,7 +67,9 @@ def search(
     """
     from pkdsl.tools.search.run import requested, run_search
 
-    request = requested(route, covariates, occasion, on, only, forward, backward, seed)
+    request = requested(
+        route, covariates, occasion, on, only, forward, backward, seed, networks, columns, units
+    )
     return run_search(
         model, data, request, scheduler=scheduler, threads=threads, out=out, force=force
     )

@@ -130,14 +130,14 @@ def _members(group: Any) -> list[Any]:
     return list(group) if isinstance(group, list | tuple) else [group]
 
 
-def _observed_subjects(study: Study) -> Integers:
+def observed_subjects(study: Study) -> Integers:
     subjects = np.flatnonzero(np.logical_or.reduceat(study.observed, study.starts[:-1]))
     return subjects[np.argsort(study.ids[subjects], kind="stable")]
 
 
 def _fold_count(fits: Mapping[str, Fit], folds: int | None) -> int:
-    study = min((fit.study for fit in fits.values()), key=lambda s: len(_observed_subjects(s)))
-    subjects = len(_observed_subjects(study))
+    study = min((fit.study for fit in fits.values()), key=lambda s: len(observed_subjects(s)))
+    subjects = len(observed_subjects(study))
     if subjects < 2:
         raise DataError(f"{study.source}: cv holds out subjects, and only one has observations")
     if folds is None:
@@ -154,7 +154,7 @@ def _split(fit: Fit, folds: int, seed: int) -> _Split:
         options = replace(options, local=False)
     if model.settings.optimizer:
         options = replace(options, maxeval=model.settings.maxeval or None)
-    subjects = _observed_subjects(fit.study)
+    subjects = observed_subjects(fit.study)
     groups = 1 + np.random.default_rng(seed).permutation(len(subjects)) % folds
     return _Split(FitInputs.of(model, fit.study, options), subjects, groups)
 
@@ -175,14 +175,14 @@ def _refit(splits: list[_Split], task: tuple[int, int]) -> dict[str, Any]:
             "converged": bool(found.converged),
             "message": "" if found.converged else found.message,
             "uninformed": found.uninformed,
-            "subjects": _scores(model, study.select(split.subjects[is_held]), options),
+            "subjects": subject_scores(model, study.select(split.subjects[is_held]), options),
         }
 
     return attempt(work)
 
 
 @np.errstate(all="ignore")
-def _scores(model: Model, study: Study, options: Options) -> list[dict[str, Any]]:
+def subject_scores(model: Model, study: Study, options: Options) -> list[dict[str, Any]]:
     """For each subject its `ofv`, and as `remark` why it has none, or that it is extrapolated."""
     try:
         objective = open_objective(model, study, options)
@@ -191,7 +191,7 @@ def _scores(model: Model, study: Study, options: Options) -> list[dict[str, Any]
     except PkdslError as error:
         if len(study.ids) == 1:
             return [{"ofv": None, "remark": _first_line(error)}]
-        return [_scores(model, study.select([k]), options)[0] for k in range(len(study.ids))]
+        return [subject_scores(model, study.select([k]), options)[0] for k in range(len(study.ids))]
     remarks = _excursions(model, study, point.modes.eta)
     return [{"ofv": finite(ofv), "remark": text} for ofv, text in zip(ofvs, remarks, strict=True)]
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pkdsl.engines.contract import Floats
 from pkdsl.errors import PkdslError
 from pkdsl.estimation import Options
 from pkdsl.estimation.networks.training import Training
@@ -22,11 +23,11 @@ from pkdsl.model.parameters import named_parameters
 from pkdsl.model.text.precedence import number_text
 from pkdsl.output.messages import show_progress
 from pkdsl.results.fit import Fit
-from pkdsl.tools.resampling.cv import cross_validate
 from pkdsl.tools.runner import attempt
 from pkdsl.tools.search import neighbours
 from pkdsl.tools.search.choices import Choices
 from pkdsl.tools.search.fitting import Result, Shared, Task, tolerance_for
+from pkdsl.tools.search.held_out import TRAINING_EVALUATIONS, held_out_ofvs
 from pkdsl.tools.search.ledger import Candidate, Ledger
 from pkdsl.tools.search.rounds import full_fit, result_of
 from pkdsl.tools.search.scores import bic_less_ofv
@@ -39,8 +40,8 @@ LEAST_GAIN = 4.0
 STANDARD_ERRORS = 2.0
 """By which the held-out OFV must fall."""
 
-FIRST_EVALUATIONS = 40
-"""A network that has gained nothing after so many is not trained further."""
+FULL_EVALUATIONS = 200
+"""For the network whose curve is shown and distilled."""
 
 TOLERANCE = 1e-3
 """The solver's. It moves the OFV by hundredths, and a network must gain several units."""
@@ -64,7 +65,7 @@ class Check:
     part: str
     candidate: Candidate
     rival: Candidate
-    """The best formula."""
+    """The formula that it is set against."""
     task: Task
     difference: float = math.nan
     se: float = math.nan
@@ -98,25 +99,40 @@ class Check:
         """By the sum over the subjects or, since one outlier can swamp that, by their ranks."""
         return self.difference < -STANDARD_ERRORS * self.se or self.rank_score < -STANDARD_ERRORS
 
+    def score(self, network: Floats, formula: Floats) -> None:
+        """From the subjects' held-out OFVs. The sum needs them all, since leaving out a subject
+        that one model cannot explain would favour that model."""
+        with np.errstate(invalid="ignore"):
+            differences = network - formula
+        if len(each := differences[~np.isnan(differences)]) < 2:
+            return
+        ranks = 1 + abs(each).argsort().argsort()
+        self.rank_score = float(np.sign(each) @ ranks / np.linalg.norm(ranks))
+        self.share = float(np.mean(each < 0))
+        if np.isfinite(differences).all():
+            self.difference = float(each.sum())
+            self.se = float(np.sqrt(len(each) * each.var(ddof=1)))
+
     @property
     def verdict(self) -> str:
         if math.isnan(self.gain):
             return f"not checked: the network's fit {self.candidate.result['message']}"
-        if not self.is_promising:
-            return "too little gain over the formula, even on the subjects that it was fitted to"
+        formula = "the formula"
+        if self.rival is not self.candidate.parent:
+            formula += f" with other etas (candidate {self.rival.number})"
+        if math.isnan(self.rank_score) and not self.is_promising:
+            return f"too little gain over {formula}, even on the subjects that it was fitted to"
         if math.isnan(self.rank_score):
             return "better on the subjects that it was fitted to; others could not be scored"
         figures = f"better for {self.share:.0%} of them"
         if math.isfinite(self.difference):
             figures += f"; OFV {self.difference:+.1f}, SE {self.se:.1f}"
         if self.wins:
-            return f"beats the formula on held-out subjects ({figures})"
-        return f"not clearly better than the formula on held-out subjects ({figures})"
+            return f"beats {formula} on held-out subjects ({figures})"
+        return f"not clearly better than {formula} on held-out subjects ({figures})"
 
 
-def ask_networks(
-    ledger: Ledger, best: Candidate, fit: Fit, options: Options, seed: int, scheduler: Any
-) -> list[Check]:
+def ask_networks(ledger: Ledger, best: Candidate, fit: Fit, seed: int) -> list[Check]:
     sites = list(_sites(ledger, best))
     texts = [
         _with_tolerance(
@@ -128,15 +144,50 @@ def ask_networks(
     checks = []
     for site, task, result in zip(sites, tasks, ledger.run("Networks", tasks, _train), strict=True):
         candidate = ledger.add("networks", best, f"a network for {site.part}", site.choices, result)
-        checks.append(Check(site.part, candidate, best, task))
-    _hold_out(ledger, fit, [check for check in checks if check.is_promising], options, seed)
+        checks.append(Check(site.part, candidate, _rival(ledger, best, site), task))
+    if promising := [check for check in checks if check.is_promising]:
+        rivals = list(dict.fromkeys(check.rival for check in promising))
+        tasks = [Task(rival.result["text"], [{}]) for rival in rivals]
+        ofvs = held_out_ofvs(ledger, [*tasks, *(c.task for c in promising)], fit.study, seed)
+        for check, own in zip(promising, ofvs[len(rivals) :], strict=True):
+            check.score(own, ofvs[rivals.index(check.rival)])
     for check in checks:
         check.candidate.verdict = f"only a check: {check.verdict}"
-    # One misfit also shows in the other parts, so only the network that gains most is distilled.
-    if winners := [check for check in checks if check.wins]:
-        strongest = max(winners, key=lambda check: check.gain - 2 * check.extra)
-        _distill(ledger, strongest, fit.model.settings.tol, options, scheduler)
     return checks
+
+
+def _rival(ledger: Ledger, best: Candidate, site: Site) -> Candidate:
+    """A network for a mixed elimination can hand all of it to one route, and so to one eta. A
+    formula does the same with two etas that are fully correlated. That is on a bound and cannot
+    win, but what it gains is no evidence of another curve."""
+    own = site.choices.structure
+    if not (own and own.network == "elimination" and own.elimination == "mixed"):
+        return best
+    alike = (
+        c
+        for c in ledger.known.values()
+        if c.is_fitted and replace(c.choices, blocks=best.choices.blocks) == best.choices
+    )
+    return min([best, *alike], key=lambda candidate: candidate.bic)
+
+
+def learn_from(
+    ledger: Ledger, checks: list[Check], formula: Fit, options: Options, scheduler: Any
+) -> None:
+    """One misfit also shows in the other parts, so only the network that gains most is fitted in
+    full, for its curve, and distilled."""
+    if not (winners := [check for check in checks if check.wins]):
+        return
+    check = max(winners, key=lambda check: check.gain - 2 * check.extra)
+    show_progress(f"The network for {check.part} in full")
+    limited = replace(options, maxeval=None if formula.model.settings.method else FULL_EVALUATIONS)
+    try:
+        check.fit = full_fit(ledger.shared, check.task.text, limited, values=check.task.starts[0])
+    except PkdslError as error:
+        check.candidate.verdict += f"; its full fit failed: {error}"
+        return
+    check.candidate.result = result_of(check.fit)
+    _distill(ledger, check, formula.model.settings.tol, options, scheduler)
 
 
 def _with_tolerance(text: str, tolerance: float | None) -> str:
@@ -184,7 +235,7 @@ def _train(shared: Shared, task: Task) -> Result:
         if model.settings.method or model.outcomes:
             return result_of(full_fit(shared, task.text, shared.options, values=task.starts[0]))
         training = Training(model, study, shared.options)
-        point = training.train(None, FIRST_EVALUATIONS).point
+        point = training.train(None, TRAINING_EVALUATIONS).point
         size: float = sum(not parameter.fixed for parameter in named_parameters(model))
         size += sum(training.assessment.effective_parameters().values())
         ofv = float(point.contributions.ofvs.sum())
@@ -193,38 +244,6 @@ def _train(shared: Shared, task: Task) -> Result:
 
     with np.errstate(all="ignore"):
         return attempt(work)
-
-
-def _hold_out(
-    ledger: Ledger, formula: Fit, checks: list[Check], options: Options, seed: int
-) -> None:
-    fits = {}
-    try:
-        for check in checks:
-            show_progress(f"The network for {check.part} in full")
-            check.fit = full_fit(
-                ledger.shared, check.task.text, options, values=check.task.starts[0]
-            )
-            fits[check.part], check.candidate.result = check.fit, result_of(check.fit)
-        if not fits:
-            return
-        found = cross_validate(
-            {"the formula": formula, **fits}, ledger.runner, ledger.journal, seed=seed
-        )
-    except PkdslError:
-        return  # Their verdicts say so.
-    sheet = found.sheets["subjects"]
-    for check in checks:
-        each = (
-            sheet["ofv"][sheet["fit"] == check.part] - sheet["ofv"][sheet["fit"] == "the formula"]
-        )
-        if len(each := each[~np.isnan(each)]) > 1:
-            ranks = 1 + abs(each).argsort().argsort()
-            check.rank_score = float(np.sign(each) @ ranks / np.linalg.norm(ranks))
-            check.share = float(np.mean(each < 0))
-        row = found.result["fits"][check.part]
-        if row["difference"] is not None:
-            check.difference, check.se = row["difference"], row["se"]
 
 
 def _distill(

@@ -28,21 +28,17 @@ class Concentrations:
     notes: list[str]
     has_blanks: bool
     """Whether samples without drug are fitted as measured. Only an additive error explains them."""
+    labels: tuple[str, ...]
+    """The `$INPUT` and `$UNITS` lines of every model."""
 
 
-def read_concentrations(data: Any, route: str) -> Concentrations:
+def read_concentrations(data: Any, route: str, labels: tuple[str, ...] = ()) -> Concentrations:
     is_oral = route == "oral"
     first = Structure(absorption="first-order" if is_oral else None)
-    model = parse(structure_text(first, Dosing(is_oral)), "the first model")
+    model = parse(structure_text(first, Dosing(is_oral), labels), "the first model")
     dataset = Dataset(read_table(data, wanted_by(model)), model)
     table = dataset.table
-    for name in ("ID", "TIME", "DV", "AMT"):
-        if name not in dataset:
-            raise DataError(
-                f"{table.source}: error: there is no column {name}; a search from data alone needs"
-                " ID, TIME, DV and the doses in AMT\nhelp: rename the column, or give a model that"
-                f" names it in $INPUT; the columns are {', '.join(list(table.columns)[:40])}"
-            )
+    _check_columns(dataset)
     has_both_routes = _number_routes(dataset, is_oral)
     study = read_study(FileColumns(table.columns, table.source, table.lines), model)
     _check_one_endpoint(study)
@@ -69,7 +65,25 @@ def read_concentrations(data: Any, route: str) -> Concentrations:
     guess = {name: guess[name] for name in first.parameters}
     has_blanks = bool((study.observed & np.isnan(since) & (study.censored == 0)).any())
     notes = [*dataset.notes, *study.notes, *notes]
-    return Concentrations(study, dosing, scales, first, guess, notes, has_blanks)
+    return Concentrations(study, dosing, scales, first, guess, notes, has_blanks, labels)
+
+
+def _check_columns(dataset: Dataset) -> None:
+    table = dataset.table
+    known = f"the columns are {', '.join(list(table.columns)[:40])}"
+    for name, column in dataset.declared.items():
+        if not table.find(column.header):
+            raise DataError(
+                f"{table.source}: error: there is no column {column.header}, which --columns gives"
+                f" for {name}\nhelp: {known}"
+            )
+    if missing := [name for name in ("ID", "TIME", "DV", "AMT") if name not in dataset]:
+        example = ",".join(f"{name}=its_header" for name in missing)
+        raise DataError(
+            f"{table.source}: error: there is no column {' or '.join(missing)}; a search from data"
+            f" alone needs ID, TIME, DV and the doses in AMT\nhelp: give --columns {example};"
+            f" {known}"
+        )
 
 
 def _number_routes(dataset: Dataset, is_oral: bool) -> bool:

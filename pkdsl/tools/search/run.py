@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
@@ -22,8 +22,9 @@ from pkdsl.tools.runner import FolderJournal, Runner
 from pkdsl.tools.search import steps, stepwise
 from pkdsl.tools.search.columns import Columns
 from pkdsl.tools.search.fitting import Shared
+from pkdsl.tools.search.labels import Pairs, checked_columns, checked_units, label_lines
 from pkdsl.tools.search.ledger import Candidate, Ledger, Rules
-from pkdsl.tools.search.networks import ask_networks
+from pkdsl.tools.search.networks import ask_networks, learn_from
 from pkdsl.tools.search.outcome import FILES, Search
 from pkdsl.tools.search.reading import read_concentrations
 from pkdsl.tools.search.rounds import Step, in_full, round_and_round, winner
@@ -45,6 +46,9 @@ class Request(NamedTuple):
     forward: float
     backward: float
     seed: int
+    networks: str
+    columns: Mapping[str, str]
+    units: Mapping[str, str]
 
 
 def requested(
@@ -56,11 +60,16 @@ def requested(
     forward: float,
     backward: float,
     seed: int | None,
+    networks: str,
+    columns: Pairs,
+    units: Pairs,
 ) -> Request:
     if route is not None and str(route).lower() not in ("oral", "iv"):
         raise UsageError(f"the route is oral or iv, not {route!r}")
     if only not in (None, "covariates", "etas", "error"):
         raise UsageError(f"--only takes covariates, etas or error, not {only!r}")
+    if networks not in ("distill", "check", "skip"):
+        raise UsageError(f"--networks takes distill, check or skip, not {networks!r}")
     for name, level in (("forward", forward), ("backward", backward)):
         if not (isinstance(level, Real) and 0 < level < 1):
             raise UsageError(f"--{name} is a level of significance, between 0 and 1, not {level!r}")
@@ -79,6 +88,9 @@ def requested(
         float(forward),
         float(backward),
         checked_seed(seed) or 0,
+        "skip" if only else networks,
+        checked_columns(columns),
+        checked_units(units),
     )
 
 
@@ -129,11 +141,9 @@ def run_search(
         best, fit = winner(ledger, _steps(space, request), first, options, notes)
         tests = stepwise.backward_tests(ledger, best) if best.is_fitted else []
         left_out = stepwise.screened(ledger, best) if space.covariates else []
-        checks = (
-            []
-            if request.only
-            else ask_networks(ledger, best, fit, options, request.seed, scheduler)
-        )
+        checks = [] if request.networks == "skip" else ask_networks(ledger, best, fit, request.seed)
+        if request.networks == "distill":
+            learn_from(ledger, checks, fit, options, scheduler)
     found = Search.of(ledger, best, fit, tests, left_out, checks, notes)
     for warning in found.warnings:
         log.warning(warning)
@@ -160,7 +170,7 @@ def _from_data(data: Any, request: Request) -> tuple[Space, Study, list[str]]:
         )
     if request.on or request.only:
         raise UsageError("--on and --only are for a search from your own model: give MODEL DATA")
-    found = read_concentrations(data, request.route)
+    found = read_concentrations(data, request.route, label_lines(request.columns, request.units))
     return FromData(found), found.study, found.notes
 
 
@@ -168,6 +178,10 @@ def _from_model(given: Any, data: Any, request: Request) -> tuple[Space, Study, 
     if request.route:
         raise UsageError(
             "--route is for a search from data alone: a model says how its doses enter"
+        )
+    if request.columns or request.units:
+        raise UsageError(
+            "--columns and --units are for a search from data alone: a model has $INPUT and $UNITS"
         )
     model, study, notes = read_pair(given, data)
     method = chosen_method(model, Options())

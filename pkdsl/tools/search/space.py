@@ -146,7 +146,7 @@ class FromData(Space):
 
     def base(self, choices: Choices) -> File:
         assert choices.structure
-        return _parsed(structure_text(choices.structure, self.data.dosing))
+        return _parsed(structure_text(choices.structure, self.data.dosing, self.data.labels))
 
     def parameters(self, choices: Choices) -> list[str]:
         assert choices.structure

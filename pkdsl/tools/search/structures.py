@@ -1,6 +1,6 @@
 """The structural PK models that a search from data alone may choose, and their text."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -124,7 +124,7 @@ class Structure:
         return min(rates, default=np.inf) < self.terminal_rate(values, concentration)
 
 
-def structure_text(structure: Structure, dosing: Dosing) -> str:
+def structure_text(structure: Structure, dosing: Dosing, labels: Sequence[str] = ()) -> str:
     """Without etas or residual errors, and with every value at 1.
 
     A network is the logarithm of a factor on its part. It can then draw any curve, and its training
@@ -149,6 +149,7 @@ def structure_text(structure: Structure, dosing: Dosing) -> str:
     lines = [
         f"$PROBLEM {title[0].upper()}{title[1:]}",
         "; The units are those of the data: a volume is in AMT over DV, and a time in TIME.",
+        *labels,
         "",
         f"$COMPARTMENTS {', '.join(rates)}",
         *(f"$DOSE {line}" for line in doses),

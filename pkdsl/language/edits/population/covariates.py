@@ -54,11 +54,11 @@ def with_effect(file: File, effect: Effect) -> tuple[File, list[str]]:
         raise UsageError(f"there is no form {effect.form!r}; choose from {', '.join(FORMS)}")
     thetas, stem = [], f"{effect.parameter}_{effect.covariate}"
     for level in effect.levels or [""] * effect.size:
-        suffix = "" if effect.size == 1 else f"_{_literal(level)}"
+        suffix = "" if effect.size == 1 else f"_{literal(level)}"
         thetas.append(new_name(file, stem + suffix))
         label = f"{effect.covariate} on {effect.parameter}, {effect.form}"
         if effect.levels:
-            label = f"{effect.covariate} {_literal(level)} on {effect.parameter}"
+            label = f"{effect.covariate} {literal(level)} on {effect.parameter}"
         file = with_declarations(file, "THETA", [declaration(thetas[-1], ZERO, label)])
 
     found, name, centre = individual(file, effect.parameter), effect.covariate, effect.reference
@@ -74,18 +74,20 @@ def with_effect(file: File, effect: Effect) -> tuple[File, list[str]]:
         term = f"NN({name}, hidden = 10)"
     elif effect.levels:
         pairs = zip(thetas, effect.levels, strict=True)
-        term = " + ".join(f"{theta}*({name} == {_literal(level)})" for theta, level in pairs)
+        term = " + ".join(f"{theta}*({name} == {literal(level)})" for theta, level in pairs)
     else:
         term = f"{thetas[0]}*" + (f"LOG({ratio.strip('()')})" if effect.form == "power" else gap)
     return with_term(found, term), thetas
 
 
-def _literal(level: float | str) -> str:
+def literal(level: float | str) -> str:
     if not isinstance(level, str):
         return number_text(level)
     quote = "'" if '"' in level else '"'
     if quote in level or "\n" in level:
-        raise UsageError(f"the level {level!r} cannot be written in a model: rename it in the data")
+        raise UsageError(
+            f"{level!r} cannot be written in a model: it has both quotes, or two lines"
+        )
     return quote + level + quote
 
 
@@ -100,7 +102,7 @@ def with_column(file: File, name: str, header: str | None = None, carry: str | N
     code = targets(line for block in file.named(*CODE_BLOCKS) for line in block.body)
     if not carry and (key in STANDARD_COLUMNS or key in code or key in declared(file, "THETA")):
         return file
-    text = name if header in (None, name) else f"{name} = {_literal(str(header))}"
+    text = name if header in (None, name) else f"{name} = {literal(str(header))}"
     items = parse_items(f"{text} {carry or ''}", "INPUT")
     if present := rows(file, "INPUT"):
         last = present[-1]
