@@ -70,7 +70,8 @@ def test_a_band_covers_a_curve_that_the_data_hardly_tell_from_a_line():
 
 @pytest.mark.parametrize("given, varies", [("H", "height"), ("KM", "width")])
 def test_an_eta_or_an_individual_parameter_may_be_an_input(given, varies):
-    """The etas are evenly spaced quantiles, so their percentiles are known."""
+    """The etas are evenly spaced quantiles, so their percentiles are known. A network also learns
+    the shape of their distribution, which takes more subjects than a variance does."""
 
     def curve(dose, z):
         most, half = np.array([2, 15]) * np.exp(0.4 * z * (np.array(["height", "width"]) == varies))
@@ -84,9 +85,9 @@ def test_an_eta_or_an_individual_parameter_may_be_an_input(given, varies):
     $DES DADT(central) = -NN(central, {given})
     $ERROR LOG(Y) = LOG(central) + E
     """
-    scores = ndtri((np.arange(15) + 0.5) / 15)
-    subjects = iter(np.tile(scores / scores.std(), 2))
-    data = study(lambda dose, t: curve(dose, next(subjects)), [5] * 3 + [40] * 3, 0.05)
+    scores = ndtri((np.arange(60) + 0.5) / 60)
+    subjects = iter(np.concatenate([scores[k::4] for k in (0, 3, 1, 2)]) / scores.std())
+    data = study(lambda dose, t: curve(dose, next(subjects)), [5] * 6 + [40] * 6, 0.05)
     fit = pkdsl.fit(pkdsl.parse(text), data)
     found = pkdsl.simulate(fit, dose=20, times=TIMES, subjects=4000, seed=1, extrapolate=True)
     percentiles = found.query("TIME > 0").groupby("TIME").IPRED.quantile([0.1, 0.9]).unstack()

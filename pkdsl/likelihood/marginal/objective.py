@@ -17,7 +17,7 @@ from pkdsl.engines.contract import NO_DIRECTIONS, Engine, Floats, Integers
 from pkdsl.engines.occasions import PieceEngine, is_worth_cutting
 from pkdsl.engines.samples import Samples, unconditioned
 from pkdsl.engines.threads import on_threads
-from pkdsl.likelihood.families.normal import MEASURED
+from pkdsl.likelihood.families.normal import GIVEN, MEASURED
 from pkdsl.likelihood.marginal.contributions import (
     absorbed_by_etas,
     fill_contributions,
@@ -115,6 +115,7 @@ class Objective:
         counted = np.cumsum((rows["kind"] == MEASURED) & engine.job.model.settings.lntwopi)
         self.constants = np.log(2 * np.pi) * np.diff(np.append(0, counted)[engine.job.starts])
         """By subject, what `LNTWOPI` adds to the OFV."""
+        self._has_variances = bool((rows["kind"] != GIVEN).any())
         self._coarse = engine.coarse()
         self._pieces: dict[Engine, PieceEngine] = {}
         if (
@@ -278,7 +279,7 @@ class Objective:
     ) -> ModeSearch:
         plain = unconditioned(engine)
         solver = self.solver(plain, position.parameters, order if self.etas else 1, directions)
-        if self.etas and not self.interaction:
+        if self.etas and not self.interaction and self._has_variances:
             solver = without_interaction(engine, solver, subjects, self.method.is_linearised)
         if self.samples:
             solver = self.samples.conditioning(solver)
