@@ -38,9 +38,9 @@ EFFECTS = [
 """A continuous one is 30% between one SD below its mean and one above."""
 
 
-def cases() -> None:
+def cases(numbers: range) -> None:
     print_header("Case", "BIC", "To reach", "Candidates", "Structure", "Seconds")
-    for folder in sorted((CASES / "search").iterdir()):
+    for folder in sorted((CASES / "search").iterdir())[numbers.start - 1 : numbers.stop - 1]:
         expected = json.loads((folder / "expected.json").read_text())
         with tempfile.TemporaryDirectory() as scratch:
             out, cache = Path(scratch, "search"), str(Path(scratch, "kernels"))
@@ -128,7 +128,7 @@ def outside(numbers: range) -> None:
 
 
 def main() -> None:
-    sweeps = {"structure": structure, "noise": noise, "effect": effect, "outside": outside}
+    sweeps = {part.__name__: part for part in (cases, structure, noise, effect, outside)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -136,16 +136,13 @@ def main() -> None:
     parser.add_argument("--studies", type=int)
     parser.add_argument("--first", type=int, default=1)
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - {"cases", *sweeps}:
+    if unknown := set(arguments.parts) - set(sweeps):
         parser.error(f"there is no part {min(unknown)}")
     logging.getLogger("pkdsl").setLevel(logging.ERROR)
     print_machine()
     for part in arguments.parts:
         count = arguments.studies or (10 if part == "outside" else 50)
-        if part == "cases":
-            cases()
-        else:
-            sweeps[part](range(arguments.first, arguments.first + count))
+        sweeps[part](range(arguments.first, arguments.first + count))
 
 
 if __name__ == "__main__":

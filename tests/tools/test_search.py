@@ -242,6 +242,8 @@ def test_gaps_in_a_covariate_are_filled_from_the_subject_or_else_by_the_median(d
         ({"AMT": 0}, {}, "there are no doses"),
         ({"DV": 0}, {}, "no concentrations above 0"),
         ({"DVID": lambda d: 1 + (d["TIME"] > 6)}, {}, "one kind of concentration"),
+        ({"DV": lambda d: d["DV"].where(d["TIME"] == 6)}, {}, "every sample is taken 6 after"),
+        ({"DV": lambda d: d["DV"].where(d.index < 3)}, {}, "only 2 samples follow a dose"),
         ({}, {"covariates": "WT"}, "there is no column WT"),
         ({}, {"covariates": "ONE"}, "ONE is constant"),
         ({}, {"covariates": "DV"}, "no covariate"),

@@ -62,6 +62,7 @@ def read_concentrations(data: Any, route: str, labels: tuple[str, ...] = ()) -> 
         )
     scales, guess = _first_guess(study.dv[seen], amounts[seen], since[seen])
     first = replace(first, is_partly_available=has_both_routes)
+    _check_design(study, since, len(first.parameters))
     guess = {name: guess[name] for name in first.parameters}
     has_blanks = bool((study.observed & np.isnan(since) & (study.censored == 0)).any())
     notes = [*dataset.notes, *study.notes, *notes]
@@ -154,6 +155,22 @@ def _check_one_endpoint(study: Study) -> None:
         kinds = {f"{cell:g}" if isinstance(cell, float) else cell for cell in cells} - {"nan", None}
         if len(kinds) > 1:
             raise _several_endpoints(study.source, header, sorted(kinds))
+
+
+def _check_design(study: Study, since: Floats, parameters: int) -> None:
+    """Where the simplest model is not identified, the etas alone would choose a winner."""
+    rows, times = study.observed & ~np.isnan(since), study.records["time"]
+    if (count := np.count_nonzero(rows)) <= parameters:
+        raise DataError(
+            f"{study.source}: error: only {count} samples follow a dose, and the simplest model has"
+            f" {parameters} parameters and a residual error"
+        )
+    elapsed = times - np.repeat(times[study.starts[:-1]], np.diff(study.starts))
+    if all(np.allclose(x[rows], x[rows][0], rtol=1e-9, atol=0) for x in (since, elapsed)):
+        raise DataError(
+            f"{study.source}: error: every sample is taken {since[rows][0]:g} after the dose, so"
+            " nothing tells clearance from volume\nhelp: give a model in which the volume is fixed"
+        )
 
 
 def _latest_doses(study: Study, is_oral: bool) -> tuple[Floats, Floats]:
