@@ -1,7 +1,9 @@
 """`pkdsl search` on small studies whose truth is known."""
 
+import importlib
 import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -269,3 +271,14 @@ def test_what_cannot_support_a_search_is_named(data, change, options, message):
 def test_a_missing_column_is_told_how_to_be_named(data):
     with pytest.raises(pkdsl.DataError, match="--columns ID=its_header,DV=its_header"):
         pkdsl.search(data.rename(columns={"ID": "Subject", "DV": "conc"}), route="iv")
+
+
+def test_a_network_is_not_flagged_for_imitating_correlated_etas(monkeypatch):
+    """In this study the etas of CL and VMAX happen to be alike, and the truth is in the space."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    studies = importlib.import_module("search_studies")
+    drawn = studies.study(8, studies.Plan())
+    summary = pkdsl.search(drawn.data, route="iv", networks="check").summary
+    (check,) = summary["networks"]
+    assert summary["elimination"] == "mixed" and not check["beats_formula"]
+    assert "with other etas" in check["verdict"]
