@@ -213,7 +213,7 @@ def test_a_report_never_lands_beside_a_fit_that_replaced_its_own(fit, tmp_path, 
         pkdsl.load_fit(RELEASED / "network/distill/best").save(tmp_path, force=True)
         return "page"
 
-    monkeypatch.setattr("pkdsl.tools.report.gallery", lambda *_: None)
+    monkeypatch.setattr("pkdsl.tools.report.gallery", lambda *_: {})
     monkeypatch.setattr("pkdsl.tools.report.page", replace_the_fit)
     with pytest.raises(pkdsl.UsageError, match="has replaced the fit"):
         pkdsl.report(fit.save(tmp_path), replicates=40)

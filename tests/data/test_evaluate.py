@@ -22,6 +22,7 @@ PLAIN = {
     "SIN": math.sin,
     "COS": math.cos,
     "TANH": math.tanh,
+    "ATAN": math.atan,
     "PHI": lambda x: math.erfc(-x / math.sqrt(2)) / 2,
     "GAMLN": math.lgamma,
     "LOGIT": lambda p: math.log(p / (1 - p)),

@@ -28,7 +28,9 @@ PATIENCE = 120
 """Seconds, after which a browser that hangs is ended."""
 
 ODD = "=1+1 <script>console.error(1)</script> $x$"
-SECTIONS = "attention parameters equations structure goodness vpc individuals etas convergence"
+SECTIONS = (
+    "attention parameters equations structure covariates goodness vpc individuals etas convergence"
+)
 
 needs_chromium = pytest.mark.skipif(
     CHROMIUM is None or os.name != "posix", reason="chromium is not on PATH"

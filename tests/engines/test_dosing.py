@@ -158,6 +158,11 @@ class TestSeveralDoses:
         expected = iv(TIMES, 0.25, 30) + sum(iv(TIMES, t, 100, 10) for t in (0, 4, 8))
         assert_same(solve(IV, records), expected)
 
+    def test_the_shortest_infusion_has_let_nothing_in_as_it_begins(self, solve):
+        found = solve(IV, [dose(0, RATE=-2), *samples(0, 1)], D1=1e-13)
+        assert found[0] == 0
+        assert_same(found[1:], iv([1]))
+
     def test_no_drug_is_lost(self, solve):
         records = [dose(0, RATE=50, ADDL=2, II=8, CMT=1), dose(1, 7, CMT=2)]
         found = solve(ORAL, [*records, *samples(1.5, 5, 10, 40, DVID=2)], DELAY=0.5)

@@ -58,6 +58,7 @@ FUNCTIONS = {
     "SIN(A)": math.sin(0.7),
     "COS(A)": math.cos(0.7),
     "TANH(A)": math.tanh(0.7),
+    "ATAN(A)": math.atan(0.7),
     "PHI(C)": NormalDist().cdf(-2.6),
     "GAMLN(B)": math.log(math.gamma(1.9)),
     "LOGIT(A)": math.log(7 / 3),

@@ -48,9 +48,12 @@ def run_until(plan: Plan, subject: Subject, until: int, arrival: int) -> None:
     head, end = plan.head[0], value_of(plan, until)
     while head["status"] == 0:
         due, index = math.inf, -1
+        # An infusion that begins at `until` has let nothing in, however short it is.
+        last_end = end if value_of(plan, head["now"]) == end else math.inf
         for k in range(head["first"], head["queued"]):
-            if plan.queue[k]["due"] < due:
-                due, index = plan.queue[k]["due"], k
+            entry = plan.queue[k]
+            if entry["due"] < due and not (entry["role"] == INFUSION and entry["due"] > last_end):
+                due, index = entry["due"], k
         if index < 0 or is_before(end, due):
             break
         if plan.queue[index]["role"] == INFUSION:
