@@ -117,6 +117,7 @@ def time_commands() -> None:
         )
         hybrid, neural = CASES / "hybrid" / "saturable", str(folder / "neural")
         run_pkdsl("fit", hybrid / "model.pkm", hybrid / "data.csv", "--out", neural)
+        target = "Trough > 5 AND Cmax < 20"
         calls = [
             ("examples", ["theophylline"], {"out": folder / "theo"}),
             ("check", [model, data], {}),
@@ -131,6 +132,15 @@ def time_commands() -> None:
             ("bootstrap", [fit], {"samples": 200, "seed": 1, "out": folder / "g"}),
             ("sir", [fit], {"seed": 1, "out": folder / "h"}),
             ("distill", [neural], {"out": folder / "i"}),
+            ("cv", [fit], {"seed": 1, "out": folder / "j"}),
+            ("profile", [fit], {"out": folder / "k"}),
+            (
+                "derive",
+                [fit, "THALF = LOG(2)*V/CL"],
+                {"at": "WT=50,70,90", "out": folder / "l.csv"},
+            ),
+            ("dose", [fit], {"target": target, "dose": "100:450:50", "every": "8,12,24"}),
+            ("search", [data], {"route": "oral", "covariates": "WT", "out": folder / "m"}),
         ]
         print_row(
             ["--help", f"{sorted(run_pkdsl('--help') for _ in range(3))[1].seconds:.2f}", "", ""]
