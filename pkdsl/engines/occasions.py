@@ -62,10 +62,14 @@ def is_worth_cutting(job: Job) -> bool:
     model = job.model
     if not model.occasion_columns or model.mixture or model.outcomes or model.networks:
         return False
-    carries = {c.carry == "LOCF" for c in model.columns if c.name in model.occasion_columns}
     own = len(model.etas) + len(model.compartments)
-    is_plain = len(carries) == 1 and not any(block.per for block in model.sigmas)
+    is_plain = len(_are_locf(model)) == 1 and not any(block.per for block in model.sigmas)
     return is_plain and job.etas.size**2 > WORTH_CUTTING * own**2
+
+
+def _are_locf(model: Model) -> set[bool]:
+    """Of the occasions' columns. Only if they agree is it clear where to cut."""
+    return {c.carry == "LOCF" for c in model.columns if c.name in model.occasion_columns}
 
 
 class PieceEngine:
@@ -153,7 +157,7 @@ def _cut(
 
     The time between two occasions belongs to the earlier under `LOCF`, and else to the later.
     """
-    is_locf = any(c.carry == "LOCF" for c in model.columns if c.name in model.occasion_columns)
+    (is_locf,) = _are_locf(model)
     is_fresh, rows = opens_period(study), np.arange(len(study.records))
     opens = is_fresh | np.append(False, np.diff(study.occasions, axis=0).any(axis=1))
     piece, first = np.cumsum(opens) - 1, np.flatnonzero(opens)
