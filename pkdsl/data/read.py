@@ -18,13 +18,13 @@ from pkdsl.data.records.dosing import (
     Dosing,
     RecordError,
     dosing_records,
-    subject_starts,
 )
 from pkdsl.data.records.ignore import DEFAULTED, drop_commented, drop_ignored
 from pkdsl.data.records.observations import read_observations
 from pkdsl.data.records.times import convert_times
 from pkdsl.data.records.usage import default_compartment, usage_of
 from pkdsl.data.records.values import check_changes, check_missing, read_values
+from pkdsl.data.runs import subject_starts
 from pkdsl.data.study import Study, as_frame
 from pkdsl.errors import DataError
 from pkdsl.model.ir import Model
@@ -131,7 +131,7 @@ def _subjects(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _dosing(dataset: Dataset, model: Model, starts: np.ndarray) -> Dosing:
-    columns = {"ID": np.repeat(np.arange(len(starts) - 1), np.diff(starts))}
+    columns = {"ID": np.arange(len(starts) - 1, dtype=np.int32).repeat(np.diff(starts))}
     columns |= {name: dataset.numbers(name) for name in EVENT_COLUMNS if name in dataset}
     if dataset.problems:
         dataset.numbers("DV")

@@ -58,13 +58,16 @@ class Study:
     """The date column, if it has become part of `TIME`."""
 
     @cached_property
-    def events(self) -> tuple[NDArray[np.void], NDArray[np.int64]]:
-        """The records without the plain observations, which are most of a large study, and the
-        subjects' starts among them. Each subject keeps its first record."""
-        is_kept = (self.records["evid"] | self.records["switch"]) != 0
+    def event_rows(self) -> NDArray[np.int64]:
+        """Each subject's first row, and all but plain observations, which are most of a study."""
+        is_kept = np.logical_or(self.records["evid"], self.records["switch"])
         is_kept[self.starts[:-1]] = True
-        rows = np.flatnonzero(is_kept)
-        return self.records[rows], np.searchsorted(rows, self.starts)
+        return np.flatnonzero(is_kept)
+
+    @cached_property
+    def events(self) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+        """The records of `event_rows`, and the subjects' starts among them."""
+        return self.records[self.event_rows], np.searchsorted(self.event_rows, self.starts)
 
     def subject_of(self, row: int) -> int:
         return int(np.searchsorted(self.starts, row, side="right")) - 1

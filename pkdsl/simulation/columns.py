@@ -9,7 +9,7 @@ from sympy import Expr
 
 from pkdsl.data import Study
 from pkdsl.data.reading.table import header_key
-from pkdsl.data.records.dosing import subject_starts
+from pkdsl.data.runs import subject_starts
 from pkdsl.engines.contract import Integers
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model
@@ -38,12 +38,17 @@ class Layout:
         replaced = [header for header in study.columns if header_key(header) in new]
         if replaced:
             log.info(f"{study.source}: new values replace its {', '.join(replaced)}.")
+        id_header = study.headers.get("ID")
         self.given = {
             header: column
             for header, column in study.columns.items()
             if header not in replaced and header != study.date_header
         }
-        self._texts = {h: _as_text(c) for h, c in self.given.items() if c.dtype == object}
+        self._texts = {
+            header: _Texts(c, study.starts if header == id_header else subject_starts(c))
+            for header, c in self.given.items()
+            if c.dtype == object
+        }
 
     def frame(
         self,
@@ -66,7 +71,27 @@ class Layout:
         return pd.DataFrame(columns, copy=False)
 
 
-def _as_text(column: np.ndarray) -> "pd.api.extensions.ExtensionArray":
-    """Each run of equal cells is converted once."""
-    starts = subject_starts(column)
-    return pd.array(column[starts[:-1]], "str").repeat(np.diff(starts))
+class Joined(dict[str, np.ndarray]):
+    """Columns of `size` rows, filled part by part. Holding all parts would take fresh memory."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._end = size, 0
+
+    def append(self, part: Mapping[str, np.ndarray]) -> None:
+        start = self._end
+        for name, values in part.items():
+            if name not in self:
+                self[name] = np.empty((self._size, *values.shape[1:]), values.dtype)
+            self._end = start + len(values)
+            self[name][start : self._end] = values
+
+
+class _Texts:
+    """A column of text for pandas. Each run of equal cells, from `starts`, is converted once."""
+
+    def __init__(self, column: np.ndarray, starts: Integers) -> None:
+        self._texts = pd.array(column[starts[:-1]], "str")
+        self._runs = np.arange(len(starts) - 1).repeat(np.diff(starts))
+
+    def __getitem__(self, rows: Integers) -> "pd.api.extensions.ExtensionArray":
+        return self._texts[self._runs[rows]]

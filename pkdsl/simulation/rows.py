@@ -1,8 +1,8 @@
 """A design's simulated rows, laid out so that they can be fitted as they are."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from pkdsl.errors import ModelError
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import parameter_vector
 from pkdsl.output.messages import show_progress
-from pkdsl.simulation.columns import Layout
+from pkdsl.simulation.columns import Joined, Layout
 from pkdsl.simulation.extrapolation import MARK, range_check
 from pkdsl.simulation.guards import guards
 from pkdsl.simulation.outcomes.draws import reads_history
@@ -79,7 +79,9 @@ class Run:
             marker=range_check(model, study, engine, extrapolate),
             times_events=follow_up is not None,
         )
-        self._distinct, self._distinct_rows = _distinct_subjects(study)
+        self._evid = np.zeros(len(study.records), np.int8)
+        self._evid[study.event_rows] = study.events[0]["evid"]
+        self._distinct, self._distinct_rows = _distinct_subjects(study, self._evid)
         self.population = self._population(model)
         self._check_drawn(model)
         self._id = study.headers.get("ID", header_of(model, "ID"))
@@ -99,10 +101,10 @@ class Run:
             for own in by_class or [etas]
         ]
         pred, dv, marks = (
-            np.array([getattr(batch, name)[rows] for batch in batches])
+            np.array([getattr(batch, name) for batch in batches])
             for name in ("ipred", "dv", "marks")
         )
-        is_zero = (pred == 0) & (dv == 0)
+        pred, is_zero, marks = (a.take(rows, 1) for a in (pred, (pred == 0) & (dv == 0), marks))
         draws = self.simulator.draws
         if draws and draws.follows_draws and not self.typical:  # It rests on values not yet drawn.
             pred[:, reads_history(model, self.design.study)] = np.nan
@@ -165,36 +167,45 @@ class Run:
                 extrapolated = batch.marks | population.extrapolated[places]
                 yield Part(batch, population.pred[places], extrapolated)
 
-    def frame(self, parts: Sequence[Part]) -> pd.DataFrame:
-        design, study = self.design, self.design.study
+    def frame(self, parts: Iterable[Part], size: int) -> pd.DataFrame:
+        """`size` is how many rows the parts have in all."""
         if self.follow_up:
             parts = [_with_events(self.follow_up, part) for part in parts]
-        batches = [part.batch for part in parts]
-        tasks, rows, ipred, dv, extras = (
-            np.concatenate([getattr(batch, name) for batch in batches])
-            for name in ("tasks", "rows", "ipred", "dv", "extras")
-        )
-        sizes = np.concatenate([np.diff(batch.starts) for batch in batches])
-        replicate, subject = np.divmod(tasks, len(design.subjects))
-        dv[(study.records["evid"] != 0)[rows]] = np.nan
-        overrides = {header: dv if header == "DV" else dv.copy() for header in self._dv}
-        for header in parts[0].cells or ():
-            overrides[header] = np.concatenate([(part.cells or {})[header] for part in parts])
+            size = sum(len(part.pred) for part in parts)
+        own, added, overrides = Joined(size), Joined(size), Joined(size)
+        for part in parts:
+            own.append({"rows": part.batch.rows, "extras": part.batch.extras})
+            added.append(self._added(part))
+            overrides.append(self._overrides(part))
+        return self.layout.frame(own["rows"], added, own["extras"], overrides)
+
+    def _added(self, part: Part) -> Columns:
+        batch = part.batch
+        replicates = (batch.tasks // len(self.design.subjects) + 1).repeat(np.diff(batch.starts))
+        added = {"REP": replicates, "PRED": part.pred, "IPRED": batch.ipred}
+        if self.mixture:
+            added[self.mixture.name] = np.array(self.mixture.classes, object)[_classes(batch)]
+        if MARK in self.layout.added:
+            added[MARK] = part.extrapolated.astype(int)
+        return added
+
+    def _overrides(self, part: Part) -> Columns:
+        design, study, batch = self.design, self.design.study, part.batch
+        dv = np.where(self._evid[batch.rows] == 0, batch.dv, np.nan)
+        overrides = dict.fromkeys(self._dv, dv) | (part.cells or {})
         # Under one ID, the last subject of a replicate would run on into the first of the next.
         named = "ID" in study.headers and not design.numbered
         merging = study.ids[0] == study.ids[-1] if named else len(design.subjects) == 1
         if merging and self.replicates > 1:
-            overrides[self._id] = (tasks + 1).repeat(sizes)
+            overrides[self._id] = (batch.tasks + 1).repeat(np.diff(batch.starts))
         elif not named:
-            overrides[self._id] = (subject + 1).repeat(sizes)
-        pred = np.concatenate([part.pred for part in parts])
-        added = {"REP": (replicate + 1).repeat(sizes), "PRED": pred, "IPRED": ipred}
-        if self.mixture:
-            classes = np.concatenate([_classes(batch) for batch in batches])
-            added[self.mixture.name] = np.array(self.mixture.classes, object)[classes]
-        if MARK in self.layout.added:
-            added[MARK] = np.concatenate([part.extrapolated for part in parts]).astype(int)
-        return self.layout.frame(rows, added, extras, overrides)
+            subjects = batch.tasks % len(design.subjects)
+            overrides[self._id] = (subjects + 1).repeat(np.diff(batch.starts))
+        return overrides
+
+
+def row_count(design: Design, replicates: int) -> int:
+    return int(np.diff(design.study.starts)[design.subjects].sum()) * replicates
 
 
 def _classes(batch: Batch) -> Integers:
@@ -223,14 +234,16 @@ def _with_events(follow_up: FollowUp, part: Part) -> Part:
     return Part(batch, blanked(part.pred), part.extrapolated[found.entries], found.cells)
 
 
-def _distinct_subjects(study: Study) -> tuple[Integers, Integers]:
+def _distinct_subjects(study: Study, evid: np.ndarray) -> tuple[Integers, Integers]:
     """The first subject with each design, and each row's place among those subjects' rows."""
-    evid = study.records["evid"].astype(np.int8)
     by_row = study.records["time"], evid, study.values, study.occasions, study.observed
     parts = [_by_subject(array, study.starts) for array in by_row if array.size]
     parts.append(_by_subject(*study.events))
     firsts: dict[tuple[bytes, ...], int] = {}
-    like = [firsts.setdefault(key, subject) for subject, key in enumerate(zip(*parts, strict=True))]
+    like: list[int] = []
+    for key, run in groupby(zip(*parts, strict=True)):  # comparing is quicker than hashing
+        first = firsts.setdefault(key, len(like))
+        like += (first for _ in run)
     distinct, position = np.unique(like, return_inverse=True)
     sizes = np.diff(study.starts)
     starts = np.cumsum(sizes[distinct]) - sizes[distinct]
@@ -239,4 +252,4 @@ def _distinct_subjects(study: Study) -> tuple[Integers, Integers]:
 
 def _by_subject(array: np.ndarray, starts: Integers) -> Iterator[bytes]:
     content, ends = array.tobytes(), (starts * array[:1].nbytes).tolist()
-    return (content[start:end] for start, end in pairwise(ends))
+    return map(content.__getitem__, map(slice, ends, ends[1:]))

@@ -7,7 +7,6 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pkdsl.data import write_csv
@@ -29,7 +28,7 @@ from pkdsl.simulation.random_effects import streams
 from pkdsl.simulation.regimens.amounts import read_amounts
 from pkdsl.simulation.regimens.design import Design, apply_settings, read_design, with_columns
 from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design, settings_of_dose
-from pkdsl.simulation.rows import Part, Run
+from pkdsl.simulation.rows import Part, Run, row_count
 from pkdsl.tools.parameter_draws import drawn_models
 
 log = logging.getLogger("pkdsl")
@@ -171,7 +170,7 @@ def _check_options(
 
 
 def _check_size(design: Design, replicates: int, held: bool) -> None:
-    rows = int(np.diff(design.study.starts)[design.subjects].sum()) * replicates
+    rows = row_count(design, replicates)
     most = MOST_ROWS_HELD if held else MOST_ROWS
     if rows > most:
         remedy = "use fewer subjects or times" + ", or --out or --summary without a plot" * held
@@ -189,9 +188,9 @@ def _deliver(run: Run, parts: Iterator[Part], file: Path | None, keep: bool) -> 
     if file:
         with file.open("w", encoding="utf-8", newline="") as handle:
             for number, part in enumerate(parts):
-                write_csv(run.frame([part]), handle, header=number == 0)
+                write_csv(run.frame([part], len(part.pred)), handle, header=number == 0)
     elif keep:
-        return run.frame(list(parts))
+        return run.frame(parts, row_count(run.design, run.replicates))
     for _ in parts:
         pass
     return None

@@ -8,7 +8,7 @@ import pytest
 from reference import CASES, case_names, needs_cases
 
 import pkdsl
-from pkdsl.data import read_study
+from pkdsl.data import read_study, runs
 from pkdsl.data.records import covariates
 from pkdsl.data.records import dosing as records
 from pkdsl.data.records.dosing import AS_DECLARED, RecordError, dosing_records
@@ -18,14 +18,14 @@ def one_dose(columns, cells):
     return f"ID,TIME,DV,{columns} / 1,0,.,{cells} / 1,1,5" + ",." * len(columns.split(","))
 
 
-@pytest.mark.parametrize("module", [records, covariates])
+@pytest.mark.parametrize("module", [records, covariates, runs])
 def test_sources_that_are_exported_need_numpy_alone(module):
     imports = [
         node.module if isinstance(node, ast.ImportFrom) else node.names[0].name
         for node in ast.walk(ast.parse(inspect.getsource(module)))
         if isinstance(node, ast.Import | ast.ImportFrom)
     ]
-    assert set(imports) <= {"numpy", "typing", "collections.abc"}
+    assert set(imports) <= {"numpy", "typing", "collections.abc", runs.__name__}
 
 
 def test_evid_and_mdv_take_their_defaults(read):

@@ -11,6 +11,7 @@ import numpy as np
 from pkdsl.data.reading import cells
 from pkdsl.data.reading.delimited import find_header, read_delimited
 from pkdsl.data.reading.table import Table, Wanted, check_distinct
+from pkdsl.data.runs import subject_starts
 from pkdsl.errors import DataError
 
 MOST_BYTES = 1_000_000_000
@@ -93,9 +94,9 @@ def _column(array: np.ndarray, is_text: bool) -> np.ndarray:
     if array.dtype.kind in "fiub" and not is_text:
         return array.astype(float)
     if array.dtype.kind in "fiu":  # an ID stays the same over many rows
-        firsts = np.flatnonzero(np.append(True, array[1:] != array[:-1]))
-        texts = np.fromiter(map(cache(cell_text), array[firsts].tolist()), object, len(firsts))
-        return texts.repeat(np.diff(firsts, append=len(array)))
+        starts, as_text = subject_starts(array), cell_text if array.dtype.kind == "f" else str
+        texts = np.fromiter(map(as_text, array[starts[:-1]].tolist()), object)
+        return texts.repeat(np.diff(starts))
     try:
         column = np.fromiter(map(cache(cell_text), array.tolist()), object, len(array))
     except TypeError:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pkdsl.data.runs import subject_starts
+
 RECORD = np.dtype(
     [
         ("time", "f8"),
@@ -73,9 +75,8 @@ def dosing_records(
     """
     size = len(next(iter(columns.values())))
     blank = np.full(size, np.nan)
-    given = {n: np.asarray(columns[n], float) if n in columns else blank for n in EVENT_COLUMNS}
-    if not compartments and "TIME" not in columns:
-        given["TIME"] = np.zeros(size)
+    given = {n: np.asarray(columns[n], float) for n in EVENT_COLUMNS if n in columns}
+    given.setdefault("TIME", blank if compartments else np.zeros(size))
     data = with_defaults(given, size)
     data["CMT"] = compartment_numbers(columns["CMT"], compartments) if "CMT" in columns else blank
     starts = subject_starts(columns["ID"]) if "ID" in columns else np.array([0, size])
@@ -94,38 +95,30 @@ def dosing_records(
     if not compartments:
         records["evid"] = np.array([0, 2, 2, 3, 3])[data["EVID"].astype(np.int64)]
         return Dosing(records, starts, data)
-    records["evid"] = data["EVID"]
-    _write_switches(records, data, len(compartments))
+    _write_events(records, data, len(compartments))
     rows = np.flatnonzero(dosed)
     doses = {name: column[rows] for name, column in data.items()}
-    stated = {name: ~np.isnan(column[rows]) for name, column in given.items()}
+    stated = {name: ~np.isnan(given.get(name, blank)[rows]) for name in EVENT_COLUMNS}
     faults = [*_amount_faults(doses, stated), *_series_faults(doses, stated)]
     faults += _route_faults(doses, len(compartments), modelled_rates, modelled_durations)
     _refuse(faults, doses, rows)
     _write_doses(records, rows, doses, "RATE" in columns)
-    unasked = (records["rate"] == AS_DECLARED) & np.isin(records["compartment"], list(boluses))
-    records["rate"][unasked] = 0.0
+    unasked = (records["rate"][rows] == AS_DECLARED) & np.isin(doses["CMT"] - 1, list(boluses))
+    records["rate"][rows[unasked]] = 0.0
     return Dosing(records, starts, data)
-
-
-def subject_starts(ids: Any) -> np.ndarray:
-    """A subject is a run of rows with one ID, so an ID that returns is a new subject."""
-    ids = np.asarray(ids)
-    return np.concatenate(([0], np.flatnonzero(ids[1:] != ids[:-1]) + 1, [len(ids)]))
 
 
 def with_defaults(given: Arrays, size: int) -> Arrays:
     """The columns with NONMEM's defaults for the dose columns, `EVID` and `MDV`."""
-    blank = np.full(size, np.nan)
+    zeros = np.zeros(size)
 
-    def filled(name: str, default: Any) -> np.ndarray:
-        column = given.get(name, blank)
-        return np.where(np.isnan(column), default, column)
+    def filled(name: str, default: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(given[name]), default, given[name]) if name in given else default
 
-    data = given | {name: filled(name, 0.0) for name in DOSE_COLUMNS}
+    data = given | {name: filled(name, zeros) for name in DOSE_COLUMNS}
     dosed = (data["AMT"] != 0) | (data["RATE"] != 0) | (data["SS"] != 0)
-    data["EVID"] = filled("EVID", np.where(dosed, 1.0, 2.0 * (given.get("MDV", blank) == 1)))
-    data["MDV"] = filled("MDV", data["EVID"] != 0)
+    data["EVID"] = filled("EVID", np.where(dosed, 1.0, 2.0 * (given.get("MDV", 0) == 1)))
+    data["MDV"] = filled("MDV", 1.0 * (data["EVID"] != 0))
     return data
 
 
@@ -191,10 +184,9 @@ def _order_faults(data: Arrays, dosed: np.ndarray, starts: np.ndarray, count: in
                 "leave it empty, or give the dose a row of its own"
             ),
         )
-    yield (
-        (cmt < 0) & ~dosed & (evid != 3) & _not_a_code(-cmt, count),
-        f"CMT is {{CMT}}, which switches a compartment off, but the model has 1 to {count}",
-    )
+    off = (cmt < 0) & ~dosed & (evid != 3)
+    off[off] = _not_a_code(-cmt[off], count)
+    yield off, f"CMT is {{CMT}}, which switches a compartment off, but the model has 1 to {count}"
 
 
 def _amount_faults(dose: Arrays, stated: Arrays) -> Faults:
@@ -268,13 +260,14 @@ def _is_constant_infusion(dose: Arrays) -> np.ndarray:
     return flowing & (dose["SS"] > 0) & (dose["AMT"] == 0) & (dose["II"] == 0)
 
 
-def _write_switches(records: np.ndarray, data: Arrays, count: int) -> None:
-    evid, cmt = data["EVID"], data["CMT"]
+def _write_events(records: np.ndarray, data: Arrays, count: int) -> None:
+    rows = np.flatnonzero((data["EVID"] != 0) | (data["CMT"] < 0))
+    evid, cmt = data["EVID"][rows], data["CMT"][rows]
     off = (cmt < 0) & ((evid == 0) | (evid == 2))
-    on = (evid == 2) & (cmt > 0) & ~_not_a_code(cmt, count)
-    rows = np.flatnonzero(off | on)
-    records["switch"][rows] = np.sign(cmt[rows])
-    records["compartment"][rows] = np.abs(cmt[rows]) - 1
+    switched = off | ((evid == 2) & (cmt > 0) & ~_not_a_code(cmt, count))
+    records["evid"][rows] = evid
+    records["switch"][rows[switched]] = np.sign(cmt[switched])
+    records["compartment"][rows[switched]] = np.abs(cmt[switched]) - 1
 
 
 def _write_doses(records: np.ndarray, rows: np.ndarray, dose: Arrays, has_rate: bool) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pkdsl.data.records.clock import DATE_ORDERS, clock_hours, elapsed_hours
-from pkdsl.data.records.dosing import RecordError, subject_starts, with_defaults
+from pkdsl.data.records.dosing import RecordError, with_defaults
+from pkdsl.data.runs import subject_starts
 from pkdsl.errors import DataError
 from pkdsl.nonmem.stream.datafile import RESERVED_LABELS, Cells, cell_number
 from pkdsl.nonmem.stream.records import Stream

@@ -12,8 +12,8 @@ from pkdsl.data.reading.sources import read_table
 from pkdsl.data.reading.table import bare_key
 from pkdsl.data.records.clock import DATE_ORDERS
 from pkdsl.data.records.dataset import STANDARD, Dataset, wanted_by
-from pkdsl.data.records.dosing import subject_starts
 from pkdsl.data.records.usage import usage_of
+from pkdsl.data.runs import subject_starts
 from pkdsl.errors import DataError
 from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model
