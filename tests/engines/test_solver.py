@@ -121,6 +121,29 @@ class TestAccuracy:
         found = solved(text, [dose(0, 1), *samples(40), *samples(40, DVID=2)])()
         assert_allclose(found, [0.7158270687, 9.185534765e-6], rtol=1e-5)
 
+    @pytest.mark.parametrize("mean", [1e-2, 1e-3, 3e-4, 1e-5])
+    def test_stiffness_that_only_the_derivatives_show(self, mean):
+        """Once the transit compartments are empty, their amounts tell nothing of their rates."""
+        text = """
+            $COMPARTMENTS a, b, c, gut, central
+            $THETA MTT = 1, KA = 3, K = 0.5
+            $DES
+              KTR = 3/MTT
+              DADT(a) = -KTR*a
+              DADT(b) = KTR*(a - b)
+              DADT(c) = KTR*(b - c)
+              DADT(gut) = KTR*c - KA*gut
+              DADT(central) = KA*gut - K*central/(1 + 1e-12*central)
+            $ERROR Y = central"""
+        times = np.array([1, 4, 12, 36])
+        model = solved(text, [dose(0), *samples(*times)])
+        value, by_mean = model.jets(1, MTT=mean)[:, 0, :2].T
+        k, ka = (np.exp(-r * times) / (1 - r * (mean + 1e-20j) / 3) ** 3 for r in (0.5, 3))
+        exact = 100 * 3 / 2.5 * (k - ka)
+        assert_allclose(value, exact.real, rtol=1e-4)
+        assert_allclose(by_mean, exact.imag * 1e20, rtol=1e-3)
+        assert model.engine.job.steps_taken[0] < 1000
+
     @pytest.mark.parametrize("km", [1e-2, 1e-5, 1e-8])
     @pytest.mark.parametrize("engine", ["native", "scipy"])
     def test_elimination_that_is_saturated_until_the_drug_is_gone(self, km, engine):

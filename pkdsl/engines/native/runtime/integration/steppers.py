@@ -96,13 +96,22 @@ def interpolate(w: Work, fraction: float) -> None:
 
 @routine
 def explicit_stiffness(w: Work) -> float:
-    """The fastest rate that the last explicit step met, from its two stages at one time."""
-    change, distance = 0.0, 1e-300
+    """The fastest rate that the last explicit step met, from its two stages at one time.
+
+    The first derivatives count as they do in the error. They can keep a fast component at the edge
+    of stability long after it has died away in the amounts.
+    """
+    changes, distances = spread(0.0), spread(1e-300)
     for i in range(w.states):
-        k, size = i * w.size, abs(get(w.y + i * w.size)) + get(w.floors + i)
-        change += ((get(stage(w, 6) + k) - get(stage(w, 5) + k)) / size) ** 2
-        distance += ((get(w.y + k) - get(stage(w, 7) + k)) / size) ** 2
-    return math.sqrt(change / distance)
+        first = i * w.size
+        amount = abs(get(w.y + first)) + get(w.floors + i)
+        for k in range(first, first + w.width, LANES):
+            reached = load(w.y + k)
+            allowed = 0.5 * magnitude(reached) + amount * load(w.allowance + k - first)
+            change = (load(stage(w, 6) + k) - load(stage(w, 5) + k)) / allowed
+            distance = (reached - load(stage(w, 7) + k)) / allowed
+            changes, distances = changes + change * change, distances + distance * distance
+    return math.sqrt(total(changes) / total(distances))
 
 
 @routine
