@@ -169,4 +169,4 @@ def input_files(model: object) -> list[object]:
         return []
     if is_control_stream(model):
         return [model, named_data(model)]
-    return [Path(model) / name for name in FILES] if Path(model).is_dir() else [model]
+    return [Path(model) / name for name in FILES] if os.path.isdir(model) else [model]
