@@ -36,6 +36,19 @@ def test_the_logarithm_is_right_far_down_a_washout(engine, factor, end, absorpti
     assert_allclose(by_k, exact(absorption, 0.5 + 1e-20j).imag * 1e20, rtol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "chance", ["EXPIT(central - 1)", "EXP(central - 1)/(1 + EXP(central - 1))"]
+)
+def test_a_logit_does_not_have_the_washout_followed(chance):
+    text, records = ORAL.format(NEEDS_THE_SOLVER), [dose(0), *samples(10, 1000)]
+    logit = Solved(text.replace("LOG(central)", f"LOG({chance})"), records, tolerance=TOLERANCE)
+    plain = Solved(text.replace("LOG(central)", "central"), records, tolerance=TOLERANCE)
+    t = np.array([10, 1000])
+    assert_allclose(logit(), -np.log1p(np.exp(1 - 200 * (np.exp(-t / 2) - np.exp(-t)))), atol=1e-5)
+    plain()
+    assert logit.engine.job.steps_taken == plain.engine.job.steps_taken
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_logarithm_of_a_tiny_trough_at_steady_state(engine):
     records = [dose(0, SS=1, II=100), *samples(99)]

@@ -38,7 +38,7 @@ class Laplace(Objective):
         self, search: ModeSearch, subjects: Integers, modes: ConditionalModes, out: Contributions
     ) -> None:
         super().integrate(search, subjects, modes, out)
-        if self.etas:
+        if self.etas and (self.is_one_class or np.isfinite(modes.values).all()):
             self._use_full_hessian(search, subjects, modes, out, 0.0)
 
     def completed(self, point: Point, near: Point | None) -> Point:

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from sympy import Add, Expr, Mul, S, Symbol, log
+from sympy import Add, Expr, Mul, S, Symbol, exp, log
 
 from pkdsl.errors import ModelError
 from pkdsl.model.functions import (
     Absolute,
+    Expit,
     Less,
     Maximum,
     NetworkCall,
@@ -172,7 +173,7 @@ def lower(model: Model, outputs: Sequence[Expr], *, hoist: bool = False) -> Prog
     statics = list(dict.fromkeys([*statics, *_in_order(output.inputs - varying - set(columns))]))
     statics += dict.fromkeys(c for c in regrows.conditions if c != 0 and c not in statics)
     individual = graph.stage(statics)
-    in_logs = graph.roots(*(step.value for step in output.steps if isinstance(step.value, log)))
+    in_logs = _under_logarithms(output)
 
     needed = graph.roots(*statics)
     steady = not (per_dose or timers or switches) and read.isdisjoint(CLOCKS)
@@ -223,6 +224,19 @@ def plain_equations(
     terms = {source: safe(column) for source, column in terms.items()}
     initial = list(map(code.value, model.initial))
     return code.graph, safe(rates), terms, initial, safe(code.outputs(outputs))
+
+
+def _under_logarithms(stage: Stage) -> set[Symbol]:
+    """The symbols whose relative error matters to a logarithm, however small they are.
+
+    An exponential, as in a hazard or a logit, passes on only its argument's absolute error.
+    """
+    found: set[Symbol] = set()
+    for step in reversed(stage.steps):
+        passes_on = step.target in found and not isinstance(step.value, exp | Expit)
+        if passes_on or isinstance(step.value, log):
+            found |= step.value.free_symbols
+    return found
 
 
 def _in_order(symbols: frozenset[Symbol]) -> list[Expr]:
