@@ -36,6 +36,9 @@ class Nodes(NamedTuple):
     velocities: Floats
     """How the proposals move, by integral, eta and coordinate."""
 
+    def integrand(self, objective: Objective, position: Position) -> Integrand:
+        return Integrand(objective, position, self.centring)
+
     def moved_to(self, x: Floats) -> Proposals:
         return self.proposals._replace(
             centres=self.proposals.centres + self.velocities @ (x - self.origin)
@@ -104,9 +107,8 @@ def adapt(integrand: Integrand, proposals: Proposals, plans: list[Plan]) -> tupl
     return nodes, by_subject(integrand, nodes, sums)
 
 
-def integrate(objective: Objective, position: Position, nodes: Nodes) -> Integrals:
-    integrand = Integrand(objective, position, nodes.centring)
-    moved = nodes.moved_to(position.x)
+def integrate(integrand: Integrand, nodes: Nodes) -> Integrals:
+    moved = nodes.moved_to(integrand.position.x)
     return by_subject(integrand, nodes, _sum_over_nodes(integrand, moved, nodes.plans, False))
 
 

@@ -72,7 +72,7 @@ class ImportanceSampling(Objective):
         if not isinstance(near, IntegratedPoint):
             return self.adapted(x, near)
         position = self.transform.at(x)
-        integrals = integrate(self, position, near.nodes)
+        integrals = integrate(near.nodes.integrand(self, position), near.nodes)
         self.evaluations += 1
         return self._integrated(replace(near, position=position), near.nodes, integrals)
 

@@ -92,7 +92,7 @@ class Laplace(Objective):
             move = point.x - near.nodes.origin
             is_fresh = move @ self.information(near) @ move / 2 < STALE
             if is_fresh and np.isin(flat, near.nodes.proposals.subjects).all():
-                return near.nodes, integrate(self, point.position, near.nodes)
+                return near.nodes, integrate(near.nodes.integrand(self, point.position), near.nodes)
         return adapted_nodes(self, point, flat, 1.0, by_grids=self.etas < 3)
 
     def _use_full_hessian(
