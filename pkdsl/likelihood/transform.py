@@ -5,10 +5,12 @@ entry of that is `scale * sinh(x)`: like a logarithm far from zero, but with zer
 point, so that a variance can end on its bound in a few steps. Weights are taken as they are.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from pkdsl.compiled import entry_point, routine
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.engines.tables import EtaLayout
 from pkdsl.model.exponents import exponent_terms
@@ -32,6 +34,12 @@ def trained_weights(network: Network) -> list[bool]:
     return [moves] * network.knees + [True] * (network.size - network.knees)
 
 
+Blocks = tuple[Integers, Integers, Floats, Integers, Integers, Integers]
+"""The row, column and scale of each free entry of the blocks' factor, and the places of the
+covariances that are held at zero. Then, for each entry of the eta vector, its row of that factor
+and the copy of a block that it belongs to."""
+
+
 class Position(NamedTuple):
     x: Floats
     parameters: Floats
@@ -53,9 +61,7 @@ class Transform:
     def __init__(self, model: Model, etas: EtaLayout) -> None:
         self.named = named_parameters(model)
         self._values = parameter_vector(model)
-        self._thetas = np.flatnonzero([not theta.fixed for theta in model.thetas])
-        self._lower = np.array([model.thetas[k].lower for k in self._thetas])
-        self._upper = np.array([model.thetas[k].upper for k in self._thetas])
+        self._lay_out_thetas(model)
         self._lay_out_blocks(model, etas)
         trained = np.array([is_it for n in model.networks for is_it in trained_weights(n)], bool)
         every_weight = np.arange(len(self._values) - len(trained), len(self._values))
@@ -68,13 +74,12 @@ class Transform:
         self.of_weights = slice(self.size - weights, self.size)
         self.pivots = len(self._thetas) + np.flatnonzero(self._rows == self._columns)
         """The coordinates that are diagonal entries of a factor."""
+        logarithms = exponent_terms(model) if self._is_free.any() else ()
+        is_logarithm = np.array([model.thetas[k].name in logarithms for k in self._thetas], bool)
         self.largest_steps = np.full(self.size, np.inf)
         """The longest step of each coordinate: a factor of 7 in a variance, or in a theta that
         is bounded or is itself a logarithm."""
         self.largest_steps[self.of_blocks] = 1.0
-        self._lay_out_thetas()
-        logarithms = exponent_terms(model) if self._is_free.any() else ()
-        is_logarithm = np.array([model.thetas[k].name in logarithms for k in self._thetas], bool)
         self.largest_steps[: len(self._thetas)][~self._is_free | is_logarithm] = 2.0
         self.theta_count = len(model.thetas)
         self.start = self.coordinates(self._values)
@@ -94,18 +99,16 @@ class Transform:
         blocks = (*model.omegas, *model.sigmas)
         firsts = np.cumsum([0, *(len(block.names) for block in blocks)])
         self._factor = np.zeros((firsts[-1], firsts[-1]))
-        entries, self._zeros = [], []
+        entries, zeros = [], []
         for block, first in zip(blocks, firsts, strict=False):
             place = slice(first, first + len(block.names))
             self._factor[place, place] = cholesky(covariance_matrix(block))
             entries += [(first + i, first + j) for i, j in block.entries()]
-            self._zeros += (
-                [] if block.fixed else [(first + i, first + j) for i, j in sorted(block.zeros)]
-            )
+            zeros += [] if block.fixed else [(first + i, first + j) for i, j in sorted(block.zeros)]
         self._entries = len(model.thetas) + np.arange(len(entries))
         self._all_rows, self._all_columns = np.array(entries, np.int64).reshape(-1, 2).T
         free = np.array([not self.named[k].fixed for k in self._entries], bool)
-        self._free, self._free_entries = free, self._entries[free]
+        self._free_entries = self._entries[free]
         self._rows, self._columns = self._all_rows[free], self._all_columns[free]
         self._omega_entries = int(np.sum(self._rows < len(model.etas)))
 
@@ -120,16 +123,14 @@ class Transform:
             size = len(blocks[index].names)
             source[first : first + size] = firsts[index] + np.arange(size)
             copy[first : first + size] = first
-        self._slots = np.ix_(source, source)
-        self._same_copy = copy[:, None] == copy
+        held_at_zero = np.array(zeros, np.int64).reshape(-1, 2)
+        self._blocks = self._rows, self._columns, self._scales, held_at_zero, source, copy
 
-    def _lay_out_thetas(self) -> None:
-        lower, upper = self._lower, self._upper
-        self._is_free = ~(np.isfinite(lower) | np.isfinite(upper))
-        self._is_between = np.isfinite(lower) & np.isfinite(upper)
-        self._sign = np.where(np.isfinite(lower), 1.0, -1.0)
-        self._origin = np.where(self._is_free, 0.0, np.where(np.isfinite(lower), lower, upper))
-        self._span = np.where(self._is_between, upper - lower, 1.0)
+    def _lay_out_thetas(self, model: Model) -> None:
+        self._thetas = np.flatnonzero([not theta.fixed for theta in model.thetas])
+        self._lower = np.array([model.thetas[k].lower for k in self._thetas], float)
+        self._upper = np.array([model.thetas[k].upper for k in self._thetas], float)
+        self._is_free = ~(np.isfinite(self._lower) | np.isfinite(self._upper))
 
     def coordinates(self, parameters: Floats) -> Floats:
         """The inverse of `at`, but a value on its bound is moved just inside."""
@@ -146,46 +147,27 @@ class Transform:
         )
 
     def at(self, x: Floats) -> Position:
-        parameters, curvatures = self._values.copy(), np.zeros(self.size)
-        slopes = np.zeros((len(parameters), self.size))
-        count = len(self._thetas)
-        growth = np.exp(np.where(self._is_free, 0.0, np.minimum(self._sign * x[:count], 700.0)))
-        fraction = 1 / (1 + self._is_between * growth)
-        distance = self._span * (growth * fraction)
-        thetas = np.where(self._is_free, x[:count], self._origin + self._sign * distance)
-        parameters[self._thetas] = np.minimum(thetas, self._upper)
-        slopes[self._thetas, np.arange(count)] = distance * fraction
-        curvatures[:count] = ~self._is_free * self._sign * (2 * fraction - 1)
-
-        factor, factor_slopes = self._factors(x[self.of_blocks])
-        rows, columns = self._rows, self._columns
-        parameters[self._free_entries] = (factor @ factor.T)[rows, columns]
-        half = factor_slopes @ factor.T
-        slopes[self._free_entries, self.of_blocks] = (
-            half[:, rows, columns] + half[:, columns, rows]
-        ).T
-        curvatures[self.pivots] = 2 / np.tanh(2 * x[self.pivots] + 1e-100)
-
-        if len(self._weights):
-            parameters[self._weights] = x[self.of_weights]
-            slopes[self._weights, self.of_weights] = np.eye(len(self._weights))
-        omega_slopes = (
-            factor_slopes[: self._omega_entries, self._slots[0], self._slots[1]] * self._same_copy
+        etas = len(self._blocks[-1])
+        position = Position(
+            x,
+            self._values.copy(),
+            np.zeros((len(self._values), self.size)),
+            np.zeros((etas, etas)),
+            np.zeros((self._omega_entries, etas, etas)),
+            np.zeros(self.size),
         )
-        return Position(
-            x, parameters, slopes, factor[self._slots] * self._same_copy, omega_slopes, curvatures
+        whole = self._factor.copy()
+        _fill_position(
+            np.array(x, float).reshape(self.size),
+            position[1:],
+            self.owners,
+            self._lower,
+            self._upper,
+            self._blocks,
+            whole,
+            np.empty(whole.shape),
         )
-
-    def _factors(self, x: Floats) -> tuple[Floats, Floats]:
-        factor, slopes = self._factor.copy(), np.zeros((len(x), *self._factor.shape))
-        factor[self._rows, self._columns] = self._scales * np.sinh(x)
-        slopes[np.arange(len(x)), self._rows, self._columns] = self._scales * np.cosh(x)
-        for i, j in self._zeros:  # the entry that makes the covariance zero
-            pivot = factor[j, j] or np.inf
-            factor[i, j] = -(factor[i, :j] @ factor[j, :j]) / pivot
-            moved = slopes[:, i, :j] @ factor[j, :j] + slopes[:, j, : j + 1] @ factor[i, : j + 1]
-            slopes[:, i, j] = -moved / pivot
-        return factor, slopes
+        return position
 
     def bound_of(self, coordinate: int, position: Position) -> float | None:
         """For a theta, the nearer of its bounds, if it has one."""
@@ -202,3 +184,77 @@ class Transform:
     def row_of(self, pivot: int) -> Integers:
         first = self.of_blocks.start
         return first + np.flatnonzero(self._rows == self._rows[pivot - first])
+
+
+@entry_point()
+def _fill_position(
+    x: Floats,
+    position: tuple[Floats, ...],
+    owners: Integers,
+    lower: Floats,
+    upper: Floats,
+    blocks: Blocks,
+    whole: Floats,
+    moved: Floats,
+) -> None:
+    """`whole` is the factor of all blocks, with its fixed entries in place. `moved` is room for
+    its slope by one coordinate."""
+    parameters, slopes, factor, factor_slopes, curvatures = position
+    rows, columns, scales, zeros, source, copy = blocks
+    first = len(lower)
+    for k in range(len(x)):
+        value, slope = x[k], 1.0
+        if k < first and (lower[k] > -math.inf or upper[k] < math.inf):
+            value, slope, curvatures[k] = _bounded(x[k], lower[k], upper[k])
+        parameters[owners[k]], slopes[owners[k], k] = value, slope
+
+    for k in range(len(rows)):
+        whole[rows[k], columns[k]] = scales[k] * math.sinh(x[first + k])
+    for z in range(len(zeros)):  # the entry that makes the covariance zero
+        i, j = zeros[z, 0], zeros[z, 1]
+        whole[i, j] = 0.0
+        whole[i, j] = -_product(whole, whole, i, j) / whole[j, j] if whole[j, j] else 0.0
+    for a in range(len(factor)):
+        for b in range(len(factor)):
+            factor[a, b] = whole[source[a], source[b]] if copy[a] == copy[b] else 0.0
+
+    for k in range(len(rows)):
+        parameters[owners[first + k]] = _product(whole, whole, rows[k], columns[k])
+        for i in range(len(whole)):
+            for j in range(len(whole)):
+                moved[i, j] = 0.0
+        moved[rows[k], columns[k]] = scales[k] * math.cosh(x[first + k])
+        for z in range(len(zeros)):
+            i, j = zeros[z, 0], zeros[z, 1]
+            slope = _product(moved, whole, i, j) + _product(whole, moved, i, j)
+            moved[i, j] = -slope / whole[j, j] if whole[j, j] else 0.0
+        for entry in range(len(rows)):
+            i, j = rows[entry], columns[entry]
+            slope = _product(moved, whole, i, j) + _product(whole, moved, i, j)
+            slopes[owners[first + entry], first + k] = slope
+        for a in range(len(factor) if k < len(factor_slopes) else 0):
+            for b in range(len(factor)):
+                factor_slopes[k, a, b] = moved[source[a], source[b]] if copy[a] == copy[b] else 0.0
+        if rows[k] == columns[k]:
+            curvatures[first + k] = 2 / math.tanh(2 * x[first + k] + 1e-100)
+
+
+@routine
+def _bounded(x: float, lower: float, upper: float) -> tuple[float, float, float]:
+    """A theta with one or two bounds, its slope, and its entry of `Position.curvatures`."""
+    sign, origin = (1.0, lower) if lower > -math.inf else (-1.0, upper)
+    distance, fraction = math.exp(700.0 if sign * x > 700.0 else sign * x), 1.0
+    if upper - lower < math.inf:
+        fraction = 1 / (1 + distance)
+        distance = (upper - lower) * (distance * fraction)
+    value = origin + sign * distance
+    return upper if value > upper else value, distance * fraction, sign * (2 * fraction - 1)
+
+
+@routine
+def _product(left: Floats, right: Floats, i: int, j: int) -> float:
+    """An entry of `left right'`, for lower triangular matrices and `j <= i`."""
+    total = 0.0
+    for k in range(j + 1):
+        total += left[i, k] * right[j, k]
+    return total

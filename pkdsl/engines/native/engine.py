@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,12 @@ FINEST_BUDGETED = 1e-9
 SELDOM = {"implicit": implicit_step, "propagate": propagate}
 """Callbacks that are compiled, or loaded, only when a subject turns out to need one."""
 
+SMALL_WORKSPACE, KEPT_WORKSPACES = 100_000, 32
+"""Up to so many doubles, a workspace is kept for the next engine that needs the same one, and so
+many are kept. Laying them out would be a tenth of each small refit."""
+
+_SMALL_WORKSPACES: dict[Hashable, Workspace] = {}
+
 _NO_ERRORS = np.zeros((0, 0))
 
 
@@ -72,15 +78,16 @@ class NativeEngine(Engine):
         states = len(model.compartments) if facts["numbers"]["is_linear"] else 0
         matrix, has_switches = tuple(map(tuple, facts["matrix"])), (records["switch"] < 0).any()
         self._products = products_of(states, matrix, not has_switches)
+        self._parameters = len(parameter_symbols(model))
         self._has_series = doses.max() > FEWEST_PERIODS
         self._contexts = int(np.diff(contexts.starts).max())
         self._counts = np.diff(job.starts)
         self._room = 64 + 4 * int(np.diff(job.study.starts).max())
         is_budgeted = job.step_budget and job.tolerance >= FINEST_BUDGETED
         self._budgets = np.full(len(firsts), FIRST_BUDGET if is_budgeted else NO_BUDGET)
-        self._setups: dict[int, dict[str, _Setup]] = {}
-        """By thread. One that calls from outside Python, as a sampler's does, would lose a
-        `threading.local` after each call."""
+        self._setups: dict[tuple[int, int, int, bytes], _Setup] = {}
+        """By thread, room and derivatives. A thread that calls from outside Python, as a sampler's
+        does, would lose a `threading.local` after each call."""
 
     def coarse(self) -> Engine:
         twin = copy.copy(self)
@@ -103,18 +110,21 @@ class NativeEngine(Engine):
         status = np.empty(len(subjects), np.int64)
         tasks = (
             np.ascontiguousarray(subjects, np.int64),
-            *(_plain(a) for a in (parameters, etas, _NO_ERRORS if errors is None else errors)),
+            _plain(parameters),
+            _plain(etas),
+            _NO_ERRORS if errors is None else _plain(errors),
         )
         if etas.shape != (len(subjects), self.job.etas.size):
             raise ValueError("each task needs one eta vector")
-        setups = self._setups.setdefault(threading.get_ident(), {})
+        setups = self._setups
         while True:
             room = self._room
-            key = f"{room} {order} {directions.tobytes().hex()}"
+            key = threading.get_ident(), room, order, directions.tobytes()
             if key not in setups:
-                setups[key] = self._setup(order, directions, room)
-            jets = np.empty((starts[-1], *setups[key].shape))
-            arguments: tuple[Any, ...] = (*setups[key].arguments, *tasks, jets, starts, status)
+                setups[key] = self._setup(order, directions, room, is_shared=True)
+            setup = setups[key]
+            jets = np.empty((starts[-1], *setup.shape))
+            arguments: tuple[Any, ...] = (*setup.arguments, *tasks, jets, starts, status)
             if solve_subjects(*arguments):
                 return Solution(jets, starts, status)
             room = self._remedy(setups.pop(key), room)
@@ -137,9 +147,12 @@ class NativeEngine(Engine):
 
         return solve
 
-    def _setup(self, order: int, directions: Integers, room: int) -> _Setup:
+    def _setup(
+        self, order: int, directions: Integers, room: int, is_shared: bool = False
+    ) -> _Setup:
+        """If it `is_shared`, the present thread's other engines may solve in the same memory."""
         model, facts, slots = self.job.model, self._kernel.facts, self.job.etas.size
-        parameters, states = len(parameter_symbols(model)), len(model.compartments)
+        parameters, states = self._parameters, len(model.compartments)
         directions = directions if order > 0 else NO_DIRECTIONS
         named = directions[directions < parameters]
         width = padded(1 + slots + len(directions) if order > 0 else 1)
@@ -155,8 +168,16 @@ class NativeEngine(Engine):
         w.all_weights = sum(network.size for network in model.networks)
         w.rows, w.full_width, w.full_size = rows, width, width * max(rows, 1)
         w.jacobian_width, w.tolerance = padded(1 + states), self.tolerance
-        workspace = Workspace(w, self._contexts, room)
-        self._fill(workspace, w, named)
+        user = threading.get_ident(), self._kernel
+        key = *user, self._contexts, room, named.tobytes(), tuple(vars(w).items())
+        workspace = _SMALL_WORKSPACES.get(key) if is_shared else None
+        if workspace is None:
+            workspace = Workspace(w, self._contexts, room)
+            self._fill(workspace, w, named)
+            if is_shared and workspace.size < SMALL_WORKSPACE:
+                if len(_SMALL_WORKSPACES) >= KEPT_WORKSPACES:
+                    _SMALL_WORKSPACES.clear()
+                _SMALL_WORKSPACES[key] = workspace
         scratch = (
             np.zeros((self._contexts, w.solver_statics)),
             np.zeros((w.shapes, len(AGES))),

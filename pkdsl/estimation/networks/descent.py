@@ -13,7 +13,8 @@ from scipy.linalg import block_diag, solve_triangular
 
 from pkdsl.engines.contract import Floats
 from pkdsl.engines.networks.shapes import shortest_step
-from pkdsl.estimation.optimiser.steps import MOST_SHRINKING, Stepper, update_by_bfgs
+from pkdsl.estimation.optimiser.newton import update_by_bfgs
+from pkdsl.estimation.optimiser.steps import MOST_SHRINKING, Stepper
 from pkdsl.likelihood.marginal.objective import Objective, Point
 
 FEASIBLE = 1e-7
@@ -99,7 +100,8 @@ class PenalisedStepper(Stepper):
                 sizes * moved[: place.start],
                 solve_triangular(self.factor, moved[place], lower=True),
             )
-            update_by_bfgs(hessian, z, whitening.T @ change + of_prior * z)
+            pair = z, whitening.T @ change + of_prior * z
+            update_by_bfgs(hessian, np.array([pair]), np.empty(len(z)))
         hessian += (whitening.T * damping) @ whitening
 
         values, vectors = np.linalg.eigh(hessian)

@@ -9,6 +9,7 @@ from collections import deque
 import numpy as np
 
 from pkdsl.engines.contract import NO_DIRECTIONS, Floats, Integers
+from pkdsl.estimation.optimiser.newton import newton_step, update_by_bfgs
 from pkdsl.likelihood.marginal.objective import ROUGH, TIGHT, Objective, Point
 from pkdsl.likelihood.priors import Prior
 
@@ -39,19 +40,6 @@ def signed_error_thetas(objective: Objective, point: Point) -> Integers:
     design = point.modes.design[:, :, objective.etas :]
     columns = np.flatnonzero(~design[:, 0].any(axis=0) & design[:, 1].any(axis=0))
     return columns[np.isin(objective.directions[columns], signed)]
-
-
-def update_by_bfgs(hessian: Floats, moved: Floats, change: Floats) -> None:
-    """In place, for a step and the gradient's change over it."""
-    expected = hessian.dot(moved)
-    curvature, observed = float(moved.dot(expected)), float(moved.dot(change))
-    if not curvature > 0:
-        return
-    if observed < 0.2 * curvature:  # Powell's damping keeps the matrix positive definite
-        change = expected + 0.8 * curvature / (curvature - observed) * (change - expected)
-        observed = 0.2 * curvature
-    hessian += change[:, None] * (change / observed)
-    hessian -= expected[:, None] * (expected / curvature)
 
 
 class Stepper:
@@ -100,26 +88,20 @@ class Stepper:
         near its bound with a slope away from it has not converged.
         """
         hessian, curvatures = self.objective.information(point), point.position.curvatures
-        largest, diagonal = (
-            self.objective.transform.largest_steps,
-            hessian.reshape(-1)[:: len(hessian) + 1],
-        )
-        of_transform, damping = gradient * curvatures, self.damping * diagonal
-        diagonal += np.maximum(of_transform, 0)
+        largest, size = self.objective.transform.largest_steps, len(gradient)
+        diagonal, of_transform = hessian.reshape(-1)[:: size + 1], gradient * curvatures
+        towards_bound = np.maximum(of_transform, 0.0)
+        damping = np.minimum(towards_bound - of_transform, abs(gradient)) / largest
+        damping += self.damping * diagonal
+        diagonal += towards_bound
         if self.prior is not None:
             hessian += 2 * self.prior.precision
-        for moved, change in pairs:
-            update_by_bfgs(hessian, moved, change)
-        scale, size = np.maximum(diagonal, 1e-200) ** -0.5, len(hessian)
-        damping += np.minimum(np.maximum(-of_transform, 0), abs(gradient)) / largest
-        scaled = np.empty((2, size, size))  # undamped and damped, with a unit diagonal
-        scaled[:] = hessian * scale * scale[:, None]
-        diagonals = scaled.reshape(2, -1)[:, :: size + 1]
-        diagonals += 1e-9
-        diagonals[1] += damping * scale**2
-        newton, step = -scale * np.linalg.solve(scaled, gradient * scale)
-        step /= max(1.0, abs(step / largest).max(), self._shrinking(point, step) / MOST_SHRINKING)
-        return step, abs(float(gradient @ newton)) / 2
+        step = np.empty(size)
+        if pairs:
+            update_by_bfgs(hessian, np.array(pairs), step)
+        decrease = newton_step(hessian, gradient, damping, step, np.empty((size + 1, size + 1)))
+        shrinking = self._shrinking(point, step) / MOST_SHRINKING
+        return step / max(1.0, max(abs(step / largest).tolist()), shrinking), decrease
 
     def _shrinking(self, point: Point, step: Floats) -> float:
         """The largest relative loss of a row's residual SD through the step's unbounded thetas."""

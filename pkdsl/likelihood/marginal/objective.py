@@ -4,6 +4,7 @@ Every marginal likelihood starts from the subjects' conditional modes, so the ot
 that replace `integrate`. docs/methods.md has the formulas.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -135,7 +136,7 @@ class Objective:
         position, modes = self.transform.at(x), self._empty_modes()
         if near is not None and self.etas:
             if self.warm_start:
-                change = near.position.slopes[self.directions] @ (x - near.x)
+                change = near.position.slopes.dot(x - near.x)[self.directions]
                 scratch = scratch_for(self.etas)
                 predict_modes(tuple(near.modes), change, position.factor, modes.z, scratch)
             else:
@@ -221,27 +222,28 @@ class Objective:
 
     def _point(self, position: Position, modes: ConditionalModes, tolerance: float) -> Point:
         count, size = len(self.subjects), self.etas
-        by_factor, covariance_factors, informations = np.empty((3, count, size, size))
-        by_directions = np.empty((count, len(self.directions)))
         contributions = Contributions(
             np.empty(count),
-            by_directions,
-            by_factor,
-            covariance_factors,
-            informations,
-            np.ones((count, size)),
+            np.empty((count, len(self.directions))),
+            np.empty((count, size, size)),
+            np.empty((count, size, size)),
+            np.empty((count, size, size)),
+            np.empty((count, size)),
         )
+        contributions.curvatures.fill(1.0)
         engine = self._coarse if tolerance >= ROUGH else self.engine
 
         def work(batch: slice) -> None:
-            subjects, own = self.subjects[batch], modes.part(batch)
+            subjects, own, out = self.subjects[batch], modes, contributions
+            if len(subjects) < count:
+                own, out = modes.part(batch), Contributions._make(a[batch] for a in contributions)
             search = self.mode_search(engine, position, subjects, self.order, self.directions)
             search.run(subjects, own, tolerance)
-            self.integrate(search, subjects, own, Contributions(*(a[batch] for a in contributions)))
+            self.integrate(search, subjects, own, out)
 
         self.in_batches(work)
         self.evaluations += 1
-        contributions.ofvs[:] += self.constants
+        np.add(contributions.ofvs, self.constants, contributions.ofvs)
         scores = self.scores(position, contributions)
         ofv, gradient = self.totals(position, contributions.ofvs, scores)
         is_rough = engine is not self.engine
@@ -249,19 +251,19 @@ class Objective:
 
     def totals(self, position: Position, ofvs: Floats, scores: Floats) -> tuple[float, Floats]:
         """What is minimised, and its gradient: the sums over the subjects, and the priors."""
-        ofv, gradient = float(ofvs.sum()), scores.sum(axis=0)
+        ofv, gradient = float(np.add.reduce(ofvs)), np.add.reduce(scores)
         if self.penalty:
             penalty, slopes = self.penalty.at(position)
             ofv, gradient = ofv + penalty, gradient + slopes
-        return ofv if np.isfinite(ofv + gradient.sum()) else np.inf, gradient
+        return ofv if math.isfinite(ofv + sum(gradient.tolist())) else np.inf, gradient
 
     def scores(self, position: Position, contributions: Contributions) -> Floats:
         """The gradients by the coordinates."""
         count, entries = len(contributions.ofvs), self.etas**2
-        scores = contributions.by_directions @ position.slopes[self.directions]
+        scores = contributions.by_directions.dot(position.slopes.take(self.directions, 0))
         factor_slopes = position.factor_slopes.reshape(-1 if entries else 0, entries)
         by_factor = contributions.by_factor.reshape(count, entries)
-        scores[:, self.transform.of_omega] += by_factor @ factor_slopes.T
+        scores[:, self.transform.of_omega] += by_factor.dot(factor_slopes.T)
         return scores
 
     def solver(
@@ -313,22 +315,20 @@ class Objective:
 
     def _information(self, point: Point) -> Floats:
         position, size, design = point.position, self.etas, point.modes.design
-        slopes = position.slopes[self.directions]
-        information = _square(design.reshape(2 * len(design), design.shape[2]), size, slopes)
+        slopes, count = position.slopes.take(self.directions, 0), len(self.subjects)
+        hessian = _square(design.reshape(2 * len(design), design.shape[2]), size, slopes)
         if size:
-            absorbed = np.empty((len(self.subjects), size, len(self.directions)))
+            absorbed, crossed = np.empty((count, size, len(slopes))), np.empty((size, len(slopes)))
             factors, starts = point.contributions.covariance_factors, self.engine.job.starts
-            absorbed_by_etas(design, starts, factors, absorbed, np.empty_like(absorbed[0]))
-            information -= _square(absorbed.reshape(len(absorbed) * size, len(slopes)), 0, slopes)
-        hessian = 2 * information
-        if len(position.factor_slopes):
+            absorbed_by_etas(design, starts, factors, absorbed, crossed)
+            hessian -= _square(absorbed.reshape(count * size, len(slopes)), 0, slopes)
+        hessian *= 2.0
+        if entries := len(position.factor_slopes):
             # For each subject, trace(M dOmega_k M dOmega_l), with M taken as the subjects' mean.
             half = position.factor_slopes @ position.factor.T
-            products = point.contributions.marginal_informations.mean(axis=0) @ (half + half.mT)
-            block = self.transform.of_omega
-            hessian[block, block] += len(self.subjects) * np.einsum(
-                "kab,lba->kl", products, products
-            )
+            products = np.add.reduce(point.contributions.marginal_informations) @ (half + half.mT)
+            traces = products.reshape(entries, -1).dot(products.mT.reshape(entries, -1).T)
+            hessian[self.transform.of_omega, self.transform.of_omega] += traces / count
         if self.penalty:
             hessian += self.penalty.information(self.transform, position)
         return hessian
@@ -339,4 +339,4 @@ def _square(rows: Floats, first: int, slopes: Floats) -> Floats:
     if rows.shape[1] > 2 * slopes.shape[1]:
         moved = rows[:, first:] @ slopes
         return moved.T @ moved
-    return slopes.T @ (rows.T @ rows)[first:, first:] @ slopes
+    return slopes.T.dot(rows.T.dot(rows)[first:, first:]).dot(slopes)

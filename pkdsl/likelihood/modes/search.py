@@ -32,6 +32,9 @@ POOR_AT_ONCE = 64
 BETTER_BY = 1e-3
 """A mode replaces another if its joint objective is lower by this much."""
 
+_FIRST_STATE = np.zeros((1, 4))
+_FIRST_STATE[:, [BEST, RADIUS]] = np.inf, LONGEST_STEP
+
 
 class ConditionalModes(NamedTuple):
     """For each search, the data's term at its mode, with derivatives by the *variables*: the etas
@@ -53,10 +56,18 @@ class ConditionalModes(NamedTuple):
 
     @classmethod
     def empty(cls, tasks: int, etas: int, variables: int, rows: int = 0) -> "ConditionalModes":
-        shapes = ((etas,), (etas,), (variables,), (etas, variables), (etas, etas), (variables,))
-        arrays = (np.zeros((tasks, *shape)) for shape in shapes)
-        design = np.empty((rows, 2, variables if rows else 0))
-        return cls._make([np.full(tasks, np.inf), *arrays, design])
+        values = np.empty(tasks)
+        values.fill(np.inf)
+        return cls(
+            values,
+            np.zeros((tasks, etas)),
+            np.zeros((tasks, etas)),
+            np.zeros((tasks, variables)),
+            np.zeros((tasks, etas, variables)),
+            np.zeros((tasks, etas, etas)),
+            np.zeros((tasks, variables)),
+            np.empty((rows, 2, variables if rows else 0)),
+        )
 
     def part(self, tasks: slice | Integers) -> "ConditionalModes":
         return ConditionalModes._make([*(array[tasks] for array in self[:-1]), self.design])
@@ -87,16 +98,15 @@ class ModeSearch:
         """Fill `modes`, from the starts in its `z`. With `known` modes, seek only other ones."""
         count, size = modes.z.shape
         np.matmul(modes.z, self.factor.T, out=modes.eta)
-        state = np.zeros((count, 4))
-        state[:, BEST], state[:, RADIUS] = np.inf, LONGEST_STEP
-        best, slopes = np.zeros((2, count, size))
-        known = np.zeros((0, size)) if known is None else known
-        hessians, rejected = np.empty((count, size, size)), np.full(modes.gradients.shape, np.nan)
+        state, rejected = _FIRST_STATE.repeat(count, 0), np.empty(modes.gradients.shape)
+        rejected.fill(np.nan)
+        best, slopes = np.zeros((count, size)), np.zeros((count, size))
+        known, hessians = best[:0] if known is None else known, np.empty((count, size, size))
         search = self.starts[subjects], state, best, slopes, hessians, rejected, known
         settings = self.rows, self.factor, tolerance, self.noise, scratch_for(size)
         tasks, arrays = np.arange(count), tuple(modes)
         while len(tasks):
-            trials = subjects[tasks], modes.eta[tasks]
+            trials = subjects[tasks], modes.eta.take(tasks, 0)
             if self.in_pieces and (pieces := self.in_pieces(*trials)):
                 room = Room.of(pieces, size, modes.gradients.shape[1])
                 left = take_chained_round(pieces, room, tasks, search, arrays, *settings)

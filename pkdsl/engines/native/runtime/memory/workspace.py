@@ -87,6 +87,10 @@ class Workspace:
         w.powers = padded(self._powers.ctypes.data // 8)
         self.record = np.array([tuple(vars(w).get(name, 0) for name in WORK.names or ())], WORK)
 
+    @property
+    def size(self) -> int:
+        return len(self.memory) + len(self._powers)
+
     def _take(self, size: int) -> Address:
         address, self._next = self._next, self._next + padded(size)
         return address
