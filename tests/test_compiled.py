@@ -72,6 +72,18 @@ def test_routines_that_share_others_are_linked_into_each_caller():
     assert callback("float64(float64)")(second).ctypes(8.0) == second(8.0) == 0
 
 
+def test_code_from_the_cache_runs_in_a_new_process_and_can_be_linked_into_a_caller(tmp_path):
+    (tmp_path / "kept.py").write_text(
+        "from pkdsl.compiled import entry_point\n"
+        "@entry_point()\ndef inner(x):\n    return 3 * x\n"
+        "@entry_point()\ndef outer(x):\n    return inner(x) + 1\n"
+    )
+    for call, printed in (("inner", "6.0 0"), ("inner", "6.0 1"), ("outer", "7.0 1")):
+        code = f"import kept; print(kept.{call}(2.0), kept.inner.stats.cache_hits.total())"
+        ran = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+        assert ran.stdout.decode().strip() == printed
+
+
 def test_a_second_process_starts_only_when_something_is_missing_and_ends_with_ctrl_c(
     tmp_path, monkeypatch
 ):

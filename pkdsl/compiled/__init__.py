@@ -4,10 +4,11 @@ import hashlib
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import llvmlite.binding as llvm
 import numba
 from numba.core import event, sigutils
 from numba.core.caching import FunctionCache, IndexDataCacheFile
@@ -99,11 +100,34 @@ def _keep_on_disk(compiled: Any, function: Callable[..., Any]) -> None:
 
 
 class _QuickCache(FunctionCache):
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        """This package decides how code is compiled and stored."""
+        return super()._index_key(sig, codegen), fingerprint(Path(__file__).parent)
+
+    def save_overload(self, sig: Any, compiled: Any) -> None:
+        if self._impl.check_cachable(compiled):
+            with suppress(OSError):
+                self._impl.locator.ensure_cache_path()
+            names = [function.name for function in compiled.library.get_defined_functions()]
+            stored = names, self._impl.reduce(compiled)
+            self._cache_file.save(self._index_key(sig, compiled.codegen), stored)
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """numba would first import all that its compiler needs, SciPy's linear algebra included,
         which is a fifth of a short command. Finished code that allocates nothing needs none of it.
+
+        It would also parse the bitcode for the names in it. Only compiling a caller needs the rest.
         """
-        return self._load_overload(sig, target_context)
+        codegen = target_context.codegen()
+        stored = self._cache_file.load(self._index_key(sig, codegen))
+        if stored is None:
+            return None
+        names, ((title, kind, (machine_code, bitcode)), *rest) = stored
+        codegen._engine._defined_symbols.update(names)
+        library = title, kind, (machine_code, llvm.parse_assembly("").as_bitcode())
+        loaded = self._impl.rebuild(target_context, (library, *rest))
+        loaded.library._get_module_for_linking = cache(partial(llvm.parse_bitcode, bitcode))
+        return loaded
 
 
 class _CheckedFiles(IndexDataCacheFile):
