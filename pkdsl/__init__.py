@@ -13,7 +13,7 @@ from pkdsl.version import VERSION
 __version__ = VERSION
 
 _MODULES = {
-    "Model": "pkdsl.model.ir",
+    "Model": "pkdsl.language.editable",
     "load": "pkdsl.language",
     "parse": "pkdsl.language",
     "Fit": "pkdsl.results.fit",

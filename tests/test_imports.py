@@ -1,11 +1,15 @@
 """The shape of the package's imports."""
 
+import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
+from pathlib import Path
 
 import grimp
 import pytest
+
+import pkdsl
 
 
 def test_no_modules_import_each_other():
@@ -14,6 +18,14 @@ def test_no_modules_import_each_other():
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     order = list(TopologicalSorter(imports).static_order())  # a CycleError names the modules
     assert order.index("pkdsl.data.reading.cells") < order.index("pkdsl.results.fit")
+
+
+def test_modules_that_are_imported_by_name_lie_in_the_same_package():
+    """The contracts cannot see `import_module`."""
+    root = Path(pkdsl.__file__).parent
+    for file in root.glob("*/**/*.py"):
+        named = re.findall(r'import_module\(\s*f?"pkdsl\.(\w+)', file.read_text(encoding="utf-8"))
+        assert set(named) <= {file.relative_to(root).parts[0]}, file
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ def rehearse() -> None:
     from pkdsl.data import read_study
     from pkdsl.engines.contract import ENGINES
     from pkdsl.estimation import Options, estimate
-    from pkdsl.language.reader import parse
+    from pkdsl.language import parse
 
     # A search always starts on the native engine, which is the other process's to compile.
     ENGINES["native"] = ENGINES["scipy"]

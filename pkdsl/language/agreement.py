@@ -4,7 +4,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from pkdsl.errors import ModelError
-from pkdsl.language.reader import parse
+from pkdsl.language.reader import with_text
 from pkdsl.model.ir import Model
 
 CHOSEN_IN_A_FIT = ("method", "modes")
@@ -20,7 +20,7 @@ def check_text(model: Model, *, apart_from_estimates: bool = False) -> Model:
     """
     written = model.parsed
     if written is None or written.text != model.text:
-        written = parse(model.text, model.source)
+        written = with_text(model, model.text)
     part = _structure if apart_from_estimates else getattr
     replaced = (name for name in _COMPARED if getattr(model, name) is not getattr(written, name))
     if changed := [name for name in replaced if part(model, name) != part(written, name)]:

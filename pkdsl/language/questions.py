@@ -10,9 +10,9 @@ from sympy import Expr, S, Symbol
 
 from pkdsl.errors import PlacedError, UsageError
 from pkdsl.language.diagnostics import Fault, Report, nearest, suggestion
+from pkdsl.language.editable import parse
 from pkdsl.language.lowering.code.expressions import Translator
 from pkdsl.language.lowering.scope import STANDARD_COLUMNS, Scope
-from pkdsl.language.reader import parse
 from pkdsl.language.syntax.parser import parse_expression, parse_file
 from pkdsl.language.syntax.printer import one_line, print_file
 from pkdsl.language.syntax.tree import Call, Expression, Name

@@ -9,23 +9,25 @@ from pkdsl.language import limits
 from pkdsl.language.diagnostics import Report, Span
 from pkdsl.language.lowering.model import lower
 from pkdsl.language.syntax.parser import read_file
-from pkdsl.model.ir import Model
+from pkdsl.model.ir import AnyModel
 
 
-def load(path: str | PathLike[str]) -> Model:
-    """Reads a .pkm file. Raises `ModelError` with every mistake in it."""
+def read_text(path: str | PathLike[str]) -> str:
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
-            text = file.read(limits.CHARACTERS.most + 1)
+            return file.read(limits.CHARACTERS.most + 1)
     except OSError as error:
         raise ModelError(f"{path}: cannot read the model: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ModelError(f"{path}: the model is not UTF-8 text: save it as UTF-8") from None
-    return parse(text, source=str(path))
 
 
-def parse(text: str, source: str = "<model>") -> Model:
-    """Reads a model's text. Raises `ModelError` with every mistake in it, placed in `source`."""
+def with_text(model: AnyModel, text: str) -> AnyModel:
+    """The model of an edited text, with this one's class and source."""
+    return parse_as(type(model), text, model.source)
+
+
+def parse_as(model_class: type[AnyModel], text: str, source: str) -> AnyModel:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     report = Report(text[: limits.CHARACTERS.most], source)
     with report.catching():
@@ -34,6 +36,6 @@ def parse(text: str, source: str = "<model>") -> Model:
     if not file.blocks:
         report.raise_if_any()
         raise ModelError(f"{source}: the model is empty; pkdsl examples lists some to start from")
-    model = lower(file, report)
+    model = lower(model_class, file, report)
     report.raise_if_any()
     return replace(model, parsed=model)

@@ -5,12 +5,11 @@ A theta, an eta, a residual error, a data column and a compartment's amount are 
 that is assigned again, or merged after an IF, gets a new symbol, named as `model.symbols` says.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from importlib import import_module
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
 from sympy import Expr, S, Symbol
 
@@ -402,59 +401,9 @@ class Model:
         """The parameters, columns, amounts and clocks that the expressions depend on."""
         return roots_of(expressions, self._roots)
 
-    def with_covariate(
-        self,
-        parameter: str,
-        covariate: str,
-        form: str = "power",
-        *,
-        reference: float | None = None,
-        levels: Sequence[float | str] | float | str | None = None,
-        carry: str | None = None,
-    ) -> "Model":
-        """With an effect that is power, exponential, linear, categorical or allometric.
 
-        It is nil at `reference`: by default 70 for a weight, or else 1 for a power and 0 for the
-        others. Each of `levels`, by default the value 1, gets a theta. `carry` is LOCF or NOCB.
-        """
-        return _edit("with_covariate", self, parameter, covariate, form, reference, levels, carry)
-
-    def with_eta(
-        self,
-        parameter: str,
-        variance: float = 0.1,
-        *,
-        form: str | None = None,
-        per: str | None = None,
-        carry: str | None = None,
-    ) -> "Model":
-        """With an eta that is exponential, logit or additive, and drawn anew `per` a column."""
-        return _edit("with_eta", self, parameter, variance, form, per, carry)
-
-    def without_eta(self, eta: str) -> "Model":
-        """An eta is named by itself, or by its parameter."""
-        return _edit("without_eta", self, eta)
-
-    def with_block(self, *etas: str | Iterable[str]) -> "Model":
-        """With these etas, by default all, correlated with each other and with no other."""
-        return _edit("with_block", self, etas)
-
-    def with_error(self, kind: str, *, endpoint: int | None = None) -> "Model":
-        """With an additive, proportional, combined or lognormal error: on each `Y`, or on one."""
-        return _edit("with_error", self, kind, endpoint)
-
-    def with_values(self, values: Mapping[str, float] | None = None, /, **more: float) -> "Model":
-        """With other initial values, by name."""
-        return _edit("with_values", self, dict({} if values is None else values, **more))
-
-    def fixed(self, /, *names: str | Iterable[str], **values: float) -> "Model":
-        """With these parameters fixed: at their present values, or at those given."""
-        return _edit("fixed", self, names, values)
-
-
-def _edit(name: str, *arguments: Any) -> Model:
-    """The edits work on the text, and so belong to the language, which imports this module."""
-    return getattr(import_module("pkdsl.language.edits.population.methods"), name)(*arguments)
+AnyModel = TypeVar("AnyModel", bound=Model)
+"""For what keeps a model's class, such as `pkdsl.Model`, which adds the edits to this one."""
 
 
 def roots_of(

@@ -34,7 +34,7 @@ def load_fit(path: PathLike) -> Fit:
     result = checked_result(folder)
     with _undamaged(folder):
         stored = result.pop("checksums")
-        model = load(folder / "model.pkm")
+        model: Model = load(folder / "model.pkm")
         study = read_study(folder / "data.csv", model)
         texts = {"ID", "", *(h for h, column in study.columns.items() if column.dtype == object)}
         texts |= {model.mixture.name} if model.mixture else set()

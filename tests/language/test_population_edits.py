@@ -199,3 +199,13 @@ def test_in_any_order_the_comments_and_the_typical_subject_stay(edits):
         (*MODEL.rates, MODEL.observation), (*model.rates, model.observation), strict=True
     ):
         assert value(model, new, WT=55) == pytest.approx(value(MODEL, old))
+
+
+def test_a_fits_model_has_the_edits_in_memory_and_from_its_folder(tmp_path):
+    folder = pkdsl.examples("theophylline", out=tmp_path / "theo")
+    model = pkdsl.load(folder / "model.pkm")
+    fit = pkdsl.fit(model, folder / "data.csv", method="FO", maxeval=0, out=tmp_path / "fit")
+    for own in fit.model, pkdsl.load_fit(tmp_path / "fit").model, pkdsl.check(model).model:
+        assert isinstance(own, pkdsl.Model)
+        edited = own.fixed("TVV").without_eta("KA")
+        assert edited == pkdsl.parse(edited.text)

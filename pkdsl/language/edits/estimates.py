@@ -12,12 +12,12 @@ from pkdsl.language.agreement import CHOSEN_IN_A_FIT, check_text
 from pkdsl.language.diagnostics import Report, Span
 from pkdsl.language.edits.declarations import with_option, without_option
 from pkdsl.language.lowering.declarations.weights import write_weights
-from pkdsl.language.reader import parse
+from pkdsl.language.reader import with_text
 from pkdsl.language.syntax.lines import split
 from pkdsl.language.syntax.parser import parse_file
 from pkdsl.language.syntax.printer import print_file
 from pkdsl.language.syntax.tree import CODE_BLOCKS
-from pkdsl.model.ir import Layout, Model, Settings
+from pkdsl.model.ir import AnyModel, Layout, Settings
 
 
 class _Edits:
@@ -42,7 +42,7 @@ class _Edits:
         return start + self._shifts[before], end + self._shifts[within]
 
 
-def rewrite(model: Model) -> Model:
+def rewrite(model: AnyModel) -> AnyModel:
     """The model with a `text` that holds its present estimates and weights, and parses back to it.
 
     Comments, and values that have not changed, stay as they were written. The method and the modes
@@ -68,7 +68,7 @@ def rewrite(model: Model) -> Model:
     model = replace(model, text=text, layout=layout, parsed=None)
     if model.settings == written.settings:
         return replace(model, parsed=model)
-    return parse(_with_settings(text, model.settings, written.settings), model.source)
+    return with_text(model, _with_settings(text, model.settings, written.settings))
 
 
 def _with_settings(text: str, new: Settings, old: Settings) -> str:
@@ -87,7 +87,7 @@ def _with_settings(text: str, new: Settings, old: Settings) -> str:
     return text[: part.start] + print_file(file) + text[part.end :]
 
 
-def _renumbered(model: Model, place: tuple[int, int], weights: str) -> Model:
+def _renumbered(model: AnyModel, place: tuple[int, int], weights: str) -> AnyModel:
     """Keeps the line numbers right for code that stands below `$WEIGHTS`."""
     growth = weights.count("\n") - model.text.count("\n", *place)
     if not growth:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from pkdsl.language.edits.estimates import rewrite
 from pkdsl.language.edits.statements import rows, without_statement
-from pkdsl.language.reader import parse
+from pkdsl.language.reader import with_text
 from pkdsl.language.syntax.parser import parse_file
 from pkdsl.language.syntax.printer import print_file
 from pkdsl.language.syntax.tree import CODE_BLOCKS, Comment, replaced
@@ -27,4 +27,4 @@ def with_priors(
     lines = [f"  {line}" for line in prior_lines(priors)]
     block = parse_file("\n".join([f"$PRIOR  ; {comment}", *lines])).blocks[0]
     code = next(iter(file.named(*CODE_BLOCKS)), file.blocks[-1])
-    return parse(print_file(replaced(file, code, block, code)), model.source)
+    return with_text(model, print_file(replaced(file, code, block, code)))

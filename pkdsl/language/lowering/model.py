@@ -33,12 +33,12 @@ from pkdsl.language.syntax.tree import (
     Name,
 )
 from pkdsl.model.functions import symbol
-from pkdsl.model.ir import Kind, Layout, Model
+from pkdsl.model.ir import AnyModel, Kind, Layout
 
 _ALWAYS_IN_TABLES = ("PRED", "IPRED", "IWRES", "CWRES")
 
 
-def lower(file: File, report: Report) -> Model:
+def lower(model_class: type[AnyModel], file: File, report: Report) -> AnyModel:
     """The model, which means nothing if the report then holds a mistake."""
     scope = Scope(report)
     read_columns(file.named("INPUT"), scope)
@@ -77,7 +77,7 @@ def lower(file: File, report: Report) -> Model:
         check_entry(routes, rates, code)
         for block in file.named("WEIGHTS"):
             networks = read_weights(block, networks, report)
-    model = Model(
+    model = model_class(
         title=read_title(file.named("PROBLEM"), report),
         columns=scope.all_columns(),
         ignore=ignore,

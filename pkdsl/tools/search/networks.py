@@ -16,6 +16,7 @@ from pkdsl.errors import PkdslError
 from pkdsl.estimation import Options
 from pkdsl.estimation.networks.training import Training
 from pkdsl.language.edits.declarations import declaration, with_declarations, without_option
+from pkdsl.language.edits.population.methods import without_eta
 from pkdsl.language.syntax.parser import parse_file
 from pkdsl.language.syntax.printer import print_file
 from pkdsl.language.syntax.tree import Number
@@ -287,5 +288,5 @@ def _without_idle_etas(ledger: Ledger, text: str, options: Options) -> Fit:
     fit = full_fit(ledger.shared, text, options)
     while idle := [name for name in result_of(fit)["faults"] if name in fit.model.etas]:
         smallest = min((fit.result["omega"][name]["estimate"], name) for name in idle)[1]
-        fit = full_fit(ledger.shared, fit.model.without_eta(smallest).text, options)
+        fit = full_fit(ledger.shared, without_eta(fit.model, smallest).text, options)
     return fit

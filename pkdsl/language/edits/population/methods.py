@@ -14,12 +14,12 @@ from pkdsl.language.edits.population import covariates, errors, etas
 from pkdsl.language.edits.population.individuals import Scale, individual
 from pkdsl.language.edits.population.names import code_of, new_name
 from pkdsl.language.edits.statements import rows, without_statement
-from pkdsl.language.reader import parse
+from pkdsl.language.reader import with_text
 from pkdsl.language.syntax.dataflow import dependencies
 from pkdsl.language.syntax.parser import parse_file
 from pkdsl.language.syntax.printer import print_file
 from pkdsl.language.syntax.tree import File, names
-from pkdsl.model.ir import Block, Model
+from pkdsl.model.ir import AnyModel, Block, Model
 from pkdsl.model.parameters import Parameter, named_parameters, with_parameters
 
 
@@ -27,8 +27,8 @@ def _tree(model: Model) -> File:
     return parse_file(rewrite(model).text, model.source)
 
 
-def _model(file: File, model: Model) -> Model:
-    return parse(print_file(file).rstrip("\n") + "\n", model.source)
+def _model(file: File, model: AnyModel) -> AnyModel:
+    return with_text(model, print_file(file).rstrip("\n") + "\n")
 
 
 def _name(given: object, what: str) -> str:
@@ -50,14 +50,14 @@ def _carry(given: str | None) -> str | None:
 
 
 def with_covariate(
-    model: Model,
+    model: AnyModel,
     parameter: str,
     covariate: str,
     form: str,
     reference: float | None,
     levels: Sequence[float | str] | float | str | None,
     carry: str | None,
-) -> Model:
+) -> AnyModel:
     parameter, covariate = _name(parameter, "the parameter"), _name(covariate, "the covariate")
     is_ratio = form in ("power", "allometric")
     if reference is None:
@@ -82,13 +82,13 @@ def with_covariate(
 
 
 def with_eta(
-    model: Model,
+    model: AnyModel,
     parameter: str,
     variance: float,
     form: str | None,
     per: str | None,
     carry: str | None,
-) -> Model:
+) -> AnyModel:
     scales = {scale.value: scale for scale in Scale}
     if form is not None and form not in scales:
         raise UsageError(f"there is no form {form!r} of an eta; choose from {', '.join(scales)}")
@@ -144,12 +144,12 @@ def _regrouped(model: Model, leaving: Sequence[str], joined: Sequence[Block]) ->
     return etas.with_omegas(file, model.omegas, new)
 
 
-def without_eta(model: Model, given: str) -> Model:
+def without_eta(model: AnyModel, given: str) -> AnyModel:
     eta = _eta(model, given)
     return _model(etas.without_names(_regrouped(model, [eta], []), {eta.upper()}), model)
 
 
-def with_block(model: Model, given: Sequence[str | Iterable[str]]) -> Model:
+def with_block(model: AnyModel, given: Sequence[str | Iterable[str]]) -> AnyModel:
     listed = [name for item in given for name in ([item] if isinstance(item, str) else item)]
     chosen = list(dict.fromkeys(_eta(model, name) for name in listed or model.etas))
     if not listed:
@@ -160,7 +160,7 @@ def with_block(model: Model, given: Sequence[str | Iterable[str]]) -> Model:
     return _model(_regrouped(model, chosen, [block]), model)
 
 
-def with_error(model: Model, kind: str, endpoint: int | None) -> Model:
+def with_error(model: AnyModel, kind: str, endpoint: int | None) -> AnyModel:
     file, kind = _tree(model), str(kind).replace("log-normal", "lognormal")
     numbers = range(1, len(errors.observations(file)) + 1)
     if not numbers:
@@ -186,14 +186,16 @@ def _parameter(model: Model, given: str) -> Parameter:
     )
 
 
-def with_values(model: Model, values: Mapping[str, float]) -> Model:
+def with_values(model: AnyModel, values: Mapping[str, float]) -> AnyModel:
     new = {_parameter(model, name).name: _number(x, str(name)) for name, x in dict(values).items()}
     vector = np.array([new.get(p.name, p.value) for p in named_parameters(model)])
     changed = with_parameters(replace(model, networks=()), vector)
-    return parse(rewrite(replace(changed, networks=model.networks)).text, model.source)
+    return with_text(model, rewrite(replace(changed, networks=model.networks)).text)
 
 
-def fixed(model: Model, given: Sequence[str | Iterable[str]], values: Mapping[str, float]) -> Model:
+def fixed(
+    model: AnyModel, given: Sequence[str | Iterable[str]], values: Mapping[str, float]
+) -> AnyModel:
     listed = [name for item in given for name in ([item] if isinstance(item, str) else item)]
     model = with_values(model, values)
     parameters = [_parameter(model, name) for name in (*listed, *values)]

@@ -13,7 +13,7 @@ from pkdsl.language.lowering.scope import Role, Scope
 from pkdsl.language.syntax import tree
 from pkdsl.language.syntax.printer import one_line
 from pkdsl.language.syntax.tree import Block, Bracket, Call, Chain, Expression, Name, is_call, names
-from pkdsl.model.ir import Model
+from pkdsl.model.ir import AnyModel, Model
 from pkdsl.model.parameters import symmetric
 from pkdsl.model.priors import DISTRIBUTIONS, SCALAR_ARGUMENTS, Prior, Quantity
 
@@ -30,7 +30,7 @@ SMALLEST, LARGEST = 1e-100, 1e100
 """Beyond these, the square of an argument would overflow in a density."""
 
 
-def read_priors(blocks: list[Block], model: Model, scope: Scope) -> Model:
+def read_priors(blocks: list[Block], model: AnyModel, scope: Scope) -> AnyModel:
     """The model with its priors, and with each theta's bounds narrowed to its prior's support."""
     if model.settings.loss:
         message = f"a prior needs a likelihood, and LOSS = {model.settings.loss} has none"
