@@ -38,17 +38,11 @@ def bootstrap(
     `scheduler` is the address of a Dask scheduler, or a `distributed.Client`.
     """
     from pkdsl.tools.resampling.bootstrap import run_bootstrap
+    from pkdsl.tools.resampling.run import SamplingRun
+    from pkdsl.tools.runner import Runner
 
-    return run_bootstrap(
-        fit,
-        samples=samples,
-        stratify=stratify,
-        seed=seed,
-        scheduler=scheduler,
-        threads=threads,
-        out=out,
-        force=force,
-    )
+    run = SamplingRun("bootstrap", fit, samples, seed, out, force)
+    return run_bootstrap(run, Runner(scheduler, threads), stratify)
 
 
 def command(fit: str, **given: Any) -> Reply:

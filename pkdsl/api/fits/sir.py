@@ -34,18 +34,12 @@ def sir(
     The OFV is evaluated at `draws` parameter vectors (by default four for each sample, and at least
     1,000), and `samples` of them are kept. The other options are those of `bootstrap`.
     """
+    from pkdsl.tools.resampling.run import SamplingRun
     from pkdsl.tools.resampling.sir import run_sir
+    from pkdsl.tools.runner import Runner
 
-    return run_sir(
-        fit,
-        samples=samples,
-        draws=draws,
-        seed=seed,
-        scheduler=scheduler,
-        threads=threads,
-        out=out,
-        force=force,
-    )
+    run = SamplingRun("sir", fit, samples, seed, out, force)
+    return run_sir(run, Runner(scheduler, threads), draws)
 
 
 def command(fit: str, **given: Any) -> Reply:

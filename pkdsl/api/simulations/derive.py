@@ -63,21 +63,12 @@ def derive(
     covariate at a time, and `set` changes the reference. `attrs["text"]` is the printed table.
     """
     from pkdsl.simulation.regimens.shorthand import Regimen
-    from pkdsl.tools.decisions.derive import run_derive
+    from pkdsl.tools.decisions.derive import Request, run_derive
 
-    return run_derive(
-        fit,
-        [text for given in quantities for text in ([given] if isinstance(given, str) else given)],
-        at,
-        Regimen(dose, every, doses, ss or None, cmt, duration, times),
-        set or {},
-        samples=samples,
-        seed=seed,
-        extrapolate=extrapolate,
-        out=out,
-        plot=plot,
-        force=force,
-    )
+    texts = [text for each in quantities for text in ([each] if isinstance(each, str) else each)]
+    regimen = Regimen(dose, every, doses, ss or None, cmt, duration, times)
+    request = Request(texts, at, regimen, set or {}, samples, seed, extrapolate)
+    return run_derive(fit, request, out=out, plot=plot, force=force)
 
 
 def command(fit: str, quantities: Sequence[str], **given: Any) -> Reply:

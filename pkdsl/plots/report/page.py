@@ -34,6 +34,18 @@ _GROUPS = {
 }
 
 
+def html_template(file: Path) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(file.parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment.get_template(file.name)
+
+
 def page(
     fit: Fit,
     attention: list[str],
@@ -43,17 +55,9 @@ def page(
     held_out: Mapping[str, Any] | None,
     exact_ofv: str | None,
 ) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     text = fit.model.text
     start, end = fit.model.layout.weights or (0, 0)
-    return environment.get_template("report.html.j2").render(
+    return html_template(Path(__file__).with_name("report.html.j2")).render(
         signature=SIGNATURE,
         title=fit.model.title or "A fit by pkdsl",
         headline=_headline(fit, exact_ofv),

@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pkdsl.data import write_csv
-from pkdsl.data.study import Columns, as_frame
+from pkdsl.data.study import as_frame
 from pkdsl.output.tables import table_lines
+from pkdsl.results.analyses.analysis import Analysis
 from pkdsl.results.storage.checksums import checksum
 
 if TYPE_CHECKING:
@@ -29,22 +28,13 @@ _FIGURES = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CrossValidation:
+class CrossValidation(Analysis):
     """What `pkdsl.cv` returns. Tables are DataFrames."""
-
-    result: dict[str, Any]
-    """What `summary.json` holds. A figure that does not exist is None."""
-    sheets: dict[str, Columns]
-    """By file, without `.csv`."""
 
     @property
     def converged(self) -> bool:
         """Whether every refit did."""
         return self.result["converged"]
-
-    @property
-    def warnings(self) -> list[str]:
-        return self.result["warnings"]
 
     @cached_property
     def table(self) -> "pd.DataFrame":
@@ -64,19 +54,13 @@ class CrossValidation:
         """`fit, fold, ID, ofv, extrapolated`, for each subject when it was held out."""
         return as_frame(self.sheets["subjects"])
 
-    def write(self, folder: Path) -> None:
-        for name, columns in self.sheets.items():
-            write_csv(columns, folder / f"{name}.csv")
-        text = json.dumps(self.result | {"checksum": checksum(self.result)}, indent=2)
-        (folder / "summary.json").write_text(text + "\n", encoding="utf-8")
+    def _summary(self) -> dict[str, Any]:
+        return self.result | {"checksum": checksum(self.result)}
 
     def __repr__(self) -> str:
         rows = summary_rows(self.result)
         table = table_lines(rows, right=range(1, len(rows[0])), has_header=True)
         return "\n".join([title(self.result), "", *table]).rstrip()
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(repr(self))}</pre>"
 
 
 def title(result: Mapping[str, Any]) -> str:

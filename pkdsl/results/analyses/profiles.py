@@ -1,15 +1,12 @@
 """Profile likelihoods of a fit's parameters, and the intervals that they give."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
-from html import escape
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from pkdsl.data import write_csv
-from pkdsl.data.study import Columns, as_frame
+from pkdsl.data.study import as_frame
 from pkdsl.output.tables import table_lines
+from pkdsl.results.analyses.analysis import Analysis
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,17 +16,8 @@ FILES = ("intervals.csv", "profile.csv", "summary.json", PLOT)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ProfileLikelihood:
+class ProfileLikelihood(Analysis):
     """What `pkdsl.profile` returns. Tables are DataFrames."""
-
-    result: dict[str, Any]
-    """What `summary.json` holds."""
-    sheets: dict[str, Columns]
-    """By file, without `.csv`."""
-
-    @property
-    def warnings(self) -> list[str]:
-        return self.result["warnings"]
 
     @property
     def lower_ofv(self) -> float | None:
@@ -46,12 +34,6 @@ class ProfileLikelihood:
         """A row for each refit: `parameter, value, ofv, rise, converged`."""
         return as_frame(self.sheets["profile"]).astype({"converged": bool})
 
-    def write(self, folder: Path) -> None:
-        for name, columns in self.sheets.items():
-            write_csv(columns, folder / f"{name}.csv")
-        text = json.dumps(self.result, indent=2, allow_nan=False)
-        (folder / "summary.json").write_text(text + "\n", encoding="utf-8")
-
     def __repr__(self) -> str:
         rows = [("Parameter", "Estimate", "Lower", "Upper")]
         for name, *numbers in zip(*self.sheets["intervals"].values(), strict=True):
@@ -67,6 +49,3 @@ class ProfileLikelihood:
             else []
         )
         return "\n".join([*first, *lines])
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(repr(self))}</pre>"

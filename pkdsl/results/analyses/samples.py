@@ -1,20 +1,17 @@
 """Samples of a fit's estimates, from the bootstrap or SIR, and the intervals that they give."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from html import escape
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pkdsl.data import write_csv
 from pkdsl.data.study import Columns, as_frame
 from pkdsl.engines.networks.learned import Learned
 from pkdsl.model.parameters import named_parameters, with_parameters
 from pkdsl.output.tables import table_lines
+from pkdsl.results.analyses.analysis import Analysis
 from pkdsl.results.fit import Fit
 from pkdsl.results.networks import POINTS, as_sheet
 
@@ -27,22 +24,14 @@ QUANTILES = {"median": 0.5, "lower": 0.025, "upper": 0.975}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Samples:
+class Samples(Analysis):
     """What `pkdsl.bootstrap` and `pkdsl.sir` return. Tables are DataFrames."""
 
-    result: dict[str, Any]
-    """What `summary.json` holds."""
-    sheets: dict[str, Columns]
-    """By file, without `.csv`."""
     title: str
 
     @property
     def seed(self) -> int:
         return self.result["seed"]
-
-    @property
-    def warnings(self) -> list[str]:
-        return self.result["warnings"]
 
     @cached_property
     def samples(self) -> "pd.DataFrame":
@@ -59,12 +48,6 @@ class Samples:
         """The 95% band of each network's curve."""
         return as_frame(self.sheets["bands"]) if "bands" in self.sheets else None
 
-    def write(self, folder: Path) -> None:
-        for name, columns in self.sheets.items():
-            write_csv(columns, folder / f"{name}.csv")
-        text = json.dumps(self.result, indent=2, allow_nan=False)
-        (folder / "summary.json").write_text(text + "\n", encoding="utf-8")
-
     def __repr__(self) -> str:
         rows: list[tuple[str, ...]] = [("Parameter", "Estimate", "Median", "95% interval", "SD")]
         for name, *numbers in zip(*self.sheets["intervals"].values(), strict=True):
@@ -73,9 +56,6 @@ class Samples:
         return "\n".join(
             [self.title, "", *table_lines(rows, right=range(1, 5), has_header=True)]
         ).rstrip()
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(repr(self))}</pre>"
 
 
 def estimated_places(fit: Fit) -> dict[str, int]:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -41,26 +41,30 @@ MOST_DRAWS, REPORT_DRAWS = 100_000, 1000
 REGIMEN_OPTIONS = ("dose", "every", "doses", "ss", "cmt", "duration", "times")
 
 
+class Request(NamedTuple):
+    """What to derive, and for whom."""
+
+    quantities: Sequence[str]
+    """Without any, the parameters that have covariates."""
+    at: Mapping[str, Any] | None
+    """The covariates to vary. None takes each over the study's range."""
+    regimen: Regimen
+    settings: Mapping[str, Any]
+    samples: int
+    seed: int
+    extrapolate: bool
+
+
 def run_derive(
-    fit: ModelLike,
-    quantities: Sequence[str],
-    at: Mapping[str, Any] | None,
-    regimen: Regimen,
-    settings: Mapping[str, Any],
-    *,
-    samples: int,
-    seed: int,
-    extrapolate: bool,
-    out: PathLike | None,
-    plot: PathLike | None,
-    force: bool,
+    fit: ModelLike, request: Request, *, out: PathLike | None, plot: PathLike | None, force: bool
 ) -> pd.DataFrame:
-    checked_seed(seed)
-    checked_count("--samples", samples, 0, MOST_DRAWS)
+    checked_seed(request.seed)
+    checked_count("--samples", request.samples, 0, MOST_DRAWS)
     with outputs(out, plot, force, input_files(fit)) as write:
         basis = Basis(fit)
-        at = None if not at and (plot or not quantities) else at or {}
-        table = derived(basis, quantities, at, regimen, settings, samples, seed, extrapolate)
+        if not request.at:
+            request = request._replace(at=None if plot or not request.quantities else {})
+        table = derived(basis, request)
 
         def figure() -> Any:
             from pkdsl.plots.decisions import forest_figure
@@ -80,7 +84,7 @@ def forest_of(fit: Fit, folder: Path | None) -> Callable[[], Any] | None:
 
         basis = Basis(fit)
         basis.folder = folder
-        table = derived(basis, (), None, Regimen(), {}, REPORT_DRAWS, 0, extrapolate=True)
+        table = derived(basis, Request((), None, Regimen(), {}, REPORT_DRAWS, 0, extrapolate=True))
         return forest_figure(table, basis.model)
 
     return figure if parameters_with_covariates(fit.model) else None
@@ -88,30 +92,20 @@ def forest_of(fit: Fit, folder: Path | None) -> Callable[[], Any] | None:
 
 @each_message_once()
 @np.errstate(all="ignore")
-def derived(
-    basis: Basis,
-    quantities: Sequence[str],
-    at: Mapping[str, Any] | None,
-    regimen: Regimen,
-    settings: Mapping[str, Any],
-    samples: int,
-    seed: int,
-    extrapolate: bool = False,
-) -> pd.DataFrame:
-    """Without `quantities`, the parameters with covariates. Without `at`, the study's range."""
+def derived(basis: Basis, request: Request) -> pd.DataFrame:
     questions = Questions(basis.model)
-    for text in quantities or parameters_with_covariates(basis.model):
+    for text in request.quantities or parameters_with_covariates(basis.model):
         questions.add_quantity(str(text))
     if not questions.named:
         raise UsageError('say what to derive, as in "THALF = LOG(2)*V/CL"')
     for name in (s.name for s in questions.constants if s.name in basis.model.etas):
         raise UsageError(f"{name} is 0 in the typical subject; its variance is VARIANCE({name})")
-    regimen, start = _checked_regimen(regimen, questions, basis)
-    basis.ask(questions, regimen, settings)
+    regimen, start = _checked_regimen(request.regimen, questions, basis)
+    basis.ask(questions, regimen, request.settings)
     reference = Reference(basis, questions, regimen)
-    cases = reference.cases(at)
-    vectors, source = basis.draws(samples, seed)
-    values, base = _values(basis, questions, cases, regimen, start, vectors, extrapolate)
+    cases = reference.cases(request.at)
+    vectors, source = basis.draws(request.samples, request.seed)
+    values, base = _values(basis, questions, cases, regimen, start, vectors, request.extrapolate)
 
     rows = []
     for name, by_draw in values.items():

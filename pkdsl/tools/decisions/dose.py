@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import product
+from itertools import count, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from pkdsl.data import Study
 from pkdsl.data.reading.sources import FileColumns
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.engines.failures import CAUSES, NO_STEADY_STATE
+from pkdsl.engines.threads import on_threads
 from pkdsl.errors import ModelError, UsageError
 from pkdsl.inputs.arguments import ModelLike, input_files, read_inputs
 from pkdsl.language.questions import Questions
@@ -195,30 +195,19 @@ class _Search(NamedTuple):
             for course, every in zip(courses, intervals, strict=True)
         ]
         grid = list(product(range(len(intervals)), doses))
-        with ThreadPoolExecutor(threads) as pool:
-
-            def each(label: str, work: Callable[..., Any], jobs: Sequence[tuple]) -> Iterator[Any]:
-                quiet = np.errstate(all="ignore")(work)
-                for done, result in enumerate(pool.map(lambda job: quiet(*job), jobs), 1):
-                    show_progress(label, done, len(jobs))
-                    yield result
-
-            flat = list(each("Regimens", lambda k, dose: trials[k].at_estimates(dose), grid))
-            rows = [
-                self._row(trials[k], dose, outcome, extrapolate)
-                | {"amount": courses[k].amounts[dose]}
-                for (k, dose), outcome in zip(grid, flat, strict=True)
-            ]
-            self._report_unknown(flat, rows, max(trial.window.failure for trial in trials))
-            outcomes = [flat[k : k + len(doses)] for k in range(0, len(flat), len(doses))]
-            drawn = range(len(trials) * (len(vectors) > 1))
-            jobs = [
-                (k, g) for k in drawn for g in trials[k].groups(outcomes[k], courses[k].amounts)
-            ]
-            found = each("Intervals", lambda k, g: trials[k].intervals(g, outcomes[k]), jobs)
-            for (k, _), by_dose in zip(jobs, found, strict=True):
-                for dose, (lower, upper) in by_dose.items():
-                    rows[k * len(doses) + dose] |= {"lower": lower, "upper": upper}
+        flat = _each("Regimens", lambda k, dose: trials[k].at_estimates(dose), grid, threads)
+        rows = [
+            self._row(trials[k], dose, outcome, extrapolate) | {"amount": courses[k].amounts[dose]}
+            for (k, dose), outcome in zip(grid, flat, strict=True)
+        ]
+        self._report_unknown(flat, rows, max(trial.window.failure for trial in trials))
+        outcomes = [flat[k : k + len(doses)] for k in range(0, len(flat), len(doses))]
+        drawn = range(len(trials) * (len(vectors) > 1))
+        jobs = [(k, g) for k in drawn for g in trials[k].groups(outcomes[k], courses[k].amounts)]
+        found = _each("Intervals", lambda k, g: trials[k].intervals(g, outcomes[k]), jobs, threads)
+        for (k, _), by_dose in zip(jobs, found, strict=True):
+            for dose, (lower, upper) in by_dose.items():
+                rows[k * len(doses) + dose] |= {"lower": lower, "upper": upper}
         for k, every in enumerate(intervals if self.patient else ()):
             for dose, cells in enumerate(self._next_troughs(every, cohort)):
                 rows[k * len(doses) + dose] |= cells
@@ -287,6 +276,18 @@ class _Search(NamedTuple):
             troughs = window.at_end(tasks._replace(subjects=subjects))
             spread = {name: _percentile(troughs, share) for name, share in NEXT_TROUGH.items()}
             yield {"next_dose_time": window.start, **spread}
+
+
+def _each(label: str, work: Callable[..., Any], jobs: Sequence[tuple], threads: int) -> list[Any]:
+    done = count(1)
+
+    def with_progress(job: tuple) -> Any:
+        with np.errstate(all="ignore"):
+            result = work(*job)
+        show_progress(label, next(done), len(jobs))
+        return result
+
+    return on_threads(with_progress, jobs, threads)
 
 
 def _percentile(values: Floats, share: float) -> float:

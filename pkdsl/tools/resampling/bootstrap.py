@@ -15,10 +15,8 @@ from pkdsl.data.study import Columns
 from pkdsl.engines.contract import Integers
 from pkdsl.errors import DataError
 from pkdsl.estimation import estimate
-from pkdsl.inputs.arguments import FitLike, input_files, read_fit
-from pkdsl.likelihood.options import checked_count, checked_seed
 from pkdsl.model.parameters import parameter_vector
-from pkdsl.output.files import PathLike, new_file
+from pkdsl.output.files import new_file
 from pkdsl.results.analyses import samples as tables
 from pkdsl.results.analyses.intervals import intervals_checksum
 from pkdsl.results.analyses.samples import (
@@ -29,22 +27,9 @@ from pkdsl.results.analyses.samples import (
     summary_statistics,
 )
 from pkdsl.results.fit import Fit
-from pkdsl.tools.runner import (
-    FitInputs,
-    FolderJournal,
-    Journal,
-    Runner,
-    attempt,
-    digest,
-    refit_options,
-)
-from pkdsl.tools.sampling import (
-    FEW_SUBJECTS,
-    MOST_SAMPLES,
-    check_estimates,
-    folder_for,
-    write_samples,
-)
+from pkdsl.tools.resampling.run import SamplingRun
+from pkdsl.tools.runner import FitInputs, FolderJournal, Journal, Runner, attempt
+from pkdsl.tools.sampling import FEW_SUBJECTS, write_samples
 
 log = logging.getLogger("pkdsl")
 
@@ -64,34 +49,14 @@ class _Resampling:
     seed: int
 
 
-def run_bootstrap(
-    fit: FitLike,
-    *,
-    samples: int,
-    stratify: str | None,
-    seed: int | None,
-    scheduler: Any,
-    threads: int | None,
-    out: PathLike | None,
-    force: bool,
-) -> Samples:
-    samples, seed = checked_count("samples", samples, 2, MOST_SAMPLES), checked_seed(seed)
-    given, fit = fit, read_fit(fit)
-    folder, warnings = folder_for(given, out, "bootstrap"), check_estimates(fit, "bootstrap")
+def run_bootstrap(run: SamplingRun, runner: Runner, stratify: str | None) -> Samples:
+    fit, samples, warnings = run.fit, run.samples, run.warnings
     strata = _strata(fit.study, stratify, warnings)
-    settings = {
-        "command": "bootstrap",
-        "fit": digest(fit.model, fit.study),
-        "method": fit.method,
-        "samples": samples,
-        "strata": [stratum.tolist() for stratum in strata] if stratify else None,
-        "seed": seed,
-    }
     files = (*tables.FILES, *(BANDS if fit.model.networks else ()))
-    with Runner(scheduler, threads) as runner:
-        journal = FolderJournal(folder, files, settings, force=force, inputs=input_files(given))
+    with runner:
+        journal = run.journal(files, strata=[s.tolist() for s in strata] if stratify else None)
         seed = journal.settings["seed"]
-        shared = _Resampling(FitInputs.of(fit.model, fit.study, refit_options(fit)), strata, seed)
+        shared = _Resampling(run.inputs, strata, seed)
         numbers = {str(number): number for number in range(1, samples + 1)}
         refresh = _refresher(fit, journal)
         refits = runner.map(_refit, shared, numbers, journal, "Refits", refresh)

@@ -11,7 +11,6 @@ positive theta or variance.
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -19,23 +18,17 @@ from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import UsageError
 from pkdsl.estimation.covariance.matrix import covariance_step
 from pkdsl.estimation.optimiser import bounds
-from pkdsl.inputs.arguments import FitLike, input_files, read_fit
 from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.objective import Objective, Point
-from pkdsl.likelihood.options import checked_count, checked_seed
+from pkdsl.likelihood.options import checked_count
 from pkdsl.likelihood.problem import as_estimated, open_objective
 from pkdsl.model.parameters import cholesky
-from pkdsl.output.files import PathLike
 from pkdsl.results.analyses.intervals import intervals_checksum
 from pkdsl.results.analyses.samples import FILES, Samples, interval_sheet, sample_sheet
 from pkdsl.results.fit import Fit
-from pkdsl.tools.runner import FitInputs, FolderJournal, Journal, Runner, digest, refit_options
-from pkdsl.tools.sampling import (
-    MOST_SAMPLES,
-    check_estimates,
-    folder_for,
-    write_samples,
-)
+from pkdsl.tools.resampling.run import SamplingRun
+from pkdsl.tools.runner import FitInputs, Journal, Runner
+from pkdsl.tools.sampling import MOST_SAMPLES, write_samples
 
 ROUNDS = 4
 DRAWS_PER_SAMPLE = 4
@@ -83,36 +76,15 @@ class _Proposal:
         return _Proposal(weight * mean + (1 - weight) * self.mean, cholesky(blend))
 
 
-def run_sir(
-    fit: FitLike,
-    *,
-    samples: int,
-    draws: int | None,
-    seed: int | None,
-    scheduler: Any,
-    threads: int | None,
-    out: PathLike | None,
-    force: bool,
-) -> Samples:
-    samples, seed = checked_count("samples", samples, 2, MOST_SAMPLES), checked_seed(seed)
+def run_sir(run: SamplingRun, runner: Runner, draws: int | None) -> Samples:
+    fit, samples, warnings, inputs = run.fit, run.samples, run.warnings, run.inputs
     draws = max(DRAWS_PER_SAMPLE * samples, 1000) if draws is None else draws
     draws = checked_count("draws", draws, 100, DRAWS_PER_SAMPLE * MOST_SAMPLES)
-    given, fit = fit, read_fit(fit)
-    folder, warnings = folder_for(given, out, "sir"), check_estimates(fit, "sir")
     _check_likelihood(fit)
-    inputs = FitInputs.of(fit.model, fit.study, refit_options(fit))
     objective, point = _at_estimates(inputs)
     axes, unknown = _axes(objective, point, warnings)
-    settings = {
-        "command": "sir",
-        "fit": digest(fit.model, fit.study),
-        "method": fit.method,
-        "samples": samples,
-        "draws": draws,
-        "seed": seed,
-    }
-    with Runner(scheduler, threads) as runner:
-        journal = FolderJournal(folder, FILES, settings, force=force, inputs=input_files(given))
+    with runner:
+        journal = run.journal(FILES, draws=draws)
         seed = journal.settings["seed"]
         stream = np.random.default_rng(seed)
         xs, ofvs, weights = _weigh(runner, journal, inputs, objective, axes, stream)

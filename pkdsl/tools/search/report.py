@@ -1,12 +1,10 @@
 """A search's page: its own part, and below it the best model's report."""
 
-import base64
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
@@ -15,6 +13,7 @@ from pkdsl.data.study import Columns
 from pkdsl.drawing import style
 from pkdsl.drawing.look import Look
 from pkdsl.plots.networks import network_curves
+from pkdsl.plots.report.page import html_template
 from pkdsl.results.fit import Fit
 from pkdsl.tools.report import make_report
 
@@ -34,18 +33,12 @@ def report_page(
     networks: Mapping[str, Fit],
     seed: int,
 ) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
     figures = (np.char.mod("%.2f", sheet["bic"]), sheet["decision"])
     every = zip(
         *(sheet[name] for name in ("candidate", "step", "parent", "change")), *figures, strict=True
     )
     path = [int(row[0]) for row in tables["path"][1:]]
-    own = environment.get_template("search.html.j2").render(
+    own = html_template(Path(__file__).with_name("search.html.j2")).render(
         summary=summary,
         shown=SHOWN,
         every=[
@@ -62,7 +55,7 @@ def report_page(
     )
     draws = {"percentiles": None, "replicates": REPLICATES, "seed": seed}
     page = make_report(best, None, look=Look(), force=False, checks_method=False, **draws).html
-    return page.replace("<body>\n", f"<body>\n{own}\n", 1)
+    return page.replace("<body>\n", f"<body>\n{own}", 1)
 
 
 @style.styled()
@@ -88,8 +81,8 @@ def course_figure(sheet: Columns, path: Sequence[int]) -> Figure:
     return figure
 
 
-def _png(figure: Figure) -> str:
+def _png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     with style.styled():
         figure.savefig(buffer, format="png")
-    return base64.b64encode(buffer.getvalue()).decode()
+    return buffer.getvalue()
