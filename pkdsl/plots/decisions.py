@@ -17,7 +17,7 @@ from pkdsl.model.units import labelled, unit_of
 from pkdsl.output.numbers import plain
 
 EQUIVALENCE = (0.8, 1.25)
-_RATIO_TICKS = ((0.5, 0.67, 0.8, 1, 1.25, 1.5, 2), (0.2, 0.33, 0.5, 1, 2, 3, 5))
+_RATIO_TICKS = ((0.5, 0.67, 0.8, 1, 1.25, 1.5, 2), (0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20))
 
 
 @style.styled()
