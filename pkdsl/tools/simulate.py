@@ -22,6 +22,7 @@ from pkdsl.output.messages import show_notes
 from pkdsl.results.diagnostics.censoring import with_censoring
 from pkdsl.simulation.exposure.profiles import Profiles
 from pkdsl.simulation.exposure.summary import PERCENTILES, Bands, Exposure
+from pkdsl.simulation.impossible_covariates import check_covariates
 from pkdsl.simulation.outcomes.follow_up import followed_up
 from pkdsl.simulation.percentiles import chosen_percentiles
 from pkdsl.simulation.random_effects import streams
@@ -142,6 +143,7 @@ def _planned(
         plan = read_design(given.data, model, covariates)
     if anew and given.kept:
         plan = with_columns(plan, model, given.kept.on_rows(plan.study, anew))
+    check_covariates(model, plan.study)
     # No simulated value is censored, so the rows of an M3 likelihood take the branch with Y.
     uncensored = replace(with_censoring(model, plan.study), censored=plan.study.censored)
     return model, replace(plan, study=uncensored)

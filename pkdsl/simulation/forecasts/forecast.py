@@ -17,6 +17,7 @@ from pkdsl.simulation.extrapolation import MARK, range_check
 from pkdsl.simulation.forecasts.classes import ClassPosteriors
 from pkdsl.simulation.forecasts.patients import Posteriors
 from pkdsl.simulation.guards import guards
+from pkdsl.simulation.impossible_covariates import check_covariates
 from pkdsl.simulation.random_effects import correlated, error_factor, quasi_random_normals, streams
 from pkdsl.simulation.simulator import Simulator
 
@@ -39,6 +40,7 @@ def forecast(
 ) -> pd.DataFrame:
     study = read_study(data, model, design=True)
     show_notes(study.notes)
+    check_covariates(model, study)
     everywhere = np.ones(len(study.records), bool)
     simulator = Simulator(model, study, everywhere, engine=engine)
     with np.errstate(all="ignore"):

@@ -28,6 +28,7 @@ from pkdsl.output.numbers import plain
 from pkdsl.output.tables import table_lines
 from pkdsl.results.fit import Fit
 from pkdsl.simulation.exposure.window import Tasks, Window
+from pkdsl.simulation.impossible_covariates import check_covariates
 from pkdsl.simulation.regimens.amounts import read_amounts
 from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design
 from pkdsl.tools.decisions.basis import ENDS, Basis, extrapolates, meanings, outputs
@@ -160,7 +161,10 @@ def _values(
 ) -> tuple[dict[str, Floats], str]:
     """Each quantity by draw and case, and the base of IPRED if that is a logarithm."""
     model, sampled = basis.model, replace(regimen, times=regimen.times or [1.0])
-    study = joined([regimen_design(sampled, model, case.covariates).study for case in cases])
+    studies = [regimen_design(sampled, model, case.covariates).study for case in cases]
+    for study in studies if questions.measures else ():
+        check_covariates(model, study)
+    study = joined(studies)
     subjects = np.arange(len(cases))
     classes = commonest_classes(model, study)
     if classes is not None:  # another covariate's value must not change the class as well

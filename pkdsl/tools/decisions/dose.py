@@ -22,6 +22,7 @@ from pkdsl.likelihood.options import checked_count, checked_seed, thread_count
 from pkdsl.output.files import PathLike
 from pkdsl.output.messages import each_message_once, show_progress
 from pkdsl.simulation.exposure.window import Window
+from pkdsl.simulation.impossible_covariates import check_covariates
 from pkdsl.simulation.regimens.amounts import Amount, read_amounts
 from pkdsl.simulation.regimens.lists import listed_arms
 from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design, sample_times
@@ -222,6 +223,7 @@ class _Search(NamedTuple):
             raise UsageError(f"{self.basis.model.source} has no compartment to dose")
         design = regimen_design(regimen, self.basis.model, self.basis.covariates)
         study, subjects = design.study, design.subjects.reshape(len(regimen.dose), -1)
+        check_covariates(self.basis.model, study)
         return _Course(
             study, subjects, start, study.records["amount"][study.starts[subjects]].mean(1)
         )
