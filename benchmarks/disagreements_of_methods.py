@@ -177,10 +177,83 @@ def l2_tumour_survival(run):
 
 
 def m3_laplace_flat_modes(run):
-    """Where modes are nearly flat, the exact OFV says which estimates are the better."""
+    """Where modes are nearly flat, the exact OFV says which estimates are the better. The size is
+    an exponential, and each subject's etas are integrated on a dense grid."""
+    data = pd.read_csv(run.folder / "Simulated_SLD.csv", na_values=".")
+    z = np.linspace(-6, 6, 161)
+    log_weights = -(z**2) / 2 - special.logsumexp(-(z**2) / 2)
+    axes = (z[:, None, None], z[:, None], z)
+    log_weights = log_weights[:, None, None] + log_weights[:, None] + log_weights
+
+    def ofv(values):
+        growth, first, second, baseline, sd = values[:5]
+        factors = [np.exp(np.sqrt(v) * axis) for v, axis in zip(values[5:8], axes, strict=True)]
+        total = 0.0
+        for _, rows in data.groupby("ID"):
+            rates = (first / 1000 * rows.AUC0 + second / 100 * rows.AUC1).to_numpy()
+            kills = np.append(0, np.cumsum(rates[:-1] * np.diff(rows.TIME)))
+            logs = log_weights.copy()
+            for row, kill in zip(rows.itertuples(), kills, strict=True):
+                if row.EVID == 0:
+                    change = growth / 1000 * row.TIME * factors[0] - kill * factors[1]
+                    size = 1000 * baseline * factors[2] * np.exp(np.minimum(change, 50))
+                    if row.BQL:
+                        logs += special.log_ndtr((5 - size) / sd)
+                    else:
+                        logs -= ((row.DV - size) / sd) ** 2 / 2 + np.log(sd)
+            total -= 2 * special.logsumexp(logs)
+        return total
+
     ours, exact = run.fit(cov=False), {"method": "QUADRATURE", "cov": False}
-    print(f"  by quadrature at NONMEM's estimates {run.at_nonmems_estimates(**exact).ofv:.3f}")
-    print(f"  and at ours {run.fit(ours.model, maxeval=0, **exact).ofv:.3f}")
+    for words, fit in (
+        ("NONMEM's estimates", run.at_nonmems_estimates(**exact)),
+        ("our estimates", run.fit(ours.model, maxeval=0, **exact)),
+    ):
+        values = fit.parameters["estimate"].to_numpy(float)
+        print(f"  at {words}: {ofv(values):.3f}, and pkdsl's quadrature {fit.ofv:.3f}")
+
+
+def markov_ordinal_dropout(run):
+    """Laplace's method, with the exposure as a sum of exponentials and Weibull's own integral."""
+    data = pd.read_csv(run.folder / "Simulated_Pimasertib_AeDropout.csv", na_values=".")
+    data = data.query("DVID != 3").fillna(0)
+
+    def share(rows, theta, omega):
+        time, grade, first = rows.TIME.to_numpy(), rows.DV.to_numpy(), rows.iloc[0]
+        ages = np.maximum(time[:, None] - time, 0)
+        exposure = np.tril(np.exp(-theta[6] * ages)) @ rows.AMT.to_numpy()
+        is_seen = (rows.MDV == 0).to_numpy()
+        before = np.zeros(len(rows))
+        before[is_seen] = np.append(0, grade[is_seen][:-1])
+        state = np.digitize(before, [1, 3])
+        effect = np.where(state, theta[8], theta[7]) * exposure / (exposure + np.exp(theta[10]))
+        logit = theta[state] + effect + first[["MHHY", "BID", "CMAXM1"]] @ theta[12:15]
+        logits = np.array([logit, logit + theta[3 + state]], float)
+        graded = np.flatnonzero(is_seen & (rows.DVID == 2))
+        levels = np.digitize(grade[graded], [1, 3])
+
+        def joint(z):
+            at_least = special.expit(logits[:, graded] + z * np.sqrt(omega))
+            chances = -np.diff(at_least, axis=0, prepend=1, append=0)
+            return z**2 - 2 * np.log(chances[levels, np.arange(len(graded))]).sum()
+
+        mode, h = optimize.minimize_scalar(joint, (-0.1, 0.1), tol=1e-8), 1e-3
+        curvature = (joint(mode.x + h) - 2 * mode.fun + joint(mode.x - h)) / h**2 / 2
+        scale, shape = np.exp(theta[15] + theta[17] * first.DOSE), np.exp(theta[16])
+        left, dropped = time[rows.DVID >= 4], time[rows.DVID == 4]
+        dropout = (scale * left**shape).sum() - np.log(scale * shape * dropped ** (shape - 1)).sum()
+        return mode.fun + np.log(curvature) + 2 * dropout
+
+    def ofv(values):
+        return sum(share(rows, values[:18], values[18]) for _, rows in data.groupby("ID"))
+
+    for words, fit in (
+        ("the initial values", run.fit(maxeval=0)),
+        ("NONMEM's estimates", run.at_nonmems_estimates()),
+        ("our estimates", run.fit()),
+    ):
+        values = fit.parameters["estimate"].to_numpy(float)
+        print(f"  at {words}: {ofv(values):.3f}, and pkdsl {fit.ofv:.3f}; K is {values[6]:.4g}")
 
 
 def bayes_504(run):
@@ -202,6 +275,7 @@ if __name__ == "__main__":
         l2_cipro,
         l2_tumour_survival,
         m3_laplace_flat_modes,
+        markov_ordinal_dropout,
         bayes_504,
     ):
         if show.__name__ in sys.argv[2:] or not sys.argv[2:]:

@@ -11,6 +11,11 @@ from studies import INTERCEPT, ORAL, by_subject, concentration, dosed, estimates
 
 import pkdsl
 from pkdsl.estimation.optimum import choice, exploration, neighbours, searches, starts, typical
+from pkdsl.estimation.optimum.rates import RateMatrix
+from pkdsl.estimation.optimum.scale import LogScale, free_thetas
+from pkdsl.estimation.optimum.twins import RateChanges
+from pkdsl.inputs.arguments import read_pair
+from pkdsl.model.parameters import named_parameters, parameter_vector
 
 TIMES = np.array([0.25, 0.5, 1, 2, 4, 8, 12, 24])
 DATA = dosed(oral_values(24, times=TIMES), TIMES)
@@ -142,6 +147,31 @@ def test_a_compartment_too_many_does_not_lead_to_the_twin():
     """
     found = estimates(fit(text, CASES / "search" / "moxonidine" / "data.csv", cov=False))
     assert found["TVV"] + found["VP"] > 100 and found["TVMAT"] < 1
+
+
+@pytest.mark.parametrize(
+    ("ka", "k21", "count"),
+    [(9, 0.3, 0), (0.6, 0.3, 1), (0.2, 0.3, 0), (0.01, 0.3, 1), (2, 500, 0)],
+)
+def test_absorption_is_the_slower_step_only_if_a_twin_has_it_faster(ka, k21, count):
+    """A twin keeps K21, which must lie between its two rates of disposition."""
+    text = f"""$COMPARTMENTS depot, central, periph
+    $THETA KA = (0, {ka}), K = (0, 0.2), K12 = (0, 0.7), K21 = (0, {k21})
+    $SIGMA ADD = 1
+    $DES
+      DADT(depot) = -KA*depot
+      DADT(central) = KA*depot - (K + K12)*central + K21*periph
+      DADT(periph) = K12*central - K21*periph
+    $ERROR Y = central + ADD
+    """
+    all_three = np.sort([ka, *np.roots([1, -(0.9 + k21), 0.2 * k21])])
+    others = [np.delete(all_three, k) for k in np.flatnonzero(all_three > ka)]
+    assert sum(slow < k21 < fast for slow, fast in others) == count
+
+    model, study, _ = read_pair(pkdsl.parse(text), dosed(np.ones((1, 2)), np.array([1.0, 2.0])))
+    rates, values = RateMatrix(model, study, named_parameters(model)), parameter_vector(model)
+    changes = RateChanges(rates, LogScale(model, free_thetas(model), values), values)
+    assert changes.faster_than_absorption() == count
 
 
 def test_slow_absorption_wins_with_a_warning_where_the_data_insist():

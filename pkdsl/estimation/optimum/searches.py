@@ -91,8 +91,9 @@ class Searches:
             self._finish(self.progress)
             return
         best, progress = self.leader, Progress(point)
+        genuine = (other for other in self.optima if other is best or not other.is_spurious)
         # A rough search may end some way above where its subjects' best modes would take it.
-        ceiling = best.ofv + best.widest_margin + choice.DECISIVE
+        ceiling = min(other.ofv + other.widest_margin for other in genuine) + choice.DECISIVE
 
         def is_futile(point: Point, lowest: float) -> bool:
             known = (other for other in self.optima if other.ofv < point.ofv)

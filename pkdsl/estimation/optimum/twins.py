@@ -103,7 +103,9 @@ class RateChanges:
 
     def faster_than_absorption(self) -> int:
         """How many rates of distribution and elimination are faster than the slowest step of
-        absorption. After an oral dose to one compartment, it is 1 for a flip-flop and else 0."""
+        absorption, and could change places with it. After an oral dose to one compartment, it is 1
+        for a flip-flop and else 0. One cannot where a peripheral compartment empties faster too:
+        that rate of return stays as it is in a twin, and must lie between two of the others."""
         if not self._is_known:
             return 0
         rates, matrices, (blocks, _) = self._rates, self._matrices[:1], self._groups
@@ -124,7 +126,16 @@ class RateChanges:
             (absorption if passes_on else disposition).add(k)
         steps = (_eigenvalues(matrices, blocks[k]).item() for k in absorption)
         slowest = min(steps, default=np.inf)
-        return sum(int((_eigenvalues(matrices, blocks[k]) > slowest).sum()) for k in disposition)
+        count = 0
+        for block in (blocks[k] for k in disposition):
+            is_entry = np.delete(receives[block], block, axis=1).any(axis=1)
+            is_entry |= np.isin(block, list(rates.dosed)) | rates.is_observed[block]
+            peripheral = np.compress(~is_entry, block).tolist()
+            faster, returns = (
+                _eigenvalues(matrices, part) > slowest for part in (block, peripheral)
+            )
+            count += int(faster.sum() - returns.sum())
+        return count
 
 
 def _swapped(size: int, i: int, j: int) -> list[int]:
