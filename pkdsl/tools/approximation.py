@@ -9,6 +9,7 @@ from pkdsl.data import Study
 from pkdsl.engines.tables import EtaLayout
 from pkdsl.errors import PkdslError
 from pkdsl.estimation import Options, estimate
+from pkdsl.likelihood.marginal.exact import UNSETTLED
 from pkdsl.model.ir import Model
 from pkdsl.model.methods import IMP, METHODS
 from pkdsl.model.parameters import named_parameters
@@ -43,12 +44,17 @@ def exact_check(fit: Fit) -> ExactCheck | None:
                 f"too large a fit to check here; use --method {IMP.name} --maxeval 0", []
             )
         here = estimate(fit.model, fit.study, options)
-        figure = f"{here.ofv:.2f} ± {here.figures.get('ofv_se', 0.0):.2f}"
+        error = here.figures.get("ofv_se", 0.0)
+        if error > UNSETTLED * np.sqrt(len(fit.study.ids)):  # it is then biased, and by far more
+            return ExactCheck("not known: the subjects' integrals did not settle", [])
+        figure = f"{here.ofv:.2f} ± {error:.2f}"
         if fit.model.networks:
             return ExactCheck(figure, [])
         best = estimate(fit.model, fit.study, replace(options, maxeval=200))
-    except PkdslError as error:
-        return ExactCheck(f"not known: {str(error).splitlines()[0]}", [])
+    except PkdslError as failure:
+        return ExactCheck(f"not known: {str(failure).splitlines()[0]}", [])
+    if best.ofv >= here.ofv:
+        return ExactCheck(figure, [])
 
     moved = []
     for parameter in named_parameters(best.model):
