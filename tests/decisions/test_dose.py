@@ -226,3 +226,33 @@ def test_the_files_and_the_threads(fit, tmp_path):
     table = chances(fit, "AUC > 40", out=out, plot=plot, **options)
     assert_allclose(pd.read_csv(out), table)
     assert plot.stat().st_size and table.equals(chances(fit, "AUC > 40", threads=2, **options))
+
+
+SATURATING = """$INPUT DOS FROM = (AMT)
+$COMPARTMENTS c
+$DOSE c F = 100/(100 + DOS)
+$THETA CL = 2
+$OMEGA ETA = 0.09
+$SIGMA ADD = 1
+$DES DADT(c) = -CL*EXP(ETA)/20*c
+$ERROR Y = c/20 + ADD
+"""
+
+
+def test_a_covariate_follows_each_dose():
+    model, medians = pkdsl.parse(SATURATING), DOSES * 100 / (100 + DOSES) / 2
+    with pytest.raises(pkdsl.UsageError, match="if it is the dose, give --set DOS=DOSE"):
+        chances(model, "AUC > 25")
+    table = chances(model, "AUC > 25", set={"dos": "dose"})
+    assert_allclose(table.probability, between(25, np.inf, medians), atol=0.005)
+    assert_allclose(table["median AUC"], medians, rtol=2e-3)
+    typical = pkdsl.derive(model, "AUC", dose=150, every=12, set={"DOS": "DOSE"})
+    assert typical.estimate.item() == pytest.approx(30, rel=1e-4)
+
+
+def test_a_patients_earlier_doses_keep_their_own_covariate():
+    model = pkdsl.parse(SATURATING.replace("0.09", "1e-10"))
+    rows = pd.DataFrame({"ID": 1, "TIME": [0, 6], "AMT": [400, 0], "DV": [None, 2], "DOS": 400})
+    table = chances(model, "AUC > 25", rows, set={"DOS": "DOSE"})
+    entered = 80 * np.exp(-1.2) + DOSES * 100 / (100 + DOSES)
+    assert_allclose(table.next_trough, entered * np.exp(-1.2) / 20, rtol=1e-3)

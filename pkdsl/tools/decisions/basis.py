@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import pandas as pd
 
 from pkdsl.data import Study, write_csv
 from pkdsl.data.reading.sources import cell_text
+from pkdsl.data.records.dataset import STANDARD
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import ModelError, UsageError
 from pkdsl.inputs import kept
@@ -25,15 +27,17 @@ from pkdsl.results.diagnostics.censoring import with_censoring
 from pkdsl.results.fit import Fit
 from pkdsl.simulation.exposure.window import Tasks, Window
 from pkdsl.simulation.extrapolation import range_check
-from pkdsl.simulation.regimens.design import ENDPOINTS, apply_settings, varied
+from pkdsl.simulation.regimens.design import ENDPOINTS, Design, apply_settings, varied, with_columns
 from pkdsl.simulation.regimens.lists import listed
-from pkdsl.simulation.regimens.shorthand import Regimen, settings_of_dose
+from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design, settings_of_dose
 from pkdsl.tools.parameter_draws import NO_COVARIANCE, best_draws
 
 log = logging.getLogger("pkdsl")
 
 ENDS = (0.025, 0.975)
 """Of an interval."""
+DOSE = "DOSE"
+"""As a value of `--set`, each regimen's own amount."""
 FROM_HOURS = ("", "h", "hr", "hrs", "hour", "hours")
 
 
@@ -50,6 +54,7 @@ class Basis:
         """As a simulation would take it: the flags of censored rows are those of measured ones."""
         self.covariates: dict[str, Any] = {}
         self._of_parameters: dict[str, Any] = {}
+        self._following: list[str] = []
 
     def ask(self, questions: Questions, regimen: Regimen, settings: Mapping[str, Any]) -> None:
         """`model` becomes the one that answers, with what `settings` say of its parameters."""
@@ -70,8 +75,11 @@ class Basis:
             )
         of_dose = settings_of_dose(regimen, model, settings)
         others = {name: value for name, value in settings.items() if name not in of_dose}
+        following = _following_dose(model, others, regimen)
+        others = {n: v for n, v in others.items() if n.upper() not in map(str.upper, following)}
         self.model, covariates = apply_settings(model, others)
-        self.covariates = covariates | of_dose
+        self.covariates = covariates | of_dose | dict.fromkeys(following, DOSE)
+        self._following = following
         named = {name.upper() for name in covariates}
         self._of_parameters = {n: v for n, v in others.items() if n.upper() not in named}
         several = [n for n in ENDPOINTS if len(listed(covariates.get(n), f"--set {n}")) > 1]
@@ -79,6 +87,17 @@ class Basis:
             raise UsageError(f"--set {name} takes one value here; run the command once for each")
         for name, value in covariates.items():
             self.check_covariate(name, value, "--set")
+
+    def design(self, regimen: Regimen, covariates: Mapping[str, Any]) -> Design:
+        following = [name for name in self._following if covariates[name] == DOSE]
+        design = regimen_design(regimen, self.model, {**covariates, **dict.fromkeys(following, 1)})
+        if not following:
+            return design
+        records, starts = design.study.records, design.study.starts
+        amounts = np.maximum.reduceat(records["amount"], starts[:-1]).repeat(np.diff(starts))
+        for name, amount in product(following, (amounts.min(), amounts.max())):
+            self.check_covariate(name, amount, "--set")
+        return with_columns(design, self.model, dict.fromkeys(following, amounts))
 
     def check_covariate(self, name: str, value: Any, option: str) -> None:
         """Text that is mistyped would count as the reference category."""
@@ -99,8 +118,14 @@ class Basis:
     def refuse_outdated(self, changed: Collection[str], has_regimen: bool) -> None:
         """A column that was worked out from others would not follow them."""
         sources = [*changed, *(kept.OF_REGIMEN if has_regimen else ())]
-        outdated = kept.outdated_columns(self.model, sources)
-        kept.refuse_outdated(self.model, [c for c in outdated if c.name not in changed])
+        for column in kept.outdated_columns(self.model, sources):
+            try:
+                kept.refuse_outdated(self.model, [column] * (column.name not in changed))
+            except UsageError as error:
+                remedy = f"give --set {column.name}=VALUE"
+                if has_regimen and column.sources == ("AMT",):
+                    remedy = f"if it is the dose, give --set {column.name}={DOSE}; or else a value"
+                raise UsageError(f"{str(error).splitlines()[0]}\nhelp: {remedy}") from None
 
     def draws(self, count: int, seed: int) -> tuple[Floats, str]:
         """Parameter vectors, of which the first is the estimates, and a line on their source."""
@@ -120,6 +145,15 @@ class Basis:
             changed = (apply_settings(model, self._of_parameters)[0] for model in models)
             vectors = np.array([parameter_vector(model) for model in changed])
         return np.vstack([own, vectors]), f"The 95% intervals are from {draws.source}."
+
+
+def _following_dose(model: Model, settings: Mapping[str, Any], regimen: Regimen) -> list[str]:
+    """The numeric covariates that were set to `DOSE`."""
+    keys = {name.upper() for name, value in settings.items() if str(value).upper() == DOSE}
+    names = [c.name for c in model.columns if c.name.upper() in keys - {*STANDARD} and not c.levels]
+    if names and (regimen.dose is None or not model.compartments):
+        raise UsageError(f"--set {names[0]}={DOSE} needs --dose, and a compartment to take it")
+    return names
 
 
 _MEANINGS = {

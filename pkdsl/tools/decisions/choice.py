@@ -46,12 +46,6 @@ def advice(table: pd.DataFrame, best: int | None, model: Model) -> list[str]:
         lines.append(
             f"{ties} regimens have that chance; this gives the least drug in the fewest doses."
         )
-    near = _lightest(
-        table[(table.probability >= row.probability - NEARLY) & (table.probability > 0)]
-    )
-    if near != best:
-        saving = "less drug" if _rates(table)[near] < _rates(table)[best] else "fewer doses"
-        lines.append(f"{_name(table.loc[near], model)} is within one point of it, with {saving}.")
     amounts = table.amount[table.every == row.every]
     if len(amounts) > 1 and row.amount == amounts.min():
         lines.append("That is the lowest dose tried: a lower one may do as well, or better.")
@@ -62,6 +56,13 @@ def advice(table: pd.DataFrame, best: int | None, model: Model) -> list[str]:
             f"Given first at time {plain(row.next_dose_time)}, it leaves a next trough of"
             f" {_trough(row)} at time {plain(row.next_dose_time + row.every)}."
         )
+    near = _lightest(
+        table[(table.probability >= row.probability - NEARLY) & (table.probability > 0)]
+    )
+    if near != best:
+        saving = "less drug" if _rates(table)[near] < _rates(table)[best] else "fewer doses"
+        other = _name(table.loc[near], model)
+        lines.append(f"{other} is within one point of the best, with {saving}.")
     return lines
 
 

@@ -30,7 +30,7 @@ from pkdsl.results.fit import Fit
 from pkdsl.simulation.exposure.window import Tasks, Window
 from pkdsl.simulation.impossible_covariates import check_covariates
 from pkdsl.simulation.regimens.amounts import read_amounts
-from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design
+from pkdsl.simulation.regimens.shorthand import Regimen
 from pkdsl.tools.decisions.basis import ENDS, Basis, extrapolates, meanings, outputs
 from pkdsl.tools.decisions.reference import Case, Reference, parameters_with_covariates, shown
 from pkdsl.tools.decisions.regimens import in_units, measured_stretch, route_text, with_usual_route
@@ -161,7 +161,7 @@ def _values(
 ) -> tuple[dict[str, Floats], str]:
     """Each quantity by draw and case, and the base of IPRED if that is a logarithm."""
     model, sampled = basis.model, replace(regimen, times=regimen.times or [1.0])
-    studies = [regimen_design(sampled, model, case.covariates).study for case in cases]
+    studies = [basis.design(sampled, case.covariates).study for case in cases]
     for study in studies if questions.measures else ():
         check_covariates(model, study)
     study = joined(studies)

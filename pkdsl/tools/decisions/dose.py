@@ -25,7 +25,7 @@ from pkdsl.simulation.exposure.window import Window
 from pkdsl.simulation.impossible_covariates import check_covariates
 from pkdsl.simulation.regimens.amounts import Amount, read_amounts
 from pkdsl.simulation.regimens.lists import listed_arms
-from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design, sample_times
+from pkdsl.simulation.regimens.shorthand import Regimen, sample_times
 from pkdsl.tools.decisions.basis import Basis, extrapolates, meanings, outputs
 from pkdsl.tools.decisions.chances import Outcome, Trials
 from pkdsl.tools.decisions.choice import NEARLY, advice, best_regimen, dose_table
@@ -221,7 +221,7 @@ class _Search(NamedTuple):
         regimen, start = measured_stretch(regimen)
         if not self.basis.model.compartments:
             raise UsageError(f"{self.basis.model.source} has no compartment to dose")
-        design = regimen_design(regimen, self.basis.model, self.basis.covariates)
+        design = self.basis.design(regimen, self.basis.covariates)
         study, subjects = design.study, design.subjects.reshape(len(regimen.dose), -1)
         check_covariates(self.basis.model, study)
         return _Course(
