@@ -27,26 +27,31 @@ def curves_figure(views: Mapping[str, Any], label: Callable[[str], str] = str) -
     has_legend = False
     for axes, (name, part) in zip(panels, parts, strict=True):
         if part is views[name].surface:
-            _draw_surface(axes, *part._replace(inputs=[*map(label, part.inputs)]))
+            _draw_surface(axes, label(name), *part._replace(inputs=[*map(label, part.inputs)]))
             axes.set(title=f"Network {name}, with the observations")
             continue
         (_draw_categories if part.is_categorical else draw_curve)(axes, part.curve)
         title = ", ".join(filter(None, [f"Network {name}", part.held]))
-        axes.set(title=title, xlabel=label(part.curve["input"][0]), ylabel="output")
+        axes.set(title=title, **axis_labels(name, part.curve, label))
         if not (has_legend or part.is_categorical):
             has_legend = bool(axes.legend(fontsize=8))
     return figure
 
 
+def axis_labels(network: str, curve: Columns, label: Callable[[str], str]) -> dict[str, str]:
+    return {"xlabel": label(curve["input"][0]), "ylabel": label(network)}
+
+
 def _draw_surface(
     axes: Axes,
+    output: str,
     inputs: Sequence[str],
     grids: Sequence[np.ndarray],
     outputs: np.ndarray,
     observed: np.ndarray,
 ) -> None:
     filled = axes.contourf(*grids, outputs, levels=12, cmap="viridis")
-    axes.figure.colorbar(filled, ax=axes, label="output")
+    axes.figure.colorbar(filled, ax=axes, label=output)
     axes.set(xlabel=inputs[0], ylabel=inputs[1])
     axes.autoscale(False)
     distinct = np.unique(observed, axis=1)

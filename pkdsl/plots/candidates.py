@@ -1,6 +1,6 @@
 """Learned curves with something over them: candidate formulas, or a bootstrap's band."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from pkdsl.data.study import Columns
 from pkdsl.drawing import style
-from pkdsl.drawing.networks import draw_curve
+from pkdsl.drawing.networks import axis_labels, draw_curve
 from pkdsl.results.networks import POINTS
 
 PANEL = (5.4, 4.6)
@@ -30,7 +30,7 @@ class Panel(NamedTuple):
 
 
 @style.styled()
-def candidates_figure(panels: Sequence[Panel], title: str) -> Figure:
+def candidates_figure(panels: Sequence[Panel], title: str, label: Callable[[str], str]) -> Figure:
     figure, all_axes = style.panels(len(panels), columns=2, size=PANEL)
     for axes, (name, curve, lines) in zip(all_axes, panels, strict=True):
         exact = [line.outputs for line in lines[:1] if line.is_exact]
@@ -40,16 +40,16 @@ def candidates_figure(panels: Sequence[Panel], title: str) -> Figure:
             look: dict[str, Any] = {"color": colour, "lw": 0.9 if rank else 2, "zorder": 10 - rank}
             dashes = "-" if line.is_exact else "--"
             axes.plot(curve["value"], line.outputs, dashes, label=line.label, **look)
-        axes.set(title=f"Network {name}", xlabel=curve["input"][0], ylabel="output")
+        axes.set(title=f"Network {name}", **axis_labels(name, curve, label))
         axes.legend(fontsize=8, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.16))
     figure.suptitle(title)
     return figure
 
 
-def bands_figure(bands: Columns) -> Figure:
+def bands_figure(bands: Columns, label: Callable[[str], str]) -> Figure:
     """From the columns of `bands.csv`."""
     panels = []
     for first in range(0, len(bands["value"]), POINTS):
         curve = {name: column[first : first + POINTS] for name, column in bands.items()}
         panels.append(Panel(curve["network"][0], curve | {"se": curve["sd"]}))
-    return candidates_figure(panels, "Bootstrap bands")
+    return candidates_figure(panels, "Bootstrap bands", label)

@@ -1,10 +1,12 @@
 """What `bootstrap` and `sir` share: their checks, their folder and their warnings."""
 
 import logging
+from functools import partial
 from pathlib import Path
 
 from pkdsl.errors import UsageError
 from pkdsl.inputs.arguments import FitLike
+from pkdsl.model.units import labelled
 from pkdsl.output.files import PathLike, new_folder
 from pkdsl.results.analyses.samples import Samples
 from pkdsl.results.fit import Fit
@@ -34,7 +36,9 @@ def check_estimates(fit: Fit, command: str) -> list[str]:
     return [] if fit.converged else [f"the fit itself had {fit.message}"]
 
 
-def write_samples(samples: Samples, folder: Path | None, names: tuple[str, ...]) -> Samples:
+def write_samples(
+    fit: Fit, samples: Samples, folder: Path | None, names: tuple[str, ...]
+) -> Samples:
     for warning in samples.warnings:
         log.warning(warning)
     if folder is not None:
@@ -44,5 +48,6 @@ def write_samples(samples: Samples, folder: Path | None, names: tuple[str, ...])
                 from pkdsl.drawing.style import save
                 from pkdsl.plots.candidates import bands_figure
 
-                save(bands_figure(samples.sheets["bands"]), draft / "bands.png")
+                figure = bands_figure(samples.sheets["bands"], partial(labelled, fit.model))
+                save(figure, draft / "bands.png")
     return samples

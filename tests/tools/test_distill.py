@@ -312,3 +312,30 @@ def test_a_fit_is_given_up_only_if_it_stalls_far_behind():
     follow(needed=-1000, gain=1)
     with pytest.raises(KeyboardInterrupt):
         follow(needed=90, gain=0.001)
+
+
+@pytest.mark.parametrize(
+    ("lowest", "first", "hill", "form"), [(0, 0, 3, "Hill"), (0, 3, 1, "Emax"), (20, 3, 1, "Emax")]
+)
+def test_an_effect_of_a_measured_concentration(lowest, first, hill, form):
+    """The network's anchor is the subjects' first value, which need not be 0."""
+    text = "$INPUT CP\n$THETA E0 = 60 {}\n$SIGMA ADD = 1\n$UNITS CP = 'ng/mL', EFFECT = 'bpm'\n"
+    text += "$ERROR\nEFFECT = {}\nY = E0 + EFFECT + ADD"
+    levels = np.tile(np.roll([lowest, 50, 100, 200, 400, 800, 1600, 3200], -first), 20)
+    noise = np.random.default_rng(1).normal(size=len(levels))
+    data = {"ID": np.arange(20).repeat(8), "CP": levels}
+    data["DV"] = 70 - 22 * levels**hill / (400.0**hill + levels**hill) + noise
+    power = "1 FIX" if hill == 1 else "(0, 2)"
+    truth = text.format(f"EMAX = -20 C50 = (0, 300) H = {power}", "EMAX*CP**H/(C50**H + CP**H)")
+    direct = pkdsl.fit(pkdsl.parse(truth), data)
+    found = pkdsl.distill(pkdsl.fit(pkdsl.parse(text.format("", "NN(CP)")), data))
+    assert found.candidates.form[0] == form
+    assert found.best.ofv == pytest.approx(direct.ofv, abs=1e-2)
+    assert_allclose(
+        found.best.parameters.estimate[["CP_EMAX", "CP50"]],
+        direct.parameters.estimate[["EMAX", "C50"]],
+        rtol=5e-3,
+    )
+    assert not found.candidates.formula.str.contains(r"- 0\)").any()
+    axes = found.plot().axes[0]
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("CP (ng/mL)", "EFFECT (bpm)")

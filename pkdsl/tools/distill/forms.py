@@ -125,6 +125,17 @@ def of_covariate(link: Link, is_positive: bool, is_absorbed: bool) -> list[Form]
     return [NONE, *(Form(*row, signed=False) for row in rows[: 4 if is_positive else 2])]
 
 
+def of_exposure(is_anchored_at_zero: bool) -> list[Form]:
+    """Of a covariate that may be a dose or a concentration. They too are zero at `M`."""
+    top = _real("X_EMAX", "y", "greatest effect of X")
+    middle = Parameter("X50", "x", "X at half of that effect")
+    forms = []
+    for name, shape, more in (("Emax", "X/(X50 + X)", ()), ("Hill", MATURE, (_HILL,))):
+        share = shape if is_anchored_at_zero else f"({shape} - {renamed(shape, {'X': 'M'})})"
+        forms.append(Form(name, f"X_EMAX*{share}", (top, middle, *more), signed=False))
+    return forms
+
+
 def of_eta() -> list[Form]:
     return [NONE, Form("linear", "X_SD*X", (Parameter("X_SD", "y/x", "weight of X"),))]
 

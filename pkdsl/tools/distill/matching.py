@@ -41,7 +41,8 @@ class Piece:
         """The form with its reference value written in. Its input is still `X`, its sign as is."""
         reference = as_factor(f"{self.site.reference:g}")
         is_own = any(parameter.unit == "any" for parameter in self.form.parameters)
-        return renamed(self.form.expression, {} if is_own else {"M": reference})
+        written = renamed(self.form.expression, {} if is_own else {"M": reference})
+        return written.replace("*(X - 0)", "*X")
 
     @cached_property
     def _formula(self) -> Model:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from pkdsl.data import write_csv
 from pkdsl.data.study import Columns, as_frame
+from pkdsl.model.units import labelled
 from pkdsl.output.seals import write_sealed
 from pkdsl.output.tables import table_lines
 from pkdsl.results.fit import Fit
@@ -79,7 +80,8 @@ class Distillation:
                     outputs = piece.output(site.curve["value"], values)
                     lines[piece.form.name] = Line(label, outputs, piece.form.structure is None)
             panels.append(Panel(site.name, site.curve, list(lines.values())))
-        return candidates_figure(panels, "Refitted forms, with their BIC less the network's")
+        title = "Refitted forms, with their BIC less the network's"
+        return candidates_figure(panels, title, partial(labelled, self.network.model))
 
     def write(self, folder: Path) -> None:
         from pkdsl.drawing.style import save

@@ -83,11 +83,8 @@ def _site(fit: Fit, index: int, role: Role, which: int) -> Site:
         offered = _time_forms(model, network, decays, is_alone and role.inputs == (SINCE_DOSE,))
     elif is_covariate:
         link, absorber = (Link.LOG, None) if is_factor else _link(model, network.output)
-        absorber = absorber if is_alone else None
-        is_positive = curve["value"].min() > 0 and reference > 0
-        levels = np.count_nonzero(curve["observations"])
-        offered = forms.of_covariate(link, is_positive, absorber is not None)
-        offered = offered[:2] if levels <= 2 else [f for f in offered if len(f.parameters) < levels]
+        absorber = absorber if is_alone and curve["value"].min() > 0 else None
+        offered = _covariate_forms(curve, reference, link, absorber is not None)
     else:
         offered = forms.of_eta()
     if is_free and (network.bias or not is_clock):
@@ -108,6 +105,16 @@ def _site(fit: Fit, index: int, role: Role, which: int) -> Site:
     return Site(
         network, name, text, curve, reference, tuple(offered), is_factor, accumulates, absorber
     )
+
+
+def _covariate_forms(curve: Columns, reference: float, link: Link, is_absorbed: bool) -> list[Form]:
+    lowest, levels = curve["value"].min(), np.count_nonzero(curve["observations"])
+    offered = forms.of_covariate(link, lowest > 0 and reference > 0, is_absorbed)
+    if lowest == 0:  # as at baseline, or under placebo
+        offered += forms.of_exposure(reference == 0)
+    elif lowest > 0 and link is Link.OTHER:  # maturation is then the Hill form
+        offered += forms.of_exposure(False)[:1]
+    return offered[:2] if levels <= 2 else [f for f in offered if len(f.parameters) < levels]
 
 
 def _relative_to(curve: Columns, anchor: float, is_factor: bool) -> Columns:

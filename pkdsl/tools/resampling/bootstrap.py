@@ -88,7 +88,7 @@ def run_bootstrap(run: SamplingRun, runner: Runner, stratify: str | None) -> Sam
     }
     title = f"Bootstrap: {converged} of {samples} refits converged (seed {seed})"
     with journal.outcome() as draft:
-        return write_samples(Samples(result, sheets, title), draft, files)
+        return write_samples(fit, Samples(result, sheets, title), draft, files)
 
 
 def resampled(strata: list[Integers], seed: int, sample: int) -> Integers:

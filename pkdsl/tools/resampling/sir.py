@@ -111,7 +111,7 @@ def run_sir(run: SamplingRun, runner: Runner, draws: int | None) -> Samples:
     sheets = {"samples": sheet, "intervals": interval_sheet(fit, sheet, unknown)}
     result["checksum"] = intervals_checksum(fit, sheets["intervals"])
     with journal.outcome() as draft:
-        return write_samples(Samples(result, sheets, title), draft, FILES)
+        return write_samples(fit, Samples(result, sheets, title), draft, FILES)
 
 
 def _check_likelihood(fit: Fit) -> None:
