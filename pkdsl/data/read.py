@@ -120,7 +120,9 @@ def _required(model: Model, design: bool) -> list[str]:
 def _subjects(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     if dataset.ids is None:
         return np.array(["1"], object), np.array([0, len(dataset)])
-    starts = subject_starts(dataset.ids)
+    # A run mostly repeats one object, and addresses are compared far quicker than texts.
+    repeats = subject_starts(np.frombuffer(dataset.ids.tobytes(), np.intp))
+    starts = repeats[subject_starts(dataset.ids[repeats[:-1]])]
     ids = dataset.ids[starts[:-1]]
     if not ids.all():
         dataset.refuse(~dataset.ids.astype(bool), f"{dataset.label('ID')} is missing; give one")

@@ -124,7 +124,9 @@ def row_positions(starts: NDArray[np.int64], subjects: NDArray[np.int64]) -> NDA
     """The rows of the given subjects in turn, where subject i has `starts[i]:starts[i + 1]`."""
     firsts = starts[:-1][subjects]
     sizes = starts[1:][subjects] - firsts
-    return np.arange(sizes.sum()) + np.repeat(firsts - np.cumsum(sizes) + sizes, sizes)
+    positions = (firsts - sizes.cumsum() + sizes).repeat(sizes)
+    positions += np.arange(len(positions))
+    return positions
 
 
 def as_frame(columns: Columns) -> "pd.DataFrame":

@@ -52,7 +52,7 @@ class Layout:
 
     def frame(
         self,
-        rows: Integers,
+        rows: Integers | slice,
         added: Mapping[str, np.ndarray],
         variables: np.ndarray,
         overrides: Mapping[str, np.ndarray] | None = None,
@@ -93,5 +93,5 @@ class _Texts:
         self._texts = pd.array(column[starts[:-1]], "str")
         self._runs = np.arange(len(starts) - 1).repeat(np.diff(starts))
 
-    def __getitem__(self, rows: Integers) -> "pd.api.extensions.ExtensionArray":
+    def __getitem__(self, rows: Integers | slice) -> "pd.api.extensions.ExtensionArray":
         return self._texts[self._runs[rows]]

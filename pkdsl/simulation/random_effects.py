@@ -40,9 +40,11 @@ def correlated(normals: Floats, factor: Floats) -> Floats:
     It is summed term by term, because the last bit of a matrix product depends on the number of
     rows, and a draw must not depend on the size of its batch.
     """
-    draws = normals * factor.diagonal()
-    for i, j in np.argwhere(np.tril(factor, -1)):
-        draws[:, i] += factor[i, j] * normals[:, j]
+    draws = np.empty(normals.shape)
+    for i, row in enumerate(factor):  # by columns, since NumPy is slow along short rows
+        np.multiply(normals[:, i], row[i], out=draws[:, i])
+        for j in np.flatnonzero(row[:i]):
+            draws[:, i] += row[j] * normals[:, j]
     return draws
 
 

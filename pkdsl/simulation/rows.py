@@ -10,7 +10,7 @@ import pandas as pd
 
 from pkdsl.data import Study
 from pkdsl.data.reading.table import header_key
-from pkdsl.data.study import Columns
+from pkdsl.data.study import Columns, row_positions
 from pkdsl.engines.classes import with_classes
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.errors import ModelError
@@ -79,6 +79,9 @@ class Run:
             marker=range_check(model, study, engine, extrapolate),
             times_events=follow_up is not None,
         )
+        is_in_order = np.array_equal(design.subjects, np.arange(len(study.ids)))
+        self._keeps_rows = is_in_order and replicates == 1 and not follow_up
+        """Whether the result has just the study's rows."""
         self._evid = np.zeros(len(study.records), np.int8)
         self._evid[study.event_rows] = study.events[0]["evid"]
         self._distinct, self._distinct_rows = _distinct_subjects(study, self._evid)
@@ -163,9 +166,11 @@ class Run:
             source = None if self.typical else random
             for batch in self.simulator.run(model, subjects, tasks, source, threads):
                 show_progress("Simulated subjects", int(batch.tasks[-1]) + 1, total)
-                places = _classes(batch) if self.mixture else 0, batch.rows
-                extrapolated = batch.marks | population.extrapolated[places]
-                yield Part(batch, population.pred[places], extrapolated)
+                places = batch.rows
+                if self.mixture:
+                    places = places + _classes(batch) * len(self._evid)
+                extrapolated = batch.marks | population.extrapolated.take(places)
+                yield Part(batch, population.pred.take(places), extrapolated)
 
     def frame(self, parts: Iterable[Part], size: int) -> pd.DataFrame:
         """`size` is how many rows the parts have in all."""
@@ -173,11 +178,14 @@ class Run:
             parts = [_with_events(self.follow_up, part) for part in parts]
             size = sum(len(part.pred) for part in parts)
         own, added, overrides = Joined(size), Joined(size), Joined(size)
+        keeps_rows = self._keeps_rows and size == len(self._evid)
         for part in parts:
-            own.append({"rows": part.batch.rows, "extras": part.batch.extras})
+            own.append(
+                {"extras": part.batch.extras} | ({} if keeps_rows else {"rows": part.batch.rows})
+            )
             added.append(self._added(part))
             overrides.append(self._overrides(part))
-        return self.layout.frame(own["rows"], added, own["extras"], overrides)
+        return self.layout.frame(own.get("rows", slice(None)), added, own["extras"], overrides)
 
     def _added(self, part: Part) -> Columns:
         batch = part.batch
@@ -242,12 +250,10 @@ def _distinct_subjects(study: Study, evid: np.ndarray) -> tuple[Integers, Intege
     firsts: dict[tuple[bytes, ...], int] = {}
     like: list[int] = []
     for key, run in groupby(zip(*parts, strict=True)):  # comparing is quicker than hashing
-        first = firsts.setdefault(key, len(like))
-        like += (first for _ in run)
+        like += [firsts.setdefault(key, len(like))] * sum(1 for _ in run)
     distinct, position = np.unique(like, return_inverse=True)
     sizes = np.diff(study.starts)
-    starts = np.cumsum(sizes[distinct]) - sizes[distinct]
-    return distinct, np.arange(sizes.sum()) + np.repeat(starts[position] - study.starts[:-1], sizes)
+    return distinct, row_positions(np.append(0, np.cumsum(sizes[distinct])), position)
 
 
 def _by_subject(array: np.ndarray, starts: Integers) -> Iterator[bytes]:

@@ -30,8 +30,11 @@ def note_doses(dataset: Dataset, model: Model, dosing: Dosing, dv: np.ndarray) -
     data, records = dosing.columns, dosing.records
     dosed = (data["EVID"] == 1) | (data["EVID"] == 4)
     unmarked = "EVID" not in dataset and "MDV" not in dataset
+    events = np.flatnonzero(data["EVID"] != 0)
     dataset.note(
-        (np.abs(dv) > 0) & (data["EVID"] != 0) & ((data["MDV"] == 0) | unmarked),
+        _marked(
+            dataset, events[(np.abs(dv[events]) > 0) & ((data["MDV"][events] == 0) | unmarked)]
+        ),
         "the row is a dose or another event, so its DV is not fitted; a sample needs its own row",
     )
     if not model.compartments:
