@@ -14,7 +14,8 @@ def theophylline(tmp_path_factory):
 
 def test_integrals_that_do_not_settle_give_no_figure_and_no_advice(theophylline, monkeypatch):
     figure = approximation.exact_check(theophylline).ofv
-    assert float(figure.split()[0]) == pytest.approx(theophylline.ofv, abs=1)
+    exact = pkdsl.fit(theophylline, method="QUADRATURE", maxeval=0)
+    assert float(figure.split()[0]) == pytest.approx(exact.ofv, abs=0.2)
     monkeypatch.setattr(approximation, "UNSETTLED", 1e-9)
     found = approximation.exact_check(theophylline)
     assert found == ("not known: the subjects' integrals did not settle", [])
