@@ -256,3 +256,19 @@ def test_a_patients_earlier_doses_keep_their_own_covariate():
     table = chances(model, "AUC > 25", rows, set={"DOS": "DOSE"})
     entered = 80 * np.exp(-1.2) + DOSES * 100 / (100 + DOSES)
     assert_allclose(table.next_trough, entered * np.exp(-1.2) / 20, rtol=1e-3)
+
+
+def test_a_target_without_ipred_needs_no_endpoint_and_no_word_on_its_scale():
+    model = pkdsl.parse(
+        "$COMPARTMENTS c, other\n$THETA CL = 2\n$OMEGA ETA = 0.09\n$SIGMA ADD = 1\n"
+        "$DES\nDADT(c) = -CL*EXP(ETA)/20*c\nDADT(other) = 0\n"
+        "$ERROR\nY = LOG(c/20) + ADD\nIF (CMT == 2) Y = other + ADD"
+    )
+    rows = {"ID": 1, "TIME": [0, 1, 2], "AMT": [9, 0, 0], "CMT": [1, 1, 2], "DV": [None, 1, 1]}
+    fit = pkdsl.fit(model, pd.DataFrame(rows), maxeval=0)
+    table = chances(fit, "AUC(c/20) > 50")
+    assert_allclose(table.probability, between(50, np.inf, DOSES / 2), atol=0.005)
+    assert "logarithm" not in table.attrs["text"]
+    assert "logarithm" in chances(fit, "AUC > 50", set={"CMT": 1}).attrs["text"]
+    with pytest.raises(pkdsl.UsageError, match="say which to sample"):
+        chances(fit, "AUC > 50")

@@ -13,11 +13,13 @@ import pandas as pd
 from pkdsl.data import Study, write_csv
 from pkdsl.data.reading.sources import cell_text
 from pkdsl.data.records.dataset import STANDARD
+from pkdsl.data.records.usage import usage_of
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import ModelError, UsageError
 from pkdsl.inputs import kept
 from pkdsl.inputs.arguments import ModelLike, is_fit, read_fit, read_model
-from pkdsl.language.questions import INTERVAL, Questions
+from pkdsl.language.questions import INTERVAL, IPRED, Questions
+from pkdsl.model.functions import symbol
 from pkdsl.model.ir import Model
 from pkdsl.model.parameters import parameter_vector, with_parameters
 from pkdsl.model.units import unit_of
@@ -55,6 +57,7 @@ class Basis:
         self.covariates: dict[str, Any] = {}
         self._of_parameters: dict[str, Any] = {}
         self._following: list[str] = []
+        self._any_endpoint: dict[str, Any] = {}
 
     def ask(self, questions: Questions, regimen: Regimen, settings: Mapping[str, Any]) -> None:
         """`model` becomes the one that answers, with what `settings` say of its parameters."""
@@ -80,6 +83,11 @@ class Basis:
         self.model, covariates = apply_settings(model, others)
         self.covariates = covariates | of_dose | dict.fromkeys(following, DOSE)
         self._following = following
+        if self.study and IPRED not in read:  # the study's first endpoint will do
+            unread = (n for n in ENDPOINTS if symbol(n) not in read and n in self.study.headers)
+            for name in usage_of(model).by_observation & {*unread}:
+                cells = pd.Series(self.study.column(name))[self.study.observed]
+                self._any_endpoint[name] = cells.dropna().tolist()[:1]
         named = {name.upper() for name in covariates}
         self._of_parameters = {n: v for n, v in others.items() if n.upper() not in named}
         several = [n for n in ENDPOINTS if len(listed(covariates.get(n), f"--set {n}")) > 1]
@@ -90,7 +98,8 @@ class Basis:
 
     def design(self, regimen: Regimen, covariates: Mapping[str, Any]) -> Design:
         following = [name for name in self._following if covariates[name] == DOSE]
-        design = regimen_design(regimen, self.model, {**covariates, **dict.fromkeys(following, 1)})
+        settings = {**self._any_endpoint, **covariates, **dict.fromkeys(following, 1)}
+        design = regimen_design(regimen, self.model, settings)
         if not following:
             return design
         records, starts = design.study.records, design.study.starts
@@ -168,7 +177,8 @@ def meanings(questions: Questions, span: str, base: str) -> list[str]:
     """A line on the measures that could be taken for others. `base` is that of IPRED, as a log."""
     kinds = dict.fromkeys(m.kind for m in questions.measures if m.kind != INTERVAL)
     parts = [_MEANINGS[kind].format(span=span) for kind in kinds if kind in _MEANINGS]
-    parts += [f"IPRED is a logarithm, so the measures are of {base}**IPRED"] * bool(base and kinds)
+    if base and any(curve.has(IPRED) for curve in questions.curves):
+        parts.append(f"IPRED is a logarithm, so the measures are of {base}**IPRED")
     return ["; ".join(parts) + "."] * bool(parts)
 
 

@@ -10,11 +10,11 @@ from pkdsl.data.records.dataset import STANDARD
 from pkdsl.data.records.usage import usage_of
 from pkdsl.errors import UsageError
 from pkdsl.language.diagnostics import suggestion
-from pkdsl.language.questions import IPRED, Questions, changes_with_time
+from pkdsl.language.questions import Questions, changes_with_time
 from pkdsl.model.functions import Equal, NetworkCall, symbol
 from pkdsl.model.ir import Model
 from pkdsl.model.symbols import variable_name
-from pkdsl.simulation.regimens.design import ENDPOINTS, Values, covariate_value
+from pkdsl.simulation.regimens.design import Values, covariate_value
 from pkdsl.simulation.regimens.lists import listed
 from pkdsl.simulation.regimens.shorthand import Regimen
 from pkdsl.tools.decisions.basis import Basis
@@ -52,9 +52,6 @@ class Reference:
         self.values = {name: self._typical(name) for name in self.by_subject}
         read = model.reads(questions.roots())
         self.matter = [n for n in names if symbol(n) in read or n in self.of_dose]
-        for name in ENDPOINTS if basis.study and IPRED not in read else ():
-            if name in usage_of(model).by_observation and symbol(name) not in read:
-                self.values[name] = [self._first_values(name).iloc[0]]  # any endpoint will do
         self.values |= basis.covariates
         basis.refuse_outdated(basis.covariates, has_regimen=bool(questions.measures))
         said = [name for name in self.values if name in (*self.matter, *basis.covariates)]
@@ -125,8 +122,6 @@ class Reference:
         study = self.basis.study
         assert study
         cells = self._cells(name)
-        if name in ENDPOINTS:
-            return cells[study.observed].dropna()
         subjects = np.arange(len(study.ids)).repeat(np.diff(study.starts))
         return cells.groupby(subjects).first().dropna()
 
