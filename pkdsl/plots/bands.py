@@ -1,5 +1,7 @@
 """A statistic of a visual predictive check: the replicates' band, and the observed line."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,27 +13,12 @@ def band(axes: Axes, table: pd.DataFrame, color: str, label: str, steps: bool = 
     table = after_time_zero(axes, table)
     if axes.get_yscale() == "log":
         table = table.assign(**table[["lower", "upper"]].clip(lower=axes.get_ylim()[0] / 2))
+    ends = table["middle"], table["lower"], table["upper"]
+    look: dict[str, Any] = {"color": color, "alpha": 0.35, "label": label}
     if len(table) > 1:
-        axes.fill_between(
-            table["middle"],
-            table["lower"],
-            table["upper"],
-            color=color,
-            alpha=0.35,
-            linewidth=0,
-            step="post" if steps else None,
-            label=label,
-        )
+        axes.fill_between(*ends, linewidth=0, step="post" if steps else None, **look)
     else:
-        axes.vlines(
-            table["middle"],
-            table["lower"],
-            table["upper"],
-            color=color,
-            alpha=0.35,
-            linewidth=14,
-            label=label,
-        )
+        axes.vlines(*ends, linewidth=14, **look)
 
 
 def bin_edges(axes: Axes, table: pd.DataFrame) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pkdsl.language.edits.statements import rows, with_items, with_lines_after
+from pkdsl.language.edits.statements import rows, with_items, with_lines_after, without_block
 from pkdsl.language.syntax.tree import (
     CODE_BLOCKS,
     Block,
@@ -74,12 +74,5 @@ def without_weights(file: File) -> File:
     """Without `$WEIGHTS`, up to its last row."""
     for block in file.named("WEIGHTS"):
         last = max((k for k, line in enumerate(block.body) if isinstance(line, Row)), default=-1)
-        index = file.blocks.index(block)
-        below = block.body[last + 1 :]
-        file = replaced(file, block)
-        if index:
-            above = file.blocks[index - 1]
-            file = replaced(file, above, replace(above, body=(*above.body, *below)))
-        else:
-            file = replace(file, preamble=(*file.preamble, *below))
+        file = without_block(file, block, block.body[last + 1 :])
     return file

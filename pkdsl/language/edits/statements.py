@@ -7,6 +7,7 @@ from pkdsl.language.syntax.printer import comments_in, show
 from pkdsl.language.syntax.tree import (
     CODE_BLOCKS,
     Assign,
+    Block,
     Call,
     Comment,
     Expression,
@@ -105,3 +106,13 @@ def _margin(line: Node) -> str | None:
     """None, for the standard one, where the line follows its block's name."""
     _, newline, indent = (line.layout.before or "").rpartition("\n")
     return newline + indent if newline else None
+
+
+def without_block(file: File, block: Block, kept: Sequence[Statement]) -> File:
+    """The `kept` lines go to the block above it."""
+    index = next(k for k, other in enumerate(file.blocks) if other is block)
+    file = replaced(file, block)
+    if not index:
+        return replace(file, preamble=(*file.preamble, *kept))
+    above = file.blocks[index - 1]
+    return replaced(file, above, replace(above, body=(*above.body, *kept)))

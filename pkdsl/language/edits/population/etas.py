@@ -9,6 +9,7 @@ from pkdsl.language.edits.statements import (
     with_expression,
     with_items,
     with_lines_after,
+    without_block,
     without_statement,
 )
 from pkdsl.language.lowering.items import declarations, rows_of
@@ -83,14 +84,7 @@ def _without_empty(file: File, name: str) -> File:
             continue
         texts = [x.comment if isinstance(x, Row) else x.text for x in block.body]  # type: ignore[union-attr]
         comments = tuple(with_gap(Comment(text), "\n") for text in texts if text is not None)
-        index = next(k for k, other in enumerate(file.blocks) if other is block)
-        file = replaced(file, block)
-        if index:
-            above = file.blocks[index - 1]
-            file = replaced(file, above, replace(above, body=(*above.body, *comments)))
-        else:
-            file = replace(file, preamble=(*file.preamble, *comments))
-        return _without_empty(file, name)
+        return _without_empty(without_block(file, block, comments), name)
     return file
 
 
