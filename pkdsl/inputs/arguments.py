@@ -169,4 +169,5 @@ def input_files(model: object) -> list[object]:
         return []
     if is_control_stream(model):
         return [model, named_data(model)]
-    return [Path(model) / name for name in FILES] if os.path.isdir(model) else [model]
+    path = _path(model, "a model")
+    return [path / name for name in FILES] if path.is_dir() else [model]

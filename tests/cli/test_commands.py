@@ -157,3 +157,9 @@ def test_a_closed_pipe_ends_quietly():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize("lines", [1, 300])
+def test_a_models_text_in_place_of_its_path_points_to_parse(lines):
+    with pytest.raises(pkdsl.UsageError, match="use pkdsl.parse"):
+        pkdsl.fit("$PROBLEM text\n" * lines, {"ID": [1], "TIME": [0], "DV": [1]})
