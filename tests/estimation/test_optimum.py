@@ -10,6 +10,7 @@ from scipy import optimize
 from studies import INTERCEPT, ORAL, by_subject, concentration, dosed, estimates, fit, oral_values
 
 import pkdsl
+from pkdsl.estimation.optimiser import local
 from pkdsl.estimation.optimum import choice, exploration, neighbours, searches, starts, typical
 from pkdsl.estimation.optimum.rates import RateMatrix
 from pkdsl.estimation.optimum.scale import LogScale, free_thetas
@@ -65,7 +66,8 @@ def test_any_start_within_a_factor_of_1000(best, decades):
     [
         *((starts, name) for name in ("SCATTER", "FITS", "DRAWS", "BETTER", "RIVAL", "DISTINCT")),
         *((searches, name) for name in ("ROUGHLY", "PATIENCE", "RUNAWAY")),
-        (exploration, "FAR"),
+        *((exploration, name) for name in ("FAR", "FAR_FALL", "POOLED_STEPS")),
+        (local, "SAME_MODE"),
         (neighbours, "CLOSE"),
         *((typical, name) for name in ("SUBJECTS", "LONGEST_STEP", "SETTLED", "UNUSABLE")),
         (choice, "NEGLIGIBLE"),
@@ -172,6 +174,33 @@ def test_absorption_is_the_slower_step_only_if_a_twin_has_it_faster(ka, k21, cou
     rates, values = RateMatrix(model, study, named_parameters(model)), parameter_vector(model)
     changes = RateChanges(rates, LogScale(model, free_thetas(model), values), values)
     assert changes.faster_than_absorption() == count
+
+
+def test_subjects_in_the_wrong_mode_do_not_hold_the_fit():
+    """Rich data near a flip-flop give each subject two modes. From the second start, five subjects
+    take the wrong one, at an optimum that is 26 higher."""
+    text = """$COMPARTMENTS depot, central, periph
+    $THETA TVKA = (0, {}), TVCL = (0, {}), TVV = (0, {}), Q = (0, {}), TVVP = (0, {})
+    $OMEGA E_KA = 0.2, E_CL = 0.08, E_V = 0.06, E_VP = 0.1
+    $INPUT OCC LOCF
+    $OMEGA PER OCC K_CL = 0.03
+    $SIGMA PROP = 0.015, ADD = 0.002
+    $DES
+      C = central/(TVV*EXP(E_V))
+      FLOW = Q*(C - periph/(TVVP*EXP(E_VP)))
+      DADT(depot) = -TVKA*EXP(E_KA)*depot
+      DADT(central) = TVKA*EXP(E_KA)*depot - TVCL*EXP(E_CL + K_CL)*C - FLOW
+      DADT(periph) = FLOW
+    $ERROR Y = C*(1 + PROP) + ADD
+    """
+    truth, days = np.array([1.1, 6, 20, 5, 50]), np.arange(60).repeat(4)
+    early = [0.07, 0.2, 0.2] * np.random.default_rng(1).random((50, 3))
+    times = 24 * days + np.tile(np.pad([0.7, 3, 12] - early, ((0, 0), (1, 0))), 60)
+    doses = np.outer(50 * 2 ** (np.arange(50) % 3), np.tile([1, 0, 0, 0], 60))
+    design = by_subject(np.zeros((50, 240)), times, AMT=doses, OCC=days)
+    data = pkdsl.simulate(pkdsl.parse(text.format(*truth)), design, seed=1)[list(design)]
+    near, off = (fit(text.format(*truth * factor), data, cov=False) for factor in (1, 1.3))
+    assert off.ofv == pytest.approx(near.ofv, abs=0.01)
 
 
 def test_slow_absorption_wins_with_a_warning_where_the_data_insist():

@@ -38,6 +38,8 @@ class Progress:
     trace: list[tuple[float, Floats]] = field(default_factory=list)
     """The OFV and the parameters, at the start and after each iteration."""
     notes: list[str] = field(default_factory=list)
+    with_nearest_modes: Point | None = None
+    """The end with its modes sought from zero, if those give a lower OFV than the chosen ones."""
 
     def __post_init__(self) -> None:
         self.start = self.point.x

@@ -101,7 +101,9 @@ def _afresh(objective: Objective, followed: Point, progress: Progress) -> tuple[
     remarks: list[str] = []
     if not objective.etas:
         return followed, remarks
-    fresh = objective.with_chosen_modes(_from_zero(objective, followed, progress))
+    nearest = _from_zero(objective, followed, progress)
+    fresh = objective.with_chosen_modes(nearest)
+    progress.with_nearest_modes = nearest if nearest.ofv < fresh.ofv - WORTH_A_ROUND else None
     if not objective.seeks_best:
         fresh, remarks = _reconsidered(objective, fresh, progress)
     missed = fresh.modes.values > followed.modes.values + FAR_BETTER
@@ -123,8 +125,9 @@ def _from_zero(objective: Objective, followed: Point, progress: Progress) -> Poi
     is_smooth = progress.stop_reason is StopReason.CONVERGED and not followed.is_rough
     if is_smooth and not etas_of_lags(objective.engine.job.model):
         rough = objective.evaluate(followed.x, None, SAME_MODE**2 / 10)
-        if rough.ofv < np.inf and abs(rough.modes.z - followed.modes.z).max() < SAME_MODE:
-            return followed
+        if rough.ofv < np.inf:
+            is_same = abs(rough.modes.z - followed.modes.z).max() < SAME_MODE
+            return followed if is_same else objective.evaluate_from(followed.x, rough.modes.z)
     return objective.evaluate(followed.x)
 
 

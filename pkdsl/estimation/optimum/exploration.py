@@ -78,11 +78,11 @@ class Exploration:
         searches.descend_from(further_starts)
 
         examined: list[Optimum] = []
-        best = searches.best()
+        best = neighbours.best_of_modes(searches)
         while len(examined) < MOST_ROUNDS and not any(best.repeats(other) for other in examined):
             examined.append(best)
             neighbours.try_all(searches, best)
-            best = searches.best()
+            best = neighbours.best_of_modes(searches)
         if self.objective.engine.job.model.mixture:
             from pkdsl.estimation.optimum.classes import with_best_classes
 

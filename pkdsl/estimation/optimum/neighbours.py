@@ -8,9 +8,10 @@ import numpy as np
 from pkdsl.engines.contract import Floats
 from pkdsl.estimation.contract import StopReason
 from pkdsl.estimation.optimiser import bounds
+from pkdsl.estimation.optimiser.local import MODE_ROUNDS
 from pkdsl.estimation.optimiser.steps import signed_error_thetas
 from pkdsl.estimation.optimum import saddles
-from pkdsl.estimation.optimum.choice import SAME_CURVE, Optimum
+from pkdsl.estimation.optimum.choice import NEGLIGIBLE, SAME_CURVE, Optimum
 from pkdsl.estimation.optimum.searches import Searches
 from pkdsl.estimation.optimum.starts import RIVAL
 from pkdsl.estimation.optimum.twins import RateChanges
@@ -26,6 +27,24 @@ TWIN_ITERATIONS = 12
 
 RESTARTS = 4
 """From around an optimum that has many small minima beside it."""
+
+
+def best_of_modes(searches: Searches) -> Optimum:
+    """The best optimum, once no search from its subjects' other modes finds a lower one.
+
+    Near a flip-flop, a few subjects in the wrong one of two modes widen omega, which then keeps
+    them there. Their modes nearest to zero lead out of that.
+    """
+    best = searches.best()
+    for _ in range(MODE_ROUNDS):
+        nearest, best.progress.with_nearest_modes = best.progress.with_nearest_modes, None
+        if nearest is None or not nearest.ofv < best.ofv - NEGLIGIBLE:
+            break
+        searches.restart(nearest)
+        best, before = searches.best(), best
+        if not best.ofv < before.ofv - NEGLIGIBLE:
+            break
+    return best
 
 
 def try_all(searches: Searches, optimum: Optimum) -> None:
