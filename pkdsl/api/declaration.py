@@ -44,6 +44,11 @@ class Reply(NamedTuple):
     """If not, the exit status is 1."""
 
 
+def table_and_plot(given: Mapping[str, Any]) -> str:
+    """For `Reply.wrote`: those of `--out` and `--plot` that were given."""
+    return " and ".join(str(given[name]) for name in ("out", "plot") if given.get(name))
+
+
 def read_settings(texts: Sequence[str]) -> dict[str, str]:
     settings = {}
     for text in texts:

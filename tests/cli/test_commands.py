@@ -127,6 +127,7 @@ def test_bad_input_is_a_message_and_status_2(run, line, message):
 
 def test_simulate_prints_results_and_notes_apart(run):
     result = run(f"{REGIMEN} --subjects 20 --summary --out s.csv --plot s.png")
+    assert "Wrote s.csv and s.png" in result.stderr
     assert [line.split()[0] for line in result.stdout.splitlines()][1:3] == ["AUC", "Cmax"]
     seed = result.stderr.split("--seed ")[1].split()[0]
     run(f"{REGIMEN} --subjects 20 --seed {seed} --threads 1 --out again.csv")

@@ -16,6 +16,7 @@ from pkdsl.api.declaration import (
     Settings,
     SteadyState,
     read_settings,
+    table_and_plot,
 )
 
 if TYPE_CHECKING:
@@ -81,5 +82,4 @@ def command(fit: str, quantities: Sequence[str], **given: Any) -> Reply:
       pkdsl derive fit "THALF = LOG(2)*V/CL" --at WT=50,110
       pkdsl derive fit AUC Cmax --dose 100 --every 12 --plot forest.png
     """
-    wrote = " and ".join(given[name] for name in ("out", "plot") if name in given)
-    return Reply(derive(fit, *quantities, **given).attrs["text"], wrote)
+    return Reply(derive(fit, *quantities, **given).attrs["text"], table_and_plot(given))

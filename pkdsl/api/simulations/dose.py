@@ -15,6 +15,7 @@ from pkdsl.api.declaration import (
     Settings,
     SteadyState,
     Threads,
+    table_and_plot,
 )
 
 if TYPE_CHECKING:
@@ -99,5 +100,4 @@ def command(**given: Any) -> Reply:
     A target may read the model's variables, and AUC, AUC24, Cavg, Cmax, Cmin, Ctau, Tmax, Trough,
     TimeAbove(LEVEL) and FractionAbove(LEVEL). These are of IPRED, or of a variable, as in Cmax(CE).
     """
-    wrote = " and ".join(given[name] for name in ("out", "plot") if name in given)
-    return Reply(dose(**given).attrs["text"], wrote)
+    return Reply(dose(**given).attrs["text"], table_and_plot(given))

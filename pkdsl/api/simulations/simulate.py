@@ -16,6 +16,7 @@ from pkdsl.api.declaration import (
     XLabel,
     YLabel,
     read_settings,
+    table_and_plot,
 )
 from pkdsl.errors import UsageError
 
@@ -134,5 +135,6 @@ def command(**given: Any) -> Reply:
         raise UsageError("Say what to make: --out FILE.csv, --summary or --plot FILE.png.")
     summary = simulate(**given)
     if summary is None or not given["summary"]:
-        return Reply()
-    return Reply(summary.to_string(index=False, float_format="{:.5g}".format, na_rep="."))
+        return Reply(wrote=table_and_plot(given))
+    text = summary.to_string(index=False, float_format="{:.5g}".format, na_rep=".")
+    return Reply(text, table_and_plot(given))
