@@ -339,3 +339,13 @@ def test_an_effect_of_a_measured_concentration(lowest, first, hill, form):
     assert not found.candidates.formula.str.contains(r"- 0\)").any()
     axes = found.plot().axes[0]
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("CP (ng/mL)", "EFFECT (bpm)")
+
+
+def test_no_absorption_at_all_is_no_doubtful_candidate():
+    text = "$COMPARTMENTS gut, c\n$THETA K = (0, 0.2), V = (0, 10)\n$SIGMA PROP = 0.01\n$DES\n"
+    text += "IN = {}\nDADT(gut) = -IN\nDADT(c) = IN - K*c\n$ERROR Y = c/V*(1 + PROP)"
+    data = simulated(text.format("90*gut/(50 + gut)"), [20, 80, 300], [0.25, 0.5, 1, 2, 4, 8])
+    found = pkdsl.distill(pkdsl.fit(pkdsl.parse(text.format("NN(gut)")), data))
+    assert found.candidates.form.iloc[[0, -1]].tolist() == ["Michaelis-Menten", "zero"]
+    assert not np.isfinite(found.candidates.bic.iloc[-1])
+    assert not any("the best of them is zero" in warning for warning in found.warnings)

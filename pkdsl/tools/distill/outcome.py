@@ -57,7 +57,7 @@ class Distillation:
                 f" their BICs differ by less than {CLOSE:g}"
             )
         doubtful = (c for c in self.ranking if c.result["message"] != GIVEN_UP)
-        if failed := [c for c in doubtful if not c.result["converged"]]:
+        if failed := [c for c in doubtful if not (c.result["converged"] or _is_ruled_out(c))]:
             warnings.append(
                 f"{len(failed)} of {len(self.ranking)} candidates did not converge or could not be"
                 f" fitted, and may be better than they seem; the best of them is {failed[0].name}"
@@ -153,3 +153,8 @@ def _row(number: int, candidate: Candidate) -> dict[str, Any]:
         "model": _file(number) if is_fitted else "",
         "message": result["message"],
     }
+
+
+def _is_ruled_out(candidate: Candidate) -> bool:
+    """Leaving the networks out gave the data no likelihood, as when no drug is absorbed."""
+    return candidate.bic == math.inf and all(p.form.expression == "0" for p in candidate.pieces)
