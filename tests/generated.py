@@ -100,7 +100,7 @@ def programs(draw):
         return lines
 
     static = ["U", "V", "W", "TVA", "(WT/70)", "EXP(E1)"]
-    clock = draw(st.sampled_from([[], ["(1 + T/37)"]]))  # then the solver is spared the conditions
+    clock = draw(st.sampled_from([[], ["(1 + T/37)"]]))
     return "\n".join(
         [
             "$INPUT WT LOCF\n$COMPARTMENTS a\n$THETA TVA = (0, 0.9), TVB = (0, 1.2)",
@@ -109,7 +109,7 @@ def programs(draw):
             *statements(static + clock, 2),
             "$DES",
             *statements(static, 1),
-            "DADT(a) = -a/9" if clock else "DADT(a) = -U*a/(9*V + W)",
+            "DADT(a) = -U*a/(9*V + W)",
             "$ERROR",
             *statements([*static, "(1 + a/90)"], 2),
             "Y = U*a/30 + V - W + ADD",
