@@ -9,6 +9,9 @@ from numpy.testing import assert_allclose
 from studies import INTERCEPT, by_subject, estimates, fit
 
 import pkdsl
+from pkdsl.data import read_study
+from pkdsl.estimation import Options, estimate
+from pkdsl.estimation.optimiser import local
 from pkdsl.likelihood.marginal import objective
 
 IV = """
@@ -127,6 +130,28 @@ def test_the_result_does_not_depend_on_earlier_etas(file, options):
     assert estimates(found)["TVKA"] == pytest.approx(0.63438, rel=5e-3)
     assert_allclose(found.etas["ETA"], [-2.0275, 0.8796, 1.1497], atol=5e-3)
     assert pkdsl.fit(found, maxeval=0).ofv == pytest.approx(found.ofv, abs=1e-5)
+
+
+@pytest.mark.parametrize("values", [(1.9, 1.7), (2.8, 1.8)], ids=["steep", "flat"])
+def test_a_rare_second_mode_costs_a_large_study_no_second_check(file, monkeypatch, values):
+    rates = 0.7 * np.exp(0.3 * np.random.default_rng(1).standard_normal(local.MANY_SUBJECTS))
+    early = 10 * rates / (rates - 0.25) * (np.exp(-0.25 / 2) - np.exp(-rates / 2))
+    rows = " ".join(f"{k},0,1,100,. {k},0.5,0,0,{y:.3f}" for k, y in enumerate(early, 2))
+    data = file(f"{HEADER} 1,0,1,100,. 1,6,0,0,{values[0]} 1,10,0,0,{values[1]} {rows}")
+    model, checks, check = pkdsl.parse(TWO_MODES.format(1)), [], objective.Objective.with_best_modes
+    monkeypatch.setattr(
+        objective.Objective, "with_best_modes", lambda *given: checks.append(1) or check(*given)
+    )
+
+    def fitted():
+        checks.clear()
+        found = estimate(model, read_study(data, model), Options(cov=False, local=True))
+        return found.ofv, found.etas[0, 0], len(checks)
+
+    ahead = fitted()
+    monkeypatch.setattr(local, "MANY_SUBJECTS", np.inf)
+    assert ahead[:2] == pytest.approx(fitted()[:2], abs=1e-4)
+    assert ahead[1] < -1 and (ahead[2], len(checks)) == (1, 2)
 
 
 def test_threads_change_no_digit(monkeypatch):

@@ -20,6 +20,10 @@ MEMORY = 12
 
 MOST_ITERATIONS = 500
 
+REVISIONS = (1e-3, 1.0)
+"""The predicted decreases at which a point is revised: a standard error from the end, and once more
+after the estimates have followed."""
+
 OPTIMISM = 6.0
 """A search may yet gain this many times its last gain, or its next predicted one."""
 
@@ -85,9 +89,13 @@ def minimise(
     tolerance: float = CONVERGED,
     most_iterations: int = MOST_ITERATIONS,
     is_futile: Futility | None = None,
+    revise: Callable[[Point], Point] | None = None,
 ) -> None:
-    """Improve `progress.point` until it has converged, and say why the search ended."""
-    stepper = Stepper(objective, prior)
+    """Improve `progress.point` until it has converged, and say why the search ended.
+
+    Near the end, `revise` may replace the point with another at the same parameters.
+    """
+    stepper, revisions = Stepper(objective, prior), list(REVISIONS)
     pairs: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
     gains: deque[float] = deque(maxlen=8)
     progress.resume()
@@ -105,6 +113,10 @@ def minimise(
         is_blurred = objective.etas and stepper.shortfall > max(decrease, tolerance)
         if (point.is_rough or is_blurred) and not stepper.is_far(decrease):
             progress.point = stepper.sharpened(point, decrease)
+            continue
+        if revise and revisions and decrease < revisions[-1] and not point.is_rough:
+            revisions.pop()
+            progress.point = revise(point)
             continue
         if decrease < tolerance and pairs:  # stale pairs must not hide a slope
             plain, plain_decrease = stepper.direction(point, gradient, deque())

@@ -1,6 +1,7 @@
 """A whole local search: the iterations, and the check that each subject is in the right mode."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +25,10 @@ FAR_BETTER = 5.0
 
 SAME_MODE = 0.1
 """In standard deviations of the etas."""
+
+MANY_SUBJECTS, SUSPECTS = 2000, 0.03
+"""Among so many subjects, even a rare second mode is likely to occur. This fraction of them, at
+each extreme of curvature, is tried for one before the search ends."""
 
 BY_DIFFERENCES = 1e-4
 """The predicted decrease at which a search has converged, where the gradient is not exact."""
@@ -85,7 +90,8 @@ def _descend(
     is_futile: Futility | None,
 ) -> None:
     if gradient == "exact":
-        minimise(objective, progress, maxeval, is_futile=is_futile)
+        revise = partial(_with_suspects_tried, objective) if _looks_ahead(objective) else None
+        minimise(objective, progress, maxeval, is_futile=is_futile, revise=revise)
         return
     differenced = DifferencedObjective(objective, gradient)
     progress.point = differenced.evaluate_from(progress.point.x, progress.point.modes.z)
@@ -93,6 +99,27 @@ def _descend(
         minimise(differenced, progress, maxeval, tolerance=BY_DIFFERENCES)
     finally:
         progress.point = objective.evaluate_from(progress.point.x, progress.point.modes.z)
+
+
+def _looks_ahead(objective: Objective) -> bool:
+    has_one_mode_each = not (objective.method.is_exact or objective.engine.job.model.mixture)
+    is_large = objective.etas > 0 and len(objective.subjects) >= MANY_SUBJECTS
+    return is_large and objective.seeks_best and has_one_mode_each
+
+
+def _with_suspects_tried(objective: Objective, point: Point) -> Point:
+    """With the best modes of the subjects that are likeliest to have a second one.
+
+    Their curvature is far from the expected one: a second mode nearby flattens the first, and a
+    wrong mode leaves large residuals. This only spares a second check of everyone.
+    """
+    modes, factors = point.modes, point.contributions.covariance_factors
+    excess = modes.mixed_hessians[:, :, : objective.etas] / 2 - modes.informations
+    relative = np.linalg.eigvalsh(np.nan_to_num(factors.mT @ excess @ factors, posinf=0, neginf=0))
+    count = int(SUSPECTS * len(relative))
+    flattest, steepest = (np.argsort(key)[:count] for key in (relative[:, 0], -relative[:, -1]))
+    revised = objective.with_best_modes_of(point, np.union1d(flattest, steepest))
+    return revised if revised.ofv < np.inf else point
 
 
 def _afresh(objective: Objective, followed: Point, progress: Progress) -> tuple[Point, list[str]]:
@@ -126,8 +153,11 @@ def _from_zero(objective: Objective, followed: Point, progress: Progress) -> Poi
     if is_smooth and not etas_of_lags(objective.engine.job.model):
         rough = objective.evaluate(followed.x, None, SAME_MODE**2 / 10)
         if rough.ofv < np.inf:
-            is_same = abs(rough.modes.z - followed.modes.z).max() < SAME_MODE
-            return followed if is_same else objective.evaluate_from(followed.x, rough.modes.z)
+            is_same = abs(rough.modes.z - followed.modes.z).max(axis=1, keepdims=True) < SAME_MODE
+            if is_same.all():
+                return followed
+            starts = np.where(is_same, followed.modes.z, rough.modes.z)
+            return objective.evaluate_from(followed.x, starts)
     return objective.evaluate(followed.x)
 
 

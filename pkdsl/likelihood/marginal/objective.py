@@ -159,20 +159,29 @@ class Objective:
 
     def with_best_modes(self, point: Point) -> Point:
         """The same point if no subject has a better mode."""
+        return self.with_best_modes_of(point, self.subjects)
+
+    def with_best_modes_of(self, point: Point, chosen: Integers) -> Point:
+        """As `with_best_modes`, for only these subjects, in rising order. Not for a mixture."""
         if not self.etas or self.method.is_linearised:
             return point
-        position, modes = point.position, self._empty_modes()
-        modes.z[:], modes.values[:] = point.modes.z, point.modes.values
+        position, z = point.position, point.modes.z.copy()
 
         def search(batch: slice) -> int:
-            subjects = self.subjects[batch]
+            own = chosen[slice(*chosen.searchsorted((batch.start, batch.stop)))]
+            if not len(own):
+                return 0
             fine, coarse = (
-                self.mode_search(engine, position, subjects, 1, NO_DIRECTIONS)
+                self.mode_search(engine, position, self.subjects[batch], 1, NO_DIRECTIONS)
                 for engine in (self.engine, self._coarse)
             )
-            return fine.better_starts(subjects, modes.part(batch), coarse)
+            modes = ConditionalModes.empty(len(own), self.etas, self.etas)
+            modes.z[:], modes.values[:] = z[own], point.modes.values[own]
+            found = fine.better_starts(own, modes, coarse)
+            z[own] = modes.z
+            return found
 
-        return self.evaluate_from(point.x, modes.z) if sum(self.in_batches(search)) else point
+        return self.evaluate_from(point.x, z) if sum(self.in_batches(search)) else point
 
     def integrate(
         self, search: ModeSearch, subjects: Integers, modes: ConditionalModes, out: Contributions
