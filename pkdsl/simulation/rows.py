@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -250,12 +250,15 @@ def _distinct_subjects(study: Study, evid: np.ndarray) -> tuple[Integers, Intege
     firsts: dict[tuple[bytes, ...], int] = {}
     like: list[int] = []
     for key, run in groupby(zip(*parts, strict=True)):  # comparing is quicker than hashing
-        like += [firsts.setdefault(key, len(like))] * sum(1 for _ in run)
+        like += [firsts.setdefault(key, len(like))] * len(list(run))
     distinct, position = np.unique(like, return_inverse=True)
     sizes = np.diff(study.starts)
     return distinct, row_positions(np.append(0, np.cumsum(sizes[distinct])), position)
 
 
 def _by_subject(array: np.ndarray, starts: Integers) -> Iterator[bytes]:
+    """Each subject's bytes, or none if all have the same."""
     content, ends = array.tobytes(), (starts * array[:1].nbytes).tolist()
+    if np.ptp(np.diff(starts)) == 0 and content.startswith(memoryview(content)[ends[1] :]):
+        return repeat(b"", len(ends) - 1)
     return map(content.__getitem__, map(slice, ends, ends[1:]))
