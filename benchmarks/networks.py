@@ -170,7 +170,7 @@ def constants(options: argparse.Namespace) -> Iterator[Figure]:
     worst = usual.max(axis=0)
     for name, value, modules in _training_constants():
         for factor in (0.5, 2):
-            changed = max(round(value * factor), 1) if isinstance(value, int) else value * factor
+            changed = _times(value, factor)
             verdicts = usual.copy()
             with ExitStack() as stack:
                 for module in modules:
@@ -178,12 +178,18 @@ def constants(options: argparse.Namespace) -> Iterator[Figure]:
                 for k in np.flatnonzero([name in read for read in reads]):
                     verdicts[k] = _verdict(cases[k])
             _, off, fold, seconds = highest = verdicts.max(axis=0)
-            label = f"{name} = {changed:g}: {off:.1%}, {fold:.2f}-fold, {seconds:.2f} s"
+            label = f"{name} times {factor}: {off:.1%}, {fold:.2f}-fold, {seconds:.2f} s"
             yield Figure(label, np.sum(verdicts[:, 0] == 0), "{:.0f}", 1)
             worst = np.maximum(worst, highest)
     yield Figure("the worst error of all", worst[1], PERCENT)
     yield Figure("the worst fold error", worst[2], "{:.2f}")
     yield Figure("the longest fit, without the covariance step", worst[3], SECONDS)
+
+
+def _times(value: float | tuple, factor: float) -> float | tuple:
+    if isinstance(value, tuple):
+        return tuple(_times(entry, factor) for entry in value)
+    return max(round(value * factor), 1) if isinstance(value, int) else value * factor
 
 
 def _names_read(case: Path) -> set[str]:
@@ -194,8 +200,8 @@ def _names_read(case: Path) -> set[str]:
     return {name for code in codes for name in code.co_names}
 
 
-def _training_constants() -> Iterator[tuple[str, float, list[ModuleType]]]:
-    """Each number that a module of the training assigns to a name, with the modules that use it."""
+def _training_constants() -> Iterator[tuple[str, float | tuple, list[ModuleType]]]:
+    """Each number or tuple that a module of the training names, with the modules that use it."""
     modules = [
         module
         for name, module in sorted(sys.modules.items())
@@ -204,7 +210,7 @@ def _training_constants() -> Iterator[tuple[str, float, list[ModuleType]]]:
     for module in modules:
         assigned = re.findall(r"^([A-Z_, ]+) = ", inspect.getsource(module), re.MULTILINE)
         for name in ", ".join(assigned).split(", "):
-            if isinstance(value := getattr(module, name, None), int | float):
+            if isinstance(value := getattr(module, name, None), int | float | tuple):
                 yield name, value, [m for m in modules if getattr(m, name, None) is value]
 
 

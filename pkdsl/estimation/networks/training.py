@@ -67,8 +67,8 @@ SWING = 20.0
 CROWDED = 0.5
 """Effective parameters for each unit, from which on more units may fit better."""
 
-WEAK = 0.1
-"""The first variances of the contender that starts from the user's values."""
+WEAK = (0.1, 0.01, 1.0)
+"""The first variances of the contenders that start from the user's values."""
 
 FEW = 3.0
 """Effective parameters beyond those of a start, up to which a network is still near it."""
@@ -128,8 +128,10 @@ class Training:
         if is_refit:
             self._best.estimate_variances()
         self._run(self._best)
-        if not (is_refit or self._is_start_enough()):
-            self._contend()
+        for variance in () if is_refit or self._is_start_enough() else WEAK:
+            self._contend(variance)
+            if not lacks_fit(self._best.objective, self._best.progress.point):
+                break
         if self.given.settings.loss and self.given.kind == Kind.NORMAL:
             self._weigh_rows()
         for _ in range(0 if is_refit else MOST_BASES):
@@ -166,15 +168,15 @@ class Training:
         is_near = sum(Assessment(best).departures()) < FEW
         return is_near and not lacks_fit(best.objective, best.progress.point)
 
-    def _contend(self) -> None:
-        """The fit of a form that is far from the truth may ruin the other parameters. So a second
-        search starts from the user's values, and with a weak penalty."""
+    def _contend(self, variance: float) -> None:
+        """The fit of a form that is far from the truth may ruin the other parameters. So another
+        search starts from the user's values, weakly regularised. Where it ends is partly chance."""
         try:
             model, design = self._designer.started(1)
             stage = self._stage(model, design)
         except PkdslError:
             return
-        stage.set_variances(np.full(len(stage.variances), WEAK))
+        stage.set_variances(np.full(len(stage.variances), variance))
         stage.updates_left, updates = 0, stage.updates_left
         stage.descend(ROUGHLY, LAP, self._allowance(stage))
         stage.updates_left, to_beat = updates, self._best.cost() - CLEARLY
