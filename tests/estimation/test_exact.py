@@ -1,18 +1,20 @@
 """QUADRATURE, IMP and SAEM, against closed forms, grids over the etas, and lme4."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from reference import CASES, case_names, needs_cases
 from scipy.optimize import minimize
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logsumexp, wrightomega
 from solving import parsed, slope
 from studies import INTERCEPT, ORAL, by_subject, dosed, estimates, fit, oral_values
 
 import pkdsl
 from pkdsl.data import read_study
 from pkdsl.estimation import Options
+from pkdsl.likelihood.marginal.exact import IntegratedPoint
 from pkdsl.likelihood.problem import open_objective
 from pkdsl.tools.approximation import exact_check
 
@@ -130,6 +132,87 @@ def test_the_gradient_is_exact_where_the_nodes_have_moved(case, sparse):
             for unit in np.eye(len(point.x))
         ]
     np.testing.assert_allclose(point.gradient, expected, atol=1e-4 * np.linalg.norm(expected))
+
+
+def test_six_skewed_etas_are_integrated_and_the_error_is_known():
+    """Each eta has an observation of its own, so the likelihood is a product of simple ones."""
+    y = np.exp(np.random.default_rng(6).normal(0, 0.5, (10, 6))) + 0.3
+    etas = ", ".join(f"E{k} = 0.25" for k in range(1, 7))
+    chosen = "\n".join(f"IF (TIME == {k}) E = E{k}" for k in range(1, 7))
+    text = f"$OMEGA {etas}\n$SIGMA ADD = 0.2\n$ERROR\nE = 0\n{chosen}\nY = EXP(E) + ADD"
+    expected = on_grid(lambda e: np.log(0.2) + (y.reshape(-1, 1) - np.exp(e.T)) ** 2 / 0.2, 0.25)
+    fits = [fit(text, by_subject(y), method="IMP", maxeval=0, seed=seed) for seed in range(12)]
+    errors = np.array([found.ofv - expected for found in fits])
+    stated = np.sqrt(np.mean([found.result["ofv_se"] ** 2 for found in fits]))
+    assert abs(errors.mean()) < 0.05 and 0.5 < errors.std() / stated < 2 and stated < 0.08
+
+
+SATURABLE = """
+$THETA TVV = (0, 10), TVVM = (0, 8), TVKM = (0, 2)
+$OMEGA BLOCK
+  ETA_V = 0.1
+  ETA_VM = 0.02, 0.1
+  ETA_KM = 0.01, 0.02, 0.2
+$SIGMA PROP = 0.03
+$COMPARTMENTS central
+$PK
+  V = TVV*EXP(ETA_V)
+  VM = TVVM*EXP(ETA_VM)
+  KM = TVKM*EXP(ETA_KM)
+$DES DADT(central) = -VM*central/(KM*V + central)
+$ERROR Y = central/V*(1 + PROP)
+"""
+
+
+@pytest.fixture(scope="module")
+def saturable():
+    """The amounts solve `A + KM V log A = dose + KM V log dose - VM t`."""
+    random, times = np.random.default_rng(7), np.array([1.0, 4, 8, 12, 16])
+    v, vm, km = np.array([10, 8, 2])[:, None, None] * np.exp(random.normal(0, 0.3, (3, 50, 1)))
+    values = km * wrightomega(np.log(100 / (km * v)) + (100 - vm * times) / (km * v))
+    values *= np.exp(random.normal(0, 0.15, values.shape))
+    rows = [
+        (i, *row)
+        for i, own in enumerate(values)
+        for row in [(0, 100, 0, 1), *((t, 0, y, 0) for t, y in zip(times, own, strict=True))]
+    ]
+    return dict(zip(("ID", "TIME", "AMT", "DV", "EVID"), np.array(rows).T, strict=True))
+
+
+def test_thin_nodes_and_a_coarse_solver_give_what_quadrature_does(saturable):
+    objective, grids = (objective_for(SATURABLE, saturable, m) for m in ("IMP", "QUADRATURE"))
+    with np.errstate(all="ignore"):
+        adapted = objective.adapted(objective.transform.start)
+        thin, exact = (
+            objective.evaluate(adapted.x + 0.02, adapted),
+            grids.evaluate(adapted.x + 0.02),
+        )
+    assert thin.correction and not exact.correction
+    assert thin.ofv == pytest.approx(exact.ofv, abs=3 * objective.figures(thin)["ofv_se"])
+    errors = np.sqrt(2 / objective.information(adapted).diagonal())
+    assert abs((thin.gradient - exact.gradient) * errors / 2).max() < 0.1
+
+
+def test_expansions_have_the_curvature_of_nodes_that_are_solved_again(saturable):
+    objective = objective_for(SATURABLE, saturable, "IMP")
+    with np.errstate(all="ignore"):
+        point = objective.adapted(objective.transform.start)
+        expanded = objective.for_curvature(point)
+        assert isinstance(expanded, IntegratedPoint) and expanded.expansions
+        for step in 1e-4 * np.eye(len(point.x))[objective.transform.of_omega]:
+            solved, found = (
+                objective.evaluate(point.x + step, near).gradient - point.gradient
+                for near in (point, expanded)
+            )
+            np.testing.assert_allclose(found, solved, atol=0.01 * np.linalg.norm(solved))
+
+
+def test_a_thin_rule_that_misled_a_search_is_enlarged(saturable):
+    objective = objective_for(SATURABLE, saturable, "IMP")
+    with np.errstate(all="ignore"):
+        point = objective.adapted(objective.transform.start)
+        false = replace(point, integrals=point.integrals._replace(ofvs=point.integrals.ofvs - 0.1))
+        assert [objective.adapted(point.x, near).caution for near in (point, false)] == [1, 4]
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -24,6 +24,10 @@ COARSE = 5.0
 NEAR = 1.0
 """A gain of less than this moves no estimate by a standard error, and leaves the nodes fit."""
 
+UNEXPLAINED = 0.05
+"""On thinned nodes, a gain that the gradients at both ends fall short of by more than this may
+come from a few heavy weights, so new nodes must confirm it."""
+
 CONVERGED = 1e-3
 """The predicted decrease at which a search ends: a step of 0.03 standard errors."""
 
@@ -164,14 +168,18 @@ def minimise_in_rounds(
     little that its nodes still suit the estimates."""
     coarseness = COARSE
     for _ in range(MOST_ROUNDS):
-        before, tolerance = progress.point.ofv, CONVERGED * coarseness**2
+        start = progress.point
+        tolerance = max(CONVERGED * coarseness**2, objective.noise(start))
         minimise(objective, progress, maxeval, prior, tolerance, ROUND_ITERATIONS)
-        gain = before - progress.point.ofv
+        end = progress.point
+        gain = start.ofv - end.ofv
+        unexplained = gain + (start.gradient + end.gradient) @ (end.x - start.x) / 2
         if progress.stop_reason is StopReason.EVALUATION_LIMIT or not objective.etas:
             return
         if (
             gain < NEAR
             and coarseness == 1
+            and (unexplained < UNEXPLAINED or not objective.is_thinned(start))
             and progress.stop_reason is not StopReason.ITERATION_LIMIT
         ):
             return

@@ -51,8 +51,8 @@ class Integrand:
     def __init__(
         self, objective: Objective, position: Position, centring: Centring, is_rough: bool = False
     ) -> None:
-        """A rough one has a coarse solver, which is enough for placing nodes."""
-        engine = objective.engine.coarse() if is_rough else objective.engine
+        """A rough one has a coarse solver."""
+        self.engine = objective.engine.coarse() if is_rough else objective.engine
         self.objective, self.position, self.centring = objective, position, centring
         is_centred, factor = centring.is_centred[:, None], position.factor
         self._to_etas = np.where(is_centred, centring.factor, factor)
@@ -65,14 +65,18 @@ class Integrand:
         )
         self.row_counts = np.diff(objective.engine.job.starts)
         self._solvers = [
-            objective.mode_search(engine, position, objective.subjects, *wanted).solver
+            objective.mode_search(self.engine, position, objective.subjects, *wanted).solver
             for wanted in ((0, NO_DIRECTIONS), (1, objective.directions))
         ]
 
     def values(self, subjects: Integers, z: Floats) -> Floats:
         """Infinite where the model cannot be solved."""
         data = self._terms(0, subjects.repeat(z.shape[1]), z.reshape(-1, z.shape[2]))[0]
-        return data.reshape(z.shape[:2]) + self._prior_terms(z @ self._to_prior.T)
+        return data.reshape(z.shape[:2]) + self._prior_terms(self.standardised(z))
+
+    def standardised(self, z: Floats) -> Floats:
+        """The same etas, as z of this position's own factor of omega."""
+        return z @ self._to_prior.T
 
     def _prior_terms(self, standard: Floats) -> Floats:
         return squares(standard) - 2 * np.log(abs(self._to_prior.diagonal())).sum()
@@ -85,12 +89,13 @@ class Integrand:
         gradients[~(data < IMPOSSIBLE)] = 0
         by_etas = gradients[..., :size]
         by_coordinates = gradients[..., size:] @ position.slopes[self.objective.directions]
-        standard = z @ self._to_prior.T
-        slopes = zip(self._eta_slopes, self._prior_slopes, strict=True)
-        for k, (of_etas, of_prior) in enumerate(slopes, self.objective.transform.of_omega.start):
-            by_entry = by_etas @ of_etas + standard @ (2 * of_prior)
-            jacobian = 2 * (of_prior.diagonal() / self._to_prior.diagonal()).sum()
-            by_coordinates[..., k] += np.einsum("pka,pka->pk", by_entry, z) - jacobian
+        standard = self.standardised(z)
+        by_omega = by_coordinates[..., self.objective.transform.of_omega]
+        for by, slopes in ((by_etas, self._eta_slopes), (standard, 2 * self._prior_slopes)):
+            if slopes.any():
+                products = (by[..., None] * z[..., None, :]).reshape(*z.shape[:2], -1)
+                by_omega += products @ slopes.reshape(len(slopes), -1).T
+        by_omega -= self._prior_slopes.diagonal(axis1=1, axis2=2) @ (2 / self._to_prior.diagonal())
         by_z = by_etas @ self._to_etas + standard @ (2 * self._to_prior)
         return data + self._prior_terms(standard), by_z, by_coordinates
 

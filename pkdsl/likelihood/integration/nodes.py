@@ -6,6 +6,7 @@ line on which the joint objective's gradient by z stays the same. That keeps the
 several standard errors, and takes most of the sampling noise out of the gradient.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +15,8 @@ from pkdsl.engines.contract import Floats, Integers
 from pkdsl.engines.threads import on_threads
 from pkdsl.likelihood.integration.integrand import Centring, Integrand
 from pkdsl.likelihood.integration.proposals import Proposals
-from pkdsl.likelihood.integration.refinement import (
-    GAUSS_HERMITE_NODES,
-    LATTICE_NODES,
-    Plan,
-    sampling_variances,
-)
-from pkdsl.likelihood.integration.rules import log_sum
+from pkdsl.likelihood.integration.refinement import Plan, log_integrals, sampling_variances
+from pkdsl.likelihood.integration.rules import log_sum, squares
 from pkdsl.likelihood.marginal.objective import Objective
 from pkdsl.likelihood.transform import Position
 
@@ -43,16 +39,6 @@ class Nodes(NamedTuple):
         return self.proposals._replace(
             centres=self.proposals.centres + self.velocities @ (x - self.origin)
         )
-
-    def thinned(self) -> "Nodes":
-        """With one smaller replicate of each lattice, and each grid one refinement back."""
-        plans = [
-            plan._replace(nodes=max(plan.nodes // 4, LATTICE_NODES[0]), shifts=plan.shifts[:, :1])
-            if plan.shifts is not None
-            else plan._replace(nodes=GAUSS_HERMITE_NODES[GAUSS_HERMITE_NODES.index(plan.nodes) - 1])
-            for plan in self.plans
-        ]
-        return self._replace(plans=plans)
 
 
 class Integrals(NamedTuple):
@@ -112,6 +98,37 @@ def integrate(integrand: Integrand, nodes: Nodes) -> Integrals:
     return by_subject(integrand, nodes, _sum_over_nodes(integrand, moved, nodes.plans, False))
 
 
+def values_only(integrand: Integrand, proposals: Proposals, plans: list[Plan]) -> Integrals:
+    """Without scores."""
+    logs, variances, grid_errors = np.zeros((3, len(proposals.subjects)))
+    for plan in plans:
+        found = log_integrals(integrand, proposals, plan)
+        logs[plan.chosen] = log_sum(found) - np.log(found.shape[1])
+        variances[plan.chosen], grid_errors[plan.chosen] = sampling_variances(found), plan.errors
+    return _summed(integrand, proposals, logs, np.zeros((len(logs), 0)), variances, grid_errors)
+
+
+def differences(
+    first: Integrand, second: Integrand, proposals: Proposals, plans: list[Plan]
+) -> Integrals:
+    """Between two integrands' OFVs on the same nodes, with the variances of these differences."""
+    logs, variances = np.zeros((2, len(proposals.subjects))), np.zeros(len(proposals.subjects))
+
+    def work(plan: Plan, batch: slice) -> None:
+        own = plan.chosen[batch]
+        terms = np.array([plan.terms(one, proposals, batch) for one in (first, second)])
+        terms = terms.reshape(2, len(own), -1)
+        logs[:, own] = log_sum(terms)
+        weights = np.exp(terms - logs[:, own, None])
+        variances[own] = 4 * squares(weights[0] - weights[1])
+
+    for plan in plans:
+        first.map(partial(work, plan), len(plan.chosen), plan.total(proposals.centres.shape[1]))
+    rest = np.zeros((len(variances), 0)), variances, np.zeros(len(variances))
+    one, other = (_summed(first, proposals, own, *rest) for own in logs)
+    return one._replace(ofvs=one.ofvs - other.ofvs)
+
+
 def _velocities(weights: Floats, by_z: Floats, by_x: Floats) -> Floats:
     """Minus the regression of the gradient by the coordinates on that by z, over the posterior.
 
@@ -151,17 +168,33 @@ def _sum_over_nodes(
 
 
 def by_subject(integrand: Integrand, nodes: Nodes, sums: Sums) -> Integrals:
-    count, subjects = len(integrand.objective.subjects), nodes.proposals.subjects
+    subjects = nodes.proposals.subjects
     own_scores = sums.by_x + (sums.by_z[:, None] @ nodes.velocities)[:, 0]
     firsts = np.searchsorted(subjects, subjects)
     for k in range(sums.by_neighbours.shape[1]):
         relative = nodes.velocities[np.minimum(firsts + k, len(firsts) - 1)] - nodes.velocities
         own_scores += (sums.by_neighbours[:, k, None] @ relative)[:, 0]
-    totals, scores = np.full(count, -np.inf), np.zeros((count, own_scores.shape[1]))
-    np.logaddexp.at(totals, subjects, sums.logs)
-    fractions = nodes.proposals.fractions(sums.logs)
-    np.add.at(scores, subjects, fractions[:, None] * own_scores)
-    variances, grid_errors = np.zeros((2, count))
-    np.add.at(variances, subjects, fractions**2 * sums.variances)
-    np.add.at(grid_errors, subjects, sums.grid_errors)
-    return Integrals(-2 * totals, scores, variances, grid_errors)
+    errors = sums.variances, sums.grid_errors
+    return _summed(integrand, nodes.proposals, sums.logs, own_scores, *errors)
+
+
+def _summed(
+    integrand: Integrand,
+    proposals: Proposals,
+    logs: Floats,
+    scores: Floats,
+    variances: Floats,
+    grid_errors: Floats,
+) -> Integrals:
+    """From what each integral has, to each subject's."""
+    count, subjects = len(integrand.objective.subjects), proposals.subjects
+    totals, fractions = np.full(count, -np.inf), proposals.fractions(logs)
+    np.logaddexp.at(totals, subjects, logs)
+
+    def added(values: Floats) -> Floats:
+        sums = np.zeros((count, *values.shape[1:]))
+        np.add.at(sums, subjects, values)
+        return sums
+
+    parts = fractions[:, None] * scores, fractions**2 * variances, grid_errors
+    return Integrals(-2 * totals, *map(added, parts))

@@ -46,6 +46,14 @@ class Proposals(NamedTuple):
     """`z = centre + root @ u` for a standard normal u."""
     log_masses: Floats
 
+    def part(self, chosen: Integers) -> "Proposals":
+        return Proposals._make(field[chosen] for field in self)
+
+    def joined(self, other: "Proposals") -> "Proposals":
+        """Each subject's proposals from `other` come last."""
+        order = np.argsort(np.append(self.subjects, other.subjects), kind="stable")
+        return Proposals._make(map(np.concatenate, zip(self, other, strict=True))).part(order)
+
     def totals(self, log_integrals: Floats) -> Floats:
         """The log likelihoods, indexed by subject."""
         totals = np.full(self.subjects.max() + 1, -np.inf)
@@ -170,7 +178,7 @@ def _match_moments(
     size = proposals.centres.shape[1]
     shifts = random.random((len(chosen), 3, size))
 
-    def moments(batch: slice) -> tuple[Floats, Floats]:
+    def moments(batch: slice) -> tuple[Floats, Floats, Floats]:
         own, draws = chosen[batch], logistic_points(nodes, shifts[batch])
         centres, roots = proposals.centres[own, None], proposals.roots[own]
         draws[:, 1] *= WIDER
@@ -184,27 +192,34 @@ def _match_moments(
         ]
         proposed = log_sum(np.stack(densities, axis=-1))
         posterior = log_fractions - integrand.values(proposals.subjects[own], z) / 2
-        mean, covariance = _weighted_moments(u, posterior - proposed)
+        logs = np.array([posterior, -squares(u) / 2]) - proposed
+        logs -= log_sum(logs)[..., None]
+        mean, covariance = _weighted_moments(u, np.exp(logs[0]))
         # The same draws' error for a standard normal is subtracted, as a control variate.
-        mean_error, normal_covariance = _weighted_moments(u, -squares(u) / 2 - proposed)
-        return mean - mean_error, covariance - normal_covariance + np.eye(size)
+        mean_error, normal_covariance = _weighted_moments(u, np.exp(logs[1]))
+        misfit = (np.exp(logs[0]) * np.nan_to_num(logs[0] - logs[1])).sum(axis=1)
+        return mean - mean_error, covariance - normal_covariance + np.eye(size), misfit
 
-    means, covariances = map(
+    means, covariances, misfits = map(
         np.concatenate, zip(*integrand.map(moments, len(chosen), 3 * nodes), strict=True)
     )
     is_known = np.isfinite(means.sum(axis=1) + covariances.sum(axis=(1, 2)))
     means[~is_known], covariances[~is_known] = 0.0, np.eye(size)
     variances, vectors = np.linalg.eigh(covariances)
     variances = np.maximum(variances, 0.25)  # a few heavy weights must not make it collapse
-    roots = proposals.roots[chosen]
-    proposals.centres[chosen] += (roots @ means[..., None])[..., 0]
-    axes, lengths, _ = np.linalg.svd(roots @ vectors * np.sqrt(variances)[:, None])
-    proposals.roots[chosen] = axes * lengths[:, None]
     divergences = (squares(means) + (variances - 1 - np.log(variances)).sum(axis=1)) / 2
-    return chosen[divergences > SETTLED * size]
+    # No move can gain more than the posterior's whole divergence from the approximation. One that
+    # claims to is noise, as the many moments of many etas are after so few draws.
+    moves = ~(misfits < np.minimum(divergences, SETTLED * size))
+    moved = chosen[moves]
+    roots, scaled = proposals.roots[moved], vectors * np.sqrt(variances)[:, None]
+    proposals.centres[moved] += (roots @ means[moves, :, None])[..., 0]
+    axes, lengths, _ = np.linalg.svd(roots @ scaled[moves])
+    proposals.roots[moved] = axes * lengths[:, None]
+    return moved[divergences[moves] > SETTLED * size]
 
 
-def _weighted_moments(u: Floats, log_weights: Floats) -> tuple[Floats, Floats]:
-    weighted = np.exp(log_weights - log_sum(log_weights)[:, None])[..., None] * u
+def _weighted_moments(u: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    weighted = weights[..., None] * u
     mean = weighted.sum(axis=1)
     return mean, weighted.mT @ u - mean[:, :, None] * mean[:, None]

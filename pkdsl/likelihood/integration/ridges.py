@@ -48,7 +48,7 @@ def along_ridges(
     guarded = np.unique(proposals.subjects[is_poor | is_sparse])
     if not len(guarded):
         return proposals
-    chained = _joined(proposals, _priors(proposals, guarded))
+    chained = proposals.joined(_priors(proposals, guarded))
     priors = np.searchsorted(chained.subjects, guarded, side="right") - 1
     missed = (
         log_sum(_pilot(integrand, chained, priors, 1024, random)[1]) - chained.log_masses[priors]
@@ -56,7 +56,7 @@ def along_ridges(
     subjects = np.union1d(proposals.subjects[is_poor], guarded[missed > np.log(2)])
     is_chained = np.isin(proposals.subjects, subjects)
     fallbacks = proposals._replace(log_masses=proposals.log_masses + np.log(FALLBACK) * is_chained)
-    fallbacks = _joined(fallbacks, _priors(proposals, guarded))
+    fallbacks = fallbacks.joined(_priors(proposals, guarded))
     for nodes in (2048, 256) if len(subjects) else ():
         chosen = np.flatnonzero(np.isin(chained.subjects, subjects))
         z, logs = _pilot(integrand, chained, chosen, nodes, random)
@@ -68,7 +68,7 @@ def along_ridges(
             roots.reshape(-1, *roots.shape[2:]),
             (proposals.totals(proposals.log_masses)[subjects, None] + np.log(weights)).ravel(),
         )
-        chained = _joined(fallbacks, links)
+        chained = fallbacks.joined(links)
     return chained
 
 
@@ -80,12 +80,6 @@ def _priors(proposals: Proposals, subjects: Integers) -> Proposals:
     size, masses = proposals.centres.shape[1], proposals.totals(proposals.log_masses)[subjects]
     roots = np.tile(np.eye(size), (len(subjects), 1, 1))
     return Proposals(subjects, np.zeros((len(subjects), size)), roots, masses + np.log(FALLBACK))
-
-
-def _joined(first: Proposals, second: Proposals) -> Proposals:
-    """Each subject's proposals from `second` come last."""
-    order = np.argsort(np.append(first.subjects, second.subjects), kind="stable")
-    return Proposals(*(np.concatenate(pair)[order] for pair in zip(first, second, strict=True)))
 
 
 def _pilot(

@@ -14,6 +14,13 @@ from pkdsl.engines.contract import Floats, Integers
 LOGISTIC_SCALE = 0.6
 """Of the logistic distribution that is nearest the standard normal. Its tails are exponential."""
 
+MANY_ETAS = 6
+"""With so many, a lattice does little better than random draws."""
+
+MIRRORED_NODES = 128
+"""From this size on, it then gains more from its own mirror image, which cancels a posterior's
+skew, than from further points."""
+
 
 class Rule(NamedTuple):
     points: Floats
@@ -37,9 +44,12 @@ def shifted_lattice(nodes: int, shifts: Floats) -> Rule:
 
     Replicates are independent, so their scatter measures the error (Cranley and Patterson, 1976).
     """
+    is_mirrored = shifts.shape[-1] >= MANY_ETAS and nodes >= MIRRORED_NODES
+    nodes //= 1 + is_mirrored
     # Wider draws make the integrand smoother in the cube, which pays once the nodes can resolve it.
     width = np.clip(5 / 6 + 0.4 * np.log2(nodes) / shifts.shape[-1], 1.0, 1.8)
     points = logistic_points(nodes, shifts)
+    points = np.concatenate([points, -points], axis=-2) if is_mirrored else points
     log_weights, points = -logistic_log_density(points), width * points
     return Rule(points, log_weights - log_sum(log_weights - squares(points) / 2)[..., None])
 

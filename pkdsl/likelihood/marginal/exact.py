@@ -7,11 +7,13 @@ import numpy as np
 
 from pkdsl.engines.contract import Floats, Integers
 from pkdsl.likelihood.integration.chains import Chains
+from pkdsl.likelihood.integration.expansions import Expanded, Expansions
 from pkdsl.likelihood.integration.integrand import Centring, Integrand
 from pkdsl.likelihood.integration.nodes import Integrals, Nodes, adapt, integrate
-from pkdsl.likelihood.integration.proposals import find_proposals
+from pkdsl.likelihood.integration.proposals import Proposals, find_proposals
 from pkdsl.likelihood.integration.refinement import Plan, plan_grids, plan_lattices
 from pkdsl.likelihood.integration.ridges import along_ridges
+from pkdsl.likelihood.integration.thinning import Correction, adapt_and_thin
 from pkdsl.likelihood.marginal.objective import TIGHT, Objective, Point
 from pkdsl.likelihood.transform import Position
 
@@ -25,17 +27,24 @@ study's OFV differences are larger too, and each subject then needs only a few m
 ERROR_BESIDE_GRIDS = 0.01
 """The same for the subjects that QUADRATURE leaves to sampling: it is chosen for precision."""
 
-MANY_SUBJECTS = 50
-"""Enough for the noise of a thinned rule to average out of a Hessian."""
-
 UNSETTLED = 0.1
 """A subject whose own contribution is less certain than this is named."""
+
+UNCHANGED = 2.0
+"""A subject whose contribution has changed by less than this has gained no mode that matters."""
 
 
 @dataclass(frozen=True, eq=False)
 class IntegratedPoint(Point):
     nodes: Nodes
     integrals: Integrals
+    correction: Correction | None
+    """Where the nodes have been thinned."""
+    is_searched: bool
+    """Whether all subjects' other modes were sought when the nodes were adapted."""
+    caution: int
+    """How many times the usual number of nodes a thin rule gets from here on."""
+    expansions: Expansions | None = None
 
 
 class Simulated(Protocol):
@@ -48,9 +57,26 @@ def adapted_nodes(
 ) -> tuple[Nodes, Integrals]:
     """For these subjects, at a point that has their modes. The error of their OFV may be
     `coarseness` times the usual."""
+    fine, _, proposals, plans = _planned(objective, point, subjects, coarseness, by_grids)
+    return adapt(fine, proposals, plans)
+
+
+def _planned(
+    objective: Objective,
+    point: Point,
+    subjects: Integers,
+    coarseness: float,
+    by_grids: bool,
+    known: Proposals | None = None,
+) -> tuple[Integrand, Integrand, Proposals, list[Plan]]:
+    """With a fine and a rough integrand. Proposals are sought where none is `known`."""
     centring, random = Centring.at(point), np.random.default_rng(objective.seed)
     integrand, rough = (Integrand(objective, point.position, centring, r) for r in (False, True))
-    proposals = find_proposals(rough, subjects, point.modes.part(subjects), random)
+    proposals, new = known, np.setdiff1d(subjects, known.subjects) if known else subjects
+    if len(new):
+        proposals = find_proposals(rough, new, point.modes.part(new), random)
+        proposals = known.joined(proposals) if known else proposals
+    assert proposals
     proposals = along_ridges(rough, proposals, random)
     plans: list[Plan] = []
     sampled = np.arange(len(proposals.subjects))
@@ -60,7 +86,7 @@ def adapted_nodes(
     if count := len(np.unique(proposals.subjects[sampled])):
         error = (ERROR_BESIDE_GRIDS if by_grids else SAMPLING_ERROR) * count**0.25
         plans += plan_lattices(rough, proposals, sampled, coarseness * error, random)
-    return adapt(integrand, proposals, plans)
+    return integrand, rough, proposals, plans
 
 
 class ImportanceSampling(Objective):
@@ -70,33 +96,87 @@ class ImportanceSampling(Objective):
 
     def evaluate(self, x: Floats, near: Point | None = None, tolerance: float = TIGHT) -> Point:
         if not isinstance(near, IntegratedPoint):
-            return self.adapted(x, near)
+            return self._adapted(x, near, 1.0, thins=False)
         position = self.transform.at(x)
-        integrals = integrate(near.nodes.integrand(self, position), near.nodes)
+        if near.expansions and near.expansions.reach(position, self.directions):
+            integrals = integrate(Expanded(self, position, near.nodes, near.expansions), near.nodes)
+        else:
+            integrals = integrate(near.nodes.integrand(self, position), near.nodes)
+        if near.correction:
+            integrals = near.correction.applied(self.transform, position, integrals)
         self.evaluations += 1
-        return self._integrated(replace(near, position=position), near.nodes, integrals)
+        return self._with(replace(near, position=position), integrals)
 
     def adapted(self, x: Floats, near: Point | None = None, coarseness: float = 1.0) -> Point:
-        """With nodes that are adapted here, for an error that is `coarseness` times the usual."""
+        """With nodes that are adapted here, for an error that is `coarseness` times the usual.
+        They are thinned, for a search that adapts them again once it has moved."""
+        return self._adapted(x, near, coarseness, thins=True)
+
+    def _adapted(self, x: Floats, near: Point | None, coarseness: float, thins: bool) -> Point:
         point = super().evaluate(x, near, 1e-6)
         if point.ofv == np.inf:
             point = super().with_best_modes(point)
         if not self.etas or not len(subjects := self.integrable(point)):
             return point
-        adapted = adapted_nodes(self, point, subjects, coarseness, self.by_grids)
-        return self._integrated(point, *adapted)
+        earlier = near if isinstance(near, IntegratedPoint) else None
+        known = self._still_fitting(earlier, point.position, subjects)
+        planned = _planned(self, point, subjects, coarseness, self.by_grids, known)
+        fine, _, proposals, plans = planned
+        error = GRID_ERROR if self.by_grids else SAMPLING_ERROR * len(subjects) ** 0.25
+        caution = earlier.caution if earlier else 1
+        thinned = adapt_and_thin(*planned, coarseness * error, caution) if thins else None
+        nodes, integrals, correction = thinned or (*adapt(fine, proposals, plans), None)
+        if earlier and earlier.correction and (x == earlier.x).all():
+            caution *= 4 if earlier.correction.has_misled(earlier.integrals, integrals) else 1
+        own = (point.position, point.ofv, point.scores, point.gradient, point.modes)
+        adapted = IntegratedPoint(
+            *own, point.contributions, False, nodes, integrals, correction, known is None, caution
+        )
+        return self._with(adapted, integrals)
+
+    def _still_fitting(
+        self, near: IntegratedPoint | None, position: Position, subjects: Integers
+    ) -> Proposals | None:
+        """The proposals of subjects that had one mode, and whose OFV has changed too little since
+        then for another to matter."""
+        if not (near and near.is_searched):
+            return None
+        if not (position.factor.diagonal() * near.nodes.centring.factor.diagonal() > 0).all():
+            return None
+        proposals, step = near.nodes.moved_to(position.x), position.x - near.nodes.origin
+        sizes = abs(near.scores @ step) + step @ self.information(near) @ step / len(subjects)
+        is_close = np.isin(self.subjects, subjects) & (sizes < UNCHANGED)
+        is_close &= np.bincount(proposals.subjects, minlength=len(is_close)) == 1
+        kept = proposals.part(np.flatnonzero(is_close[proposals.subjects]))
+        standardised = near.nodes.integrand(self, position).standardised
+        roots = standardised(kept.roots.mT).mT
+        return (
+            kept._replace(centres=standardised(kept.centres), roots=roots) if len(roots) else None
+        )
 
     def with_best_modes(self, point: Point) -> Point:
         """The integral has taken in every mode."""
         return point
 
     def for_curvature(self, point: Point) -> Point:
-        """A Hessian needs far fewer nodes than the OFV does, unless the posteriors are ridges."""
-        if not isinstance(point, IntegratedPoint) or len(self.subjects) < MANY_SUBJECTS:
+        """Second derivatives cost about as much as a solution for each eta, so expansions pay
+        where omega has more entries than that."""
+        if not isinstance(point, IntegratedPoint) or not point.correction:
             return point
-        if len(point.nodes.proposals.subjects) > 2 * len(self.subjects):
+        if len(point.position.factor_slopes) <= self.etas + 1:
             return point
-        return self.evaluate(point.x, replace(point, nodes=point.nodes.thinned()))
+        expansions = Expansions(point.position, self.information(point), {})
+        integrate(Expanded(self, point.position, point.nodes, expansions), point.nodes)
+        return replace(point, expansions=expansions)
+
+    def is_thinned(self, point: Point) -> bool:
+        return isinstance(point, IntegratedPoint) and point.correction is not None
+
+    def noise(self, point: Point) -> float:
+        """The decrease that the gradient's own error would predict, where that is known."""
+        if isinstance(point, IntegratedPoint) and point.correction:
+            return point.correction.noise(self.information(point))
+        return 0.0
 
     def is_integrated(self, point: Point) -> bool:
         """Not without etas, nor where a subject has no likelihood."""
@@ -129,20 +209,16 @@ class ImportanceSampling(Objective):
             super().with_best_modes(super().evaluate(point.x, point))
         )
 
-    def _integrated(self, point: Point, nodes: Nodes, integrals: Integrals) -> Point:
+    def _with(self, point: IntegratedPoint, integrals: Integrals) -> Point:
         ofvs = integrals.ofvs + self.constants
         ofv, gradient = self.totals(point.position, ofvs, integrals.scores)
-        contributions = point.contributions._replace(ofvs=ofvs)
-        return IntegratedPoint(
-            point.position,
-            ofv,
-            integrals.scores,
-            gradient,
-            point.modes,
-            contributions,
-            False,
-            nodes,
-            integrals,
+        return replace(
+            point,
+            ofv=ofv,
+            scores=integrals.scores,
+            gradient=gradient,
+            contributions=point.contributions._replace(ofvs=ofvs),
+            integrals=integrals,
         )
 
 

@@ -180,6 +180,9 @@ class ExactMixed(Mixed, ImportanceSampling):
     def is_integrated(self, point: Point) -> bool:
         return point.ofv < np.inf and any(_integrated(point))
 
+    def is_thinned(self, point: Point) -> bool:
+        return any(own.correction for _, own in _integrated(point))
+
     def chains(self, point: Point, random: np.random.Generator) -> "MixedChains":
         pairs = self._paired(point)
         chains = {k: Chains(pairs[k][0], own.nodes, random) for k, own in _integrated(point)}
