@@ -69,7 +69,7 @@ def unseen_doses() -> Figure:
     return figure
 
 
-def without_penalty(fit: pkdsl.Fit) -> pkdsl.Model:
+def unregularised(fit: pkdsl.Fit) -> pkdsl.Model:
     """The fit's weights, trained on by plain least squares."""
     model, study, vector = fit.model, fit.study, parameter_vector(fit.model)
     engine = open_engine("native", Job(model, study, [MEAN], study.observed, derivatives=True))
@@ -92,9 +92,9 @@ def overfitting() -> Figure:
     times = (0.5, 4, 8, 14, 24)
     single, pooled = (fit_to("neural_state", design(n, (10,), times), seed=3) for n in (1, 12))
     trials = {
-        "Five samples, no penalty": (single, without_penalty(single)),
+        "Five samples, no regularisation": (single, unregularised(single)),
         "Five samples, default training": (single, single.model),
-        "Twelve subjects, no penalty": (pooled, without_penalty(pooled)),
+        "Twelve subjects, no regularisation": (pooled, unregularised(pooled)),
     }
     figure, panels = style.panels(6, size=SIZE, sharey="row")
     for k, (title, (fit, model)) in enumerate(trials.items()):
