@@ -1,6 +1,7 @@
 """Fits with default settings, against the mechanisms that made the data."""
 
 import io
+import runpy
 from functools import cache
 
 import numpy as np
@@ -122,6 +123,16 @@ def test_the_published_scenarios(name):
     for design in set(case.glob("*.csv")) - {case / "data.csv"}:
         rows = pkdsl.simulate(fit, design, typical=True).query("EVID == 0")
         assert error(rows.PRED, rows.TRUTH) < 0.04
+
+
+@needs_cases
+@pytest.mark.parametrize(("name", "seed"), [("turnover", 11), ("tolerance", 2)])
+def test_a_later_start_finds_what_the_first_missed(name, seed):
+    """With these data the fitted start leads to a minimum that is over 200 too high."""
+    case = runpy.run_path(CASES / "networks" / "truths.py")["CASES"][name]
+    data = case.data(np.random.default_rng(seed))
+    network, formula = (pkdsl.fit(pkdsl.parse(text), data) for text in (case.model, case.formula))
+    assert network.converged and network.ofv < formula.ofv + 20
 
 
 def test_quadrature_goes_on_from_the_training():

@@ -27,6 +27,9 @@ from pkdsl.likelihood.problem import open_objective
 from pkdsl.likelihood.transform import trained_weights
 from pkdsl.model.ir import Model, Network
 
+STILL = 0.01
+"""An input that covers less than this fraction of its usual range shows no place for knees."""
+
 
 class Design(NamedTuple):
     """By network."""
@@ -52,10 +55,11 @@ class Designer:
         start = self._starts[number]
         given, values, etas = self.given, start.model, start.etas
         samples = input_samples(values, self.study, self.options, self.roles, etas)
-        if number:  # an input stands still while its network is 0
+        if number:
             pairs = zip(samples, self._first_samples, strict=True)
-            samples = [own if np.ptp(own, axis=0).all() else first for own, first in pairs]
-        self._first_samples = samples
+            samples = [first if _stands_still(own, first) else own for own, first in pairs]
+        else:
+            self._first_samples = samples
         if all(network.weights for network in given.networks):
             samples = input_samples(given, self.study, self.options, self.roles, etas)
         bases = [
@@ -92,6 +96,11 @@ class Designer:
             effect = np.sum((slopes[:, first : (first := first + len(root))] @ root) ** 2)
             scales.append(float(np.sqrt(size / effect)) if effect > 0 else 1.0)
         return scales
+
+
+def _stands_still(samples: Floats, usual: Floats) -> bool:
+    """As a state at its baseline does while its network is 0, but for the solver's error."""
+    return bool((np.ptp(samples, axis=0) <= STILL * np.ptp(usual, axis=0)).any())
 
 
 def with_values(network: Network, values: Floats) -> Network:
