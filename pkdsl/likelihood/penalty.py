@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from pkdsl.compiled import entry_point, routine
 from pkdsl.engines.contract import Floats
+from pkdsl.engines.native.runtime.memory import vectors
 from pkdsl.likelihood.modes import matrices
 from pkdsl.likelihood.modes.matrices import cholesky, solve
 from pkdsl.likelihood.transform import Position, Transform
@@ -22,7 +23,7 @@ from pkdsl.model.ir import Model, entry_name
 from pkdsl.model.parameters import named_parameters, symmetric
 from pkdsl.model.priors import DISTRIBUTIONS, Prior
 
-SOURCES = Path(__file__), Path(matrices.__file__)
+SOURCES = Path(__file__), Path(matrices.__file__), Path(vectors.__file__)
 
 NORMAL, LOGNORMAL, HALFNORMAL, STUDENT, BETA, UNIFORM, MVNORMAL, INVWISHART, LKJ = range(
     len(DISTRIBUTIONS)
@@ -136,8 +137,8 @@ class Penalty:
         place = np.ix_(held, held)
         scale = np.sqrt(abs(hessian[place].diagonal()))
         unit = np.outer(*[np.where(scale > 0, scale, 1.0)] * 2)
-        values, vectors = np.linalg.eigh((hessian + hessian.T)[place] / (2 * unit))
-        hessian[place] = vectors * abs(values) @ vectors.T * unit
+        values, axes = np.linalg.eigh((hessian + hessian.T)[place] / (2 * unit))
+        hessian[place] = axes * abs(values) @ axes.T * unit
         return hessian
 
 

@@ -18,6 +18,7 @@ from pkdsl.likelihood import joint, penalty
 from pkdsl.likelihood.families import normal
 from pkdsl.likelihood.families.normal import Rows
 from pkdsl.likelihood.joint import add_terms
+from pkdsl.likelihood.modes.matrices import dot, fill
 from pkdsl.likelihood.penalty import add_priors, prior_tables
 from pkdsl.likelihood.posterior.coordinates import lay_out, pull_back, set_parameters
 from pkdsl.likelihood.posterior.whitening import (
@@ -140,7 +141,7 @@ def _set(
     coordinates, parameters, factors, vectors, matrices, terms = state
     x, factor, size = coordinates[0], factors[0], factors.shape[1]
     for k in range(len(x)):
-        x[k] = centre[k] + _dot(root[k], variables)
+        x[k] = centre[k] + dot(root[k], variables)
     jacobian = set_parameters(layout, x, parameters)
     for a in range(size):
         for b in range(slots[1, a], a + 1):
@@ -180,8 +181,8 @@ def _finish(
     x, by_x, by_factor, size = coordinates[0], coordinates[1], factors[1], factors.shape[1]
     for matrix in (by_variables, by_blocks, by_factor, coordinates[1:]):
         for i in range(len(matrix)):
-            _clear(matrix[i])
-    _clear(by_parameters)
+            fill(matrix[i], 0.0)
+    fill(by_parameters, 0.0)
 
     add_terms(jets, starts, status, first_rows, rows, terms[1], by_variables)
     total = add_priors(priors, parameters, by_parameters, 1.0)
@@ -253,17 +254,3 @@ def _add_weight_prior(mean: Floats, precision: Floats, x: Floats, by_x: Floats) 
         total += half * (x[first + k] - mean[k])
         by_x[first + k] += 2 * half
     return total
-
-
-@inlined
-def _dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for k in range(len(first)):
-        total += first[k] * second[k]
-    return total
-
-
-@inlined
-def _clear(vector: Floats) -> None:
-    for k in range(len(vector)):
-        vector[k] = 0.0
