@@ -28,6 +28,8 @@ class Options:
     chains: int | None = None
     draws: int | None = None
     """Of each chain of a sampler."""
+    is_start: bool = False
+    """Whether the fit only starts an exact method, for which FOCEI may take LIKELIHOOD rows."""
 
     def __post_init__(self) -> None:
         try:

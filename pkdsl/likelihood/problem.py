@@ -101,7 +101,8 @@ def open_objective(model: Model, study: Study, options: Options) -> Objective:
     not_normal = np.flatnonzero(study.observed)[rows["kind"] != MEASURED]
     has_etas = bool(engine.job.etas.size)
     method = chosen_method(model, options) or default_method(has_etas, not len(not_normal))
-    if len(not_normal) and (model.settings.loss or (has_etas and method.needs_normal_rows)):
+    is_refused = has_etas and method.needs_normal_rows and not options.is_start
+    if len(not_normal) and (model.settings.loss or is_refused):
         raise DataError(
             f"{study.place(not_normal[0])}: {model.settings.loss or method.name} cannot fit a"
             f" censored or LIKELIHOOD row; use METHOD = {LAPLACE.name}"
@@ -164,6 +165,19 @@ def approximation_for(model: Model, study: Study, options: Options) -> Method:
         is_given = (row_kinds(model, study, options, study.observed) == Kind.LOGLIKELIHOOD).any()
     is_normal = not (is_given or study.censored[study.observed].any())
     return default_method(bool(EtaLayout(model, study).size), is_normal)
+
+
+def start_for(model: Model, study: Study, options: Options) -> Options:
+    """Of the fit from which an exact method goes on.
+
+    Where most rows are measured values, FOCEI serves in a fraction of Laplace's time: it takes the
+    square of a LIKELIHOOD row's score as its information.
+    """
+    method = approximation_for(model, study, options)
+    if method is LAPLACE and not (model.networks or study.censored[study.observed].any()):
+        is_given = row_kinds(model, study, options, study.observed) == Kind.LOGLIKELIHOOD
+        method = FOCEI if is_given.mean() < 0.5 else method
+    return replace(options, method=method.name, is_start=True)
 
 
 def _marginal(method: Method) -> type[Objective]:

@@ -15,7 +15,7 @@ import pkdsl
 from pkdsl.data import read_study
 from pkdsl.estimation import Options
 from pkdsl.likelihood.marginal.exact import IntegratedPoint
-from pkdsl.likelihood.problem import open_objective
+from pkdsl.likelihood.problem import open_objective, start_for
 from pkdsl.tools.approximation import exact_check
 
 METHODS = ["QUADRATURE", "IMP", "SAEM"]
@@ -231,6 +231,24 @@ def test_methods_run_in_turn_and_exact_ones_compare(tmp_path):
 
 
 FLAT = "$THETA MU = 0.02\n$OMEGA ETA = 1\n$SIGMA ADD = 1\n$ERROR Y = (MU + ETA)**2 + ADD"
+
+
+def test_a_few_likelihood_rows_need_no_start_by_laplace():
+    """Values below 8 are known only as such, whether by a LIKELIHOOD or by CENS."""
+    random = np.random.default_rng(8)
+    y = np.maximum(random.normal(10, 1.5, (40, 1)) + random.normal(size=(40, 4)), 8)
+    head = "$THETA MU = 9, SD = (0, 1.5)\n$OMEGA ETA = 1\n$SIGMA ADD = 1 FIX\n$ERROR\n"
+    plain = "Y = MU + ETA + SD*ADD"
+    written = f"IF (DV > 8) THEN\n{plain}\nELSE\nLIKELIHOOD = PHI((8 - MU - ETA)/SD)\nENDIF"
+    data = by_subject(y)
+    cases = {"FOCEI": (written, data), "LAPLACE": (plain, data | {"CENS": 1 * (y.ravel() == 8)})}
+    fits = []
+    for method, (text, table) in cases.items():
+        model = parsed(head + text)
+        assert start_for(model, read_study(table, model), Options("IMP")).method == method
+        fits.append(fit(head + text, table, method="IMP"))
+    assert fits[0].converged and fits[0].ofv == pytest.approx(fits[1].ofv, abs=0.02)
+    assert estimates(fits[0]) == pytest.approx(estimates(fits[1]), rel=0.01)
 
 
 def test_laplace_integrates_a_subject_whose_mode_is_flat():

@@ -15,7 +15,7 @@ from pkdsl.estimation.outcome import Stopwatch, outcome
 from pkdsl.likelihood.marginal.exact import GRID_ERROR, ImportanceSampling
 from pkdsl.likelihood.marginal.objective import Point
 from pkdsl.likelihood.priors import Prior
-from pkdsl.likelihood.problem import approximation_for, chosen_method, reopened
+from pkdsl.likelihood.problem import chosen_method, reopened, start_for
 from pkdsl.model.methods import QUADRATURE
 
 COARSE = 5.0
@@ -44,7 +44,7 @@ def run(problem: Problem, report: Reporter | None) -> Estimate:
 def from_approximation(problem: Problem, report: Reporter | None, climb: Climb) -> Estimate:
     """FOCEI or Laplace first finds the optima, and trains any networks."""
     clock, options = Stopwatch(), problem.options
-    quick = replace(options, method=approximation_for(problem.model, problem.study, options).name)
+    quick = start_for(problem.model, problem.study, options)
     found = find_minimum(replace(problem, options=quick), report, clock)
     if found.progress.stop_reason is StopReason.INTERRUPTED:
         return outcome(problem, found.objective, found.progress, found.training, clock)
@@ -184,5 +184,7 @@ def minimise_in_rounds(
         ):
             return
         coarseness = 1.0 if gain < NEAR * coarseness else coarseness
-        progress.point = objective.adapted(progress.point.x, progress.point, coarseness)
+        progress.point = found = objective.adapted(end.x, end, coarseness)
+        if objective.has_misled(end, found) and found.ofv > start.ofv:
+            progress.point = objective.adapted(start.x, found, coarseness)
     progress.stop(StopReason.ITERATION_LIMIT, progress.iterations)

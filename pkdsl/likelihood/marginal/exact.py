@@ -30,6 +30,13 @@ ERROR_BESIDE_GRIDS = 0.01
 UNSETTLED = 0.1
 """A subject whose own contribution is less certain than this is named."""
 
+CAUTION = 4
+"""A thin rule gets so many times the nodes if it is noisy or has misled a search, and always for a
+linear model, whose nodes cost little."""
+
+NOISY = 0.5
+"""A thin rule whose gradient errs by so much in the OFV has false valleys beside the optimum."""
+
 UNCHANGED = 2.0
 """A subject whose contribution has changed by less than this has gained no mode that matters."""
 
@@ -123,11 +130,14 @@ class ImportanceSampling(Objective):
         planned = _planned(self, point, subjects, coarseness, self.by_grids, known)
         fine, _, proposals, plans = planned
         error = GRID_ERROR if self.by_grids else SAMPLING_ERROR * len(subjects) ** 0.25
-        caution = earlier.caution if earlier else 1
+        caution = earlier.caution if earlier else 1 if self._coarse is not self.engine else CAUTION
         thinned = adapt_and_thin(*planned, coarseness * error, caution) if thins else None
+        if thinned and caution == 1 and thinned[2].noise(self.information(point)) > NOISY:
+            caution = CAUTION
+            thinned = adapt_and_thin(*planned, coarseness * error, caution)
         nodes, integrals, correction = thinned or (*adapt(fine, proposals, plans), None)
         if earlier and earlier.correction and (x == earlier.x).all():
-            caution *= 4 if earlier.correction.has_misled(earlier.integrals, integrals) else 1
+            caution *= CAUTION if earlier.correction.has_misled(earlier.integrals, integrals) else 1
         own = (point.position, point.ofv, point.scores, point.gradient, point.modes)
         adapted = IntegratedPoint(
             *own, point.contributions, False, nodes, integrals, correction, known is None, caution
@@ -172,10 +182,17 @@ class ImportanceSampling(Objective):
     def is_thinned(self, point: Point) -> bool:
         return isinstance(point, IntegratedPoint) and point.correction is not None
 
+    def has_misled(self, end: Point, adapted: Point) -> bool:
+        """Whether the nodes adapted at a search's end belie the thin rule that led there."""
+        if isinstance(end, IntegratedPoint) and isinstance(adapted, IntegratedPoint):
+            return adapted.caution > end.caution
+        return False
+
     def noise(self, point: Point) -> float:
-        """The decrease that the gradient's own error would predict, where that is known."""
+        """A predicted decrease that a thin rule should not pursue: that of the full gradient's own
+        error."""
         if isinstance(point, IntegratedPoint) and point.correction:
-            return point.correction.noise(self.information(point))
+            return point.correction.kept * point.correction.noise(self.information(point))
         return 0.0
 
     def is_integrated(self, point: Point) -> bool:

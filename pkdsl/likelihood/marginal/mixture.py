@@ -183,6 +183,10 @@ class ExactMixed(Mixed, ImportanceSampling):
     def is_thinned(self, point: Point) -> bool:
         return any(own.correction for _, own in _integrated(point))
 
+    def has_misled(self, end: Point, adapted: Point) -> bool:
+        pairs = zip(self._paired(end), _mixed(adapted).parts, strict=True)
+        return any(part.has_misled(own, new) for (part, own), new in pairs)
+
     def chains(self, point: Point, random: np.random.Generator) -> "MixedChains":
         pairs = self._paired(point)
         chains = {k: Chains(pairs[k][0], own.nodes, random) for k, own in _integrated(point)}
