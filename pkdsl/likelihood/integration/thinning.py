@@ -85,7 +85,7 @@ def adapt_and_thin(
     caution: int,
 ) -> tuple[Nodes, Integrals, Correction] | None:
     """The integrals are those of all the `plans`, and the OFV may have this standard `error`.
-    `caution` multiplies `THIN_NODES`. None if thinning would save little, or lose a
+    `caution` multiplies the thin lattices' nodes. None if thinning would save little, or lose a
     posterior."""
     count, size = len(np.unique(proposals.subjects)), proposals.centres.shape[1]
     thin_plans = [_thinned(plan, count, caution) for plan in plans]
@@ -143,7 +143,7 @@ def _thinned(plan: Plan, subjects: int, caution: int) -> Plan:
     if plan.shifts is None:
         coarser = GAUSS_HERMITE_NODES[GAUSS_HERMITE_NODES.index(plan.nodes) - 1]
         return plan._replace(nodes=coarser) if subjects >= MANY_SUBJECTS else plan
-    least = max(caution * THIN_NODES / subjects, 2 * plan.nodes / THINNING)
+    least = caution * max(THIN_NODES / subjects, 2 * plan.nodes / THINNING)
     nodes = next((n for n in LATTICE_NODES if least <= n <= plan.nodes), None)
     return plan._replace(nodes=nodes, shifts=plan.shifts[:, :1]) if nodes else plan
 
