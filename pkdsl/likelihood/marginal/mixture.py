@@ -13,7 +13,7 @@ import numpy as np
 
 from pkdsl.data.shares import Shares
 from pkdsl.engines.classes import in_classes
-from pkdsl.engines.contract import Engine, Floats
+from pkdsl.engines.contract import NO_DIRECTIONS, Engine, Floats
 from pkdsl.likelihood.integration.chains import Chains
 from pkdsl.likelihood.marginal.exact import ImportanceSampling, IntegratedPoint
 from pkdsl.likelihood.marginal.laplace import TRUSTED
@@ -58,7 +58,15 @@ class Mixed(Objective):
         return self._mixed([part.evaluate_from(x, own) for part, own in starts])
 
     def with_best_modes(self, point: Point) -> Point:
-        best = [part.with_best_modes(own) for part, own in self._paired(point)]
+        """A subject fits poorly in the wrong classes, which is no sign of a wrong mode there."""
+        pairs, poor = self._paired(point), self.subjects
+        for part, own in pairs if self.etas else ():
+            search = part.mode_search(part.engine, own.position, self.subjects, 1, NO_DIRECTIONS)
+            poor = poor[search.fits_poorly(poor, own.modes.part(poor))] if len(poor) else poor
+        best = [
+            part.with_best_modes_of(own, self.subjects, poor) if not part.method.is_exact else own
+            for part, own in pairs
+        ]
         return point if best == list(_mixed(point).parts) else self._mixed(best)
 
     def for_curvature(self, point: Point) -> Point:

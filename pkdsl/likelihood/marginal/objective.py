@@ -161,8 +161,11 @@ class Objective:
         """The same point if no subject has a better mode."""
         return self.with_best_modes_of(point, self.subjects)
 
-    def with_best_modes_of(self, point: Point, chosen: Integers) -> Point:
-        """As `with_best_modes`, for only these subjects, in rising order. Not for a mixture."""
+    def with_best_modes_of(
+        self, point: Point, chosen: Integers, scattered: Integers | None = None
+    ) -> Point:
+        """As `with_best_modes`, for only these subjects, in rising order. Not for a mixture.
+        Only those in `scattered`, by default all, may also try points all over the prior."""
         if not self.etas or self.method.is_linearised:
             return point
         position, z = point.position, point.modes.z.copy()
@@ -177,7 +180,9 @@ class Objective:
             )
             modes = ConditionalModes.empty(len(own), self.etas, self.etas)
             modes.z[:], modes.values[:] = z[own], point.modes.values[own]
-            found = fine.better_starts(own, modes, coarse)
+            found = fine.better_starts(
+                own, modes, coarse, scattered is None or np.isin(own, scattered)
+            )
             z[own] = modes.z
             return found
 

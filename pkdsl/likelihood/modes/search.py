@@ -115,7 +115,11 @@ class ModeSearch:
             tasks = tasks[:left]
 
     def better_starts(
-        self, subjects: Integers, modes: ConditionalModes, coarse: "ModeSearch"
+        self,
+        subjects: Integers,
+        modes: ConditionalModes,
+        coarse: "ModeSearch",
+        may_scatter: NDArray[np.bool_] | bool = True,
     ) -> int:
         """Search from fixed starts, and put any better mode in `modes.z`. Returns how many.
 
@@ -126,7 +130,7 @@ class ModeSearch:
         declared = np.array(self.etas.declared)  # all of an eta's occasions move together
         axes = FAR_START * (np.unique(declared)[:, None] == declared)
         found = self._try(np.concatenate([axes, -axes]), subjects, modes, coarse)
-        poor = np.flatnonzero(self._fits_poorly(subjects, modes))
+        poor = np.flatnonzero(self.fits_poorly(subjects, modes) & may_scatter)
         for first in range(0, len(poor), POOR_AT_ONCE):
             chosen = poor[first : first + POOR_AT_ONCE]
             part = modes.part(chosen)
@@ -142,7 +146,7 @@ class ModeSearch:
             found += self._try(steps.reshape(-1, len(declared)), subjects, modes, None)
         return found
 
-    def _fits_poorly(self, subjects: Integers, modes: ConditionalModes) -> NDArray[np.bool_]:
+    def fits_poorly(self, subjects: Integers, modes: ConditionalModes) -> NDArray[np.bool_]:
         """By the sum of the squared residuals and etas, against its chi-squared distribution."""
         jets, starts, _ = self.solver(subjects, modes.z @ self.factor.T)
         rows = self.rows[row_positions(self.starts, subjects)]
