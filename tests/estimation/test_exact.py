@@ -147,6 +147,29 @@ def test_six_skewed_etas_are_integrated_and_the_error_is_known():
     assert abs(errors.mean()) < 0.05 and 0.5 < errors.std() / stated < 2 and stated < 0.08
 
 
+@pytest.mark.parametrize("occasions", [6, 26, 40])
+def test_an_eta_for_each_of_many_occasions_is_integrated(occasions):
+    """Given the subject's own eta, the occasions are independent."""
+    random = np.random.default_rng(1)
+    etas = random.normal(0, 0.3, (4, 1, 1)) + random.normal(0, 0.3, (4, occasions, 1))
+    y = np.exp(1 + etas) + random.normal(0, 0.5, (4, occasions, 2))
+
+    def deviance(rows, eta):
+        def of_occasions(own):
+            return ((rows[..., None] - np.exp(1 + eta + own.T)) ** 2).sum(axis=1) / 0.25
+
+        return on_grid(of_occasions, 0.09, points=81)
+
+    def deviances(etas):
+        return np.array([[deviance(rows, eta) for eta in etas] for rows in y])
+
+    expected = on_grid(deviances, 0.09, points=161) + y.size * np.log(0.25)
+    text = "$INPUT OCC\n$OMEGA H = 0.09\n$OMEGA PER OCC K = 0.09\n$SIGMA ADD = 0.25\n"
+    data = by_subject(y.reshape(4, -1), OCC=np.arange(occasions).repeat(2) + 1)
+    found = fit(text + "$ERROR Y = EXP(1 + H + K) + ADD", data, method="IMP", maxeval=0)
+    assert found.ofv == pytest.approx(expected, abs=0.25)
+
+
 SATURABLE = """
 $THETA TVV = (0, 10), TVVM = (0, 8), TVKM = (0, 2)
 $OMEGA BLOCK
