@@ -55,11 +55,15 @@ def estimate(
     estimator = cast(Estimator, import_module(f"pkdsl.estimation.methods.{name}"))
     has_core = options.thread_count > 1
     with compiling_ahead("pkdsl.estimation.rehearsal") if has_core else nullcontext():
-        if model.networks and name != "adam":
-            from pkdsl.estimation.networks.idle_units import on_needed_units
+        if not model.networks:
+            return estimator.run(problem, report)
+        from pkdsl.estimation.networks.blas import one_blas_thread
+        from pkdsl.estimation.networks.idle_units import on_needed_units
 
+        with one_blas_thread():
+            if name == "adam":
+                return estimator.run(problem, report)
             return on_needed_units(lambda narrowed: estimator.run(narrowed, report), problem)
-        return estimator.run(problem, report)
 
 
 def _as_evaluated(found: Estimate, evaluated: Estimate) -> Estimate:

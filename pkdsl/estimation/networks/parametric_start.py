@@ -5,6 +5,7 @@ state follows what drives it, and any other network is a straight line from zero
 parameters of this model are found from anywhere, in any units.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +19,7 @@ from pkdsl.estimation.networks.roles import Role
 from pkdsl.estimation.optimiser.iterations import Progress, minimise
 from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.jobs import typical_values
-from pkdsl.likelihood.marginal.objective import ROUGH, Point
+from pkdsl.likelihood.marginal.objective import ROUGH, Objective, Point
 from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.priors import Prior
 from pkdsl.likelihood.problem import open_objective
@@ -38,6 +39,9 @@ PINNED = 0.005
 
 ROUGHLY, MOST_EVALUATIONS = 0.01, 80
 """The predicted decrease of the OFV, and the count, at which the search for a start ends."""
+
+FIRST_EFFECT = 0.5
+"""How far a latent state moves the predictions at first, in SDs of all the observations."""
 
 TRANSITS = ((0.2, 0.5), (0.7, 4.0))
 """Starts: the mean transit time as a fraction of the time to the peak, and the number of stages."""
@@ -163,7 +167,7 @@ def _form(
                 slope = theta("slope", abs(role.drain) * loss, 3.0)
                 terms.append(slope * int(np.sign(role.drain)) * value)
             elif role.feeds and role.on_amounts[k]:
-                slope = theta(f"gain{k}", loss / abs(role.feeds), 3.0)
+                slope = theta(f"{k}_gain", loss / abs(role.feeds), 3.0)
                 terms.append(slope * int(np.sign(role.feeds)) * value)
             elif role.on_amounts[k] or not any(role.on_amounts):
                 unit = role.spreads[k] * (centre if role.is_lognormal[k] else 1.0)
@@ -189,6 +193,30 @@ def _with_forms(model: Model, roles: list[Role], forms: list[Form]) -> Model:
     return replace(model, code=code, thetas=thetas, networks=())
 
 
+def _gain_shifts(objective: Objective, gains: list[int]) -> Floats:
+    """The logarithms of the factors that give each gain its `FIRST_EFFECT`, to first order.
+
+    A latent state may be in any unit, as a rate constant that an amount drives is. A gain that is a
+    thousand times too large makes the system stiff, and the search then ruins other parameters to
+    be rid of it. One that has no effect alone, or without which there is no prediction, stays.
+    """
+    engine, given = unconditioned(objective.engine), parameter_vector(objective.engine.job.model)
+    shifts, spread = np.zeros(len(gains)), objective.rows["y"].std()
+    for k, gain in enumerate(gains):
+        parameters = given.copy()
+        parameters[gains] = 0.0
+        with suppress(PkdslError), np.errstate(all="ignore"):
+            without = typical_values(engine, parameters)[:, 0]
+            for factor in 10.0 ** np.arange(-12, 13):
+                parameters[gain] = factor * given[gain]
+                moved = typical_values(engine, parameters)[:, 0] - without
+                effect = np.sqrt(np.mean(moved**2)) / spread
+                if FIRST_EFFECT / 100 < effect < np.inf:
+                    shifts[k] = np.log(factor * FIRST_EFFECT / effect)
+                    break
+    return shifts
+
+
 def _fitted(
     model: Model, study: Study, options: Options, forms: list[Form]
 ) -> list[ParametricStart]:
@@ -198,13 +226,16 @@ def _fitted(
     thetas = {k: model.thetas[j] for k, j in enumerate(transform.owners) if j < len(model.thetas)}
     rates = [k for k, theta in thetas.items() if theta in own and theta.lower == 0]
     fractions = [k for k in rates if thetas[k].name.endswith("_fraction#1")]
-    precision, x = np.zeros(transform.size), transform.start.copy()
+    gains = [k for k in rates if thetas[k].name.endswith("_gain#1")]
+    precision, centre = np.zeros(transform.size), transform.start.copy()
+    centre[gains] += _gain_shifts(objective, [transform.owners[k] for k in gains])
+    x = centre.copy()
     precision[rates], precision[fractions] = LOG_SD**-2, LOG_FRACTION_SD**-2
     if fractions:
         predicted = typical_values(unconditioned(objective.engine), parameter_vector(model))[:, 0]
         ratio = np.abs(objective.rows["y"]).mean() / np.abs(predicted).mean()
         x[fractions] += np.log(ratio) if 0 < ratio < np.inf else 0.0
-    prior, first = Prior(transform.start, np.diag(precision)), first_point(objective, x, ROUGH)
+    prior, first = Prior(centre, np.diag(precision)), first_point(objective, x, ROUGH)
     progress = Progress(first)
     # Under a loss, a rough start would leave the predictions depending on the data's units.
     tolerance = ROUGHLY / 10 if model.settings.loss else ROUGHLY

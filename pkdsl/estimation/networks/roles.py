@@ -80,7 +80,7 @@ def find_roles(model: Model, study: Study | None) -> list[Role]:
                     unfed.remove(k)
                     break
         if any(on_amounts) and not per_dose:
-            role = replace(probe.with_drain(network, role), feeds=probe.feeds(plain))
+            role = replace(probe.with_drain(network, role), feeds=probe.feeds(network, plain))
         roles.append(role)
     # A substance that is there before any dose is also made by the body, so its net rate of loss
     # may have either sign.
@@ -124,23 +124,23 @@ def exposed_compartments(model: Model, study: Study | None, roles: list[Role]) -
             risky.add(k)
     return [
         k
-        for k in sorted(_drug_compartments(model, study))
+        for k in sorted(fed_by(model, _dosed_compartments(model, study)))
         if any(j in risky for j, _ in network_uses(model, [model.rates[k]]))
     ]
 
 
-def _drug_compartments(model: Model, study: Study | None) -> set[int]:
+def _dosed_compartments(model: Model, study: Study | None) -> set[int]:
     if study is None:
-        dosed = {0, *(route.source for route in model.routes)}
-        return fed_by(model, dosed) if model.compartments else set()
-    return fed_by(model, dosed_compartments(study.records))
+        return {0, *(route.source for route in model.routes)} if model.compartments else set()
+    return set(dosed_compartments(study.records))
 
 
 class _Probe:
     def __init__(self, model: Model, study: Study | None) -> None:
         self.model, self.amounts = model, [symbol(name) for name in model.compartments]
         self.code = [a for a in model.code if not isinstance(a.value, NetworkCall)]
-        self.drug = _drug_compartments(model, study)
+        self.dosed = _dosed_compartments(model, study)
+        self.drug = fed_by(model, self.dosed)
         self.size, time, row = 1.0, 1.0, np.ones(len(model.columns))
         if study is not None:
             self.size = float(study.records["amount"].max()) or 1.0
@@ -211,10 +211,15 @@ class _Probe:
                     return replace(role, drain=drain, drained=int(j), passes_on=passes_on)
         return role
 
-    def feeds(self, effect: Floats) -> float:
+    def feeds(self, network: Network, effect: Floats) -> float:
+        """A compartment of drug counts if no dose enters it and the network only passes drug on to
+        it, as to a metabolite."""
+        read = self.model.reads(network.inputs)
         for k in np.flatnonzero(abs(effect) > 0):
             inflow = self.values(self.model.rates, self.full | {self.amounts[k]: 0.0})[k]
-            if k not in self.drug and self.model.initial[k] == 0 and inflow == 0:
+            receives = (effect * effect[k] < 0).any() and self.amounts[k] not in read
+            is_open = k not in self.drug or (receives and k not in self.dosed)
+            if is_open and self.model.initial[k] == 0 and inflow == 0:
                 return float(effect[k])
         return 0.0
 

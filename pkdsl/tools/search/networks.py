@@ -14,6 +14,7 @@ import numpy as np
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import PkdslError
 from pkdsl.estimation import Options
+from pkdsl.estimation.networks.blas import one_blas_thread
 from pkdsl.estimation.networks.training import Training
 from pkdsl.language.edits.declarations import declaration, with_declarations, without_option
 from pkdsl.language.edits.population.methods import without_eta
@@ -243,7 +244,7 @@ def _train(shared: Shared, task: Task) -> Result:
         bic = ofv + bic_less_ofv(training.objective, size)
         return {"converged": True, "message": "trained", "ofv": ofv, "bic": bic, "parameters": size}
 
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), one_blas_thread():
         return attempt(work)
 
 
