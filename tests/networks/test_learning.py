@@ -4,9 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
 from scipy.special import lambertw, ndtri
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import pkdsl
+from pkdsl.estimation.networks.blas import one_blas_thread
 
 TIMES = np.array([0.25, 0.5, 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24])
 
@@ -41,6 +44,59 @@ def test_a_latent_state_is_found():
     fit = pkdsl.fit(pkdsl.parse(text), study(effect, [20, 80, 300], 0.03))
     assert fit.converged and not fit.result["networks"]["Y_1"]["on_start"]
     assert_allclose(typical(fit, 150), effect(150, TIMES), rtol=0.06)
+
+
+def test_a_metabolite_that_only_a_network_makes_is_fitted_on_the_log_scale():
+    def metabolite(dose, t):
+        return dose * 0.3 / 0.45 * (np.exp(-0.35 * t) - np.exp(-0.8 * t))
+
+    text = """
+    $COMPARTMENTS parent, metabolite
+    $THETA K = (0, 0.5)
+    $SIGMA E = 0.01
+    $DES
+      FORMED = NN(parent)
+      DADT(parent) = -FORMED - 0.05*parent
+      DADT(metabolite) = FORMED - K*metabolite
+    $ERROR LOG(Y) = LOG(metabolite) + E
+    """
+    fit = pkdsl.fit(pkdsl.parse(text), study(metabolite, [20, 300], 0.03))
+    assert_allclose(typical(fit, 150), metabolite(150, TIMES), rtol=0.05)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1, 1e4])
+def test_a_latent_rate_constant_is_found_in_any_unit_of_what_drives_it(unit):
+    def glucose(dose, t):
+        def rates(_, y):
+            return -0.1 * y[0] - y[1] * y[0], 0.5 * y[0] ** 2 / (60**2 + y[0] ** 2) - 0.3 * y[1]
+
+        return 50 + solve_ivp(rates, (0, 24), [dose / unit, 0], t_eval=t, rtol=1e-8).y[0]
+
+    text = f"""
+    $COMPARTMENTS G, action
+    $THETA K = (0, 0.05), KA = (0, 1), G0 = (0, 40)
+    $SIGMA E = 0.01
+    $DES
+      DADT(G) = -(K + action)*G
+      DADT(action) = NN(G) - KA*action
+    $ERROR LOG(Y) = LOG(G0 + G/{unit}) + E
+    """
+    fit = pkdsl.fit(pkdsl.parse(text), study(glucose, unit * np.array([30, 120, 400]), 0.02))
+    assert fit.converged and fit.parameters.estimate["KA"] == pytest.approx(0.3, rel=0.5)
+    assert_allclose(typical(fit, 250 * unit), glucose(250 * unit, TIMES), rtol=0.04)
+
+
+def test_blas_gets_its_threads_back_after_the_last_of_overlapping_trainings():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        first, second = one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        with second:
+            first.__exit__(None, None, None)
+            assert threads() == {1}
+        assert threads() == {2}
 
 
 def test_a_loss_does_not_hide_a_terminal_phase_a_thousand_times_below_the_peak():

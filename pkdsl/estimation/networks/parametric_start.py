@@ -31,8 +31,9 @@ from pkdsl.model.parameters import parameter_vector, with_parameters
 LOG_SD = 2.0
 """A weak prior on the forms' rates. Without it, a stage that the data lack runs to infinity."""
 
-LOG_FRACTION_SD = 10.0
-"""A far weaker one holds the absorbed fraction at 1, where a volume can take its part."""
+VAGUE_LOG_SD = 10.0
+"""A far weaker one holds the absorbed fraction at 1, where a volume can take its part. Beside a
+latent state it holds the user's thetas, of which that state's rate of loss may run away too."""
 
 PINNED = 0.005
 """The relative prior SD of an absorbed fraction that the data leave open."""
@@ -230,7 +231,9 @@ def _fitted(
     precision, centre = np.zeros(transform.size), transform.start.copy()
     centre[gains] += _gain_shifts(objective, [transform.owners[k] for k in gains])
     x = centre.copy()
-    precision[rates], precision[fractions] = LOG_SD**-2, LOG_FRACTION_SD**-2
+    if gains and not fractions:
+        precision[[k for k, theta in thetas.items() if theta.lower == 0]] = VAGUE_LOG_SD**-2
+    precision[rates], precision[fractions] = LOG_SD**-2, VAGUE_LOG_SD**-2
     if fractions:
         predicted = typical_values(unconditioned(objective.engine), parameter_vector(model))[:, 0]
         ratio = np.abs(objective.rows["y"]).mean() / np.abs(predicted).mean()

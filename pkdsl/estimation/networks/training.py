@@ -163,8 +163,11 @@ class Training:
         self._best, self._design = stage, design
 
     def _is_start_enough(self) -> bool:
-        """Whether the networks are near their start, and the residuals show no lack of fit."""
+        """Whether the search has ended near the networks' start, and the residuals show no lack of
+        fit. Never with a latent state, which that search may have made too fast to matter."""
         best = self._best
+        if not best.progress.converged or any(role.feeds for role in self.roles):
+            return False
         is_near = sum(Assessment(best).departures()) < FEW
         return is_near and not lacks_fit(best.objective, best.progress.point)
 
