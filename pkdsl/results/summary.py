@@ -142,7 +142,10 @@ def optimum_lines(result: Result) -> list[str]:
 def network_lines(result: Result) -> list[str]:
     lines = []
     for name, network in result["networks"].items():
-        ranges = ", ".join(f"{low:.4g} to {high:.4g}" for low, high in network["range"])
+        ranges = ", ".join(  # an amount may be below zero by the solver's error
+            f"{0 if -1e-6 * high < low < 0 else low:.4g} to {high:.4g}"
+            for low, high in network["range"]
+        )
         size = network["effective_parameters"]
         lines.append(f"network {name}: {size:.1f} effective parameters, inputs from {ranges}")
         lines[-1] += "; it stayed on its start" * network.get("on_start", False)
