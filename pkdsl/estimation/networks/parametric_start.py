@@ -225,14 +225,15 @@ def _fitted(
     objective = open_objective(model, study, options)
     transform, own = objective.transform, {theta for form in forms for theta in form.thetas}
     thetas = {k: model.thetas[j] for k, j in enumerate(transform.owners) if j < len(model.thetas)}
-    rates = [k for k, theta in thetas.items() if theta in own and theta.lower == 0]
+    positive = [k for k, theta in thetas.items() if theta.lower == 0]
+    rates = [k for k in positive if thetas[k] in own]
     fractions = [k for k in rates if thetas[k].name.endswith("_fraction#1")]
     gains = [k for k in rates if thetas[k].name.endswith("_gain#1")]
     precision, centre = np.zeros(transform.size), transform.start.copy()
     centre[gains] += _gain_shifts(objective, [transform.owners[k] for k in gains])
     x = centre.copy()
     if gains and not fractions:
-        precision[[k for k, theta in thetas.items() if theta.lower == 0]] = VAGUE_LOG_SD**-2
+        precision[positive] = VAGUE_LOG_SD**-2
     precision[rates], precision[fractions] = LOG_SD**-2, VAGUE_LOG_SD**-2
     if fractions:
         predicted = typical_values(unconditioned(objective.engine), parameter_vector(model))[:, 0]
@@ -245,8 +246,21 @@ def _fitted(
     minimise(objective, progress, MOST_EVALUATIONS, prior, tolerance)
 
     curvature = objective.information(progress.point) / 2 + prior.precision
-    variances = np.linalg.inv(curvature + np.diag(1e-12 * curvature.diagonal() + 1e-30)).diagonal()
-    pinned = {thetas[k].name for k in fractions if variances[k] > 1}
+    covariance = np.linalg.inv(curvature + np.diag(1e-12 * curvature.diagonal() + 1e-30))
+    unknown = [k for k in fractions if covariance[k, k] > 1]
+    pinned = {thetas[k].name for k in unknown}
+    if unknown:
+        # The search has left them anywhere. At 1, the volume and the clearance are V/F and CL/F.
+        following = covariance[:, unknown] @ np.linalg.inv(covariance[np.ix_(unknown, unknown)])
+        following[[k not in positive for k in range(transform.size)]] = 0.0
+
+        def whole_doses(point: Point) -> Point:
+            return first_point(objective, point.x + following @ (centre - point.x)[unknown], ROUGH)
+
+        first, progress = whole_doses(first), Progress(whole_doses(progress.point))
+        precision[unknown] = PINNED**-2
+        prior = Prior(centre, np.diag(precision))
+        minimise(objective, progress, objective.evaluations + MOST_EVALUATIONS, prior, tolerance)
 
     def start(point: Point) -> ParametricStart:
         found = with_parameters(model, point.position.parameters)

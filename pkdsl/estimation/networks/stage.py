@@ -46,6 +46,8 @@ class Stage:
         self.stepper = PenalisedStepper(objective, prior.mean, prior.factor(self.variances))
         self.lowest, self.highest = prior.least, np.where(prior.moves_knees, prior.least, np.inf)
         """The limits of the variances. The knees are held until the output weights have settled."""
+        self.most_steps = np.inf
+        """Of the solver. A search that has taken more stops."""
         transform, first = objective.transform, objective.transform.of_weights.start
         for basis in bases:
             own = slice(first, first := first + sum(trained_weights(basis.network)))
@@ -58,6 +60,11 @@ class Stage:
         """With the present estimates."""
         parameters = self.progress.point.position.parameters
         return with_parameters(self.objective.engine.job.model, parameters)
+
+    @property
+    def steps(self) -> int:
+        """Those that the solver has taken for this search."""
+        return int(self.objective.engine.job.steps_taken[0])
 
     def set_variances(self, variances: Floats) -> None:
         self.variances = np.clip(variances, self.lowest, self.highest)
@@ -116,7 +123,7 @@ class Stage:
                 return progress.stop(StopReason.CONVERGED)
             if is_level:
                 continue
-            if objective.evaluations >= most_evaluations:
+            if objective.evaluations >= most_evaluations or self.steps > self.most_steps:
                 return progress.stop(StopReason.EVALUATION_LIMIT, most_evaluations)
             was_damped, value = stepper.damping, stepper.penalised(point)[0]
             found = stepper.along(point, stepper.within_reach(point, step), decrease, trials=5)

@@ -70,6 +70,10 @@ CROWDED = 0.5
 WEAK = (0.1, 0.01, 1.0)
 """The first variances of the contenders that start from the user's values."""
 
+CONTENDERS_WORK = 300
+"""A contender may take the solver's steps of so many of the best search's evaluations. From values
+that are far off, each of its own can cost a hundred of those."""
+
 FEW = 3.0
 """Effective parameters beyond those of a start, up to which a network is still near it."""
 
@@ -180,10 +184,12 @@ class Training:
         except PkdslError:
             return
         stage.set_variances(np.full(len(stage.variances), variance))
+        stage.most_steps = CONTENDERS_WORK * self._best.steps / self._best.objective.evaluations
         stage.updates_left, updates = 0, stage.updates_left
         stage.descend(ROUGHLY, LAP, self._allowance(stage))
         stage.updates_left, to_beat = updates, self._best.cost() - CLEARLY
         if self._run(stage, to_beat) < to_beat:
+            stage.most_steps = np.inf
             self._take(stage, design, goes_on=False)
 
     def _weigh_rows(self) -> None:
