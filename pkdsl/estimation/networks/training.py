@@ -284,6 +284,9 @@ class Training:
             stage.descend(TRAINED, MOST_ITERATIONS, self._allowance(stage))
         if stage.progress.stop_reason is StopReason.EVALUATION_LIMIT:
             stage.progress.stop(StopReason.EVALUATION_LIMIT, self._maxeval)
+        if stage.prior is self._best.prior:
+            # What the data leave open, as a latent state's scale, turns with even a short step.
+            self.assessment = Assessment(stage)
 
     def needs_units(self, names: Sequence[str]) -> bool:
         """Whether any of these networks uses much of its units' freedom, or misses a pattern."""
