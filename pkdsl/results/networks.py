@@ -112,7 +112,8 @@ class Fitted(NamedTuple):
 
     def derivatives(self) -> Columns:
         """Along the trajectories of up to `MOST_TRAJECTORIES` subjects, no two of them alike."""
-        names, subjects = self.model.compartments, self._distinct_subjects()
+        names = self.model.compartments
+        subjects = distinct_subjects(self.study, self.etas, MOST_TRAJECTORIES)
         study = self.study.select(subjects)
         plain = probe(study.records, study.starts, len(names), TRAJECTORY_SHARES)
         probes, nudged = _with_nudges(plain)
@@ -131,16 +132,6 @@ class Fitted(NamedTuple):
             "derivative": slopes.ravel(),
         }
 
-    def _distinct_subjects(self) -> Integers:
-        study, firsts = self.study, dict[bytes, int]()
-        etas = [column for name, column in self.etas.items() if name not in ("ID", "OBJ")]
-        for subject, (first, end) in enumerate(pairwise(study.starts.tolist())):
-            own = study.records[first:end], study.values[first:end], *(e[subject] for e in etas)
-            firsts.setdefault(b"".join(part.tobytes() for part in own), subject)
-        distinct = np.array(list(firsts.values()))
-        count = min(len(distinct), MOST_TRAJECTORIES)
-        return distinct[np.linspace(0, len(distinct) - 1, count).astype(int)]
-
     def _solved(
         self, probes: Probes, wanted: NDArray[np.bool_], subjects: Integers
     ) -> tuple[Sequence[tuple[int, int]], Floats, Floats]:
@@ -156,6 +147,17 @@ class Fitted(NamedTuple):
         values = np.where(np.repeat(status, np.diff(starts))[:, None], np.nan, jets[:, :, 0, 0])
         count = len(model.compartments)
         return watched.inputs, values[:, :count], values[:, count:]
+
+
+def distinct_subjects(study: Study, etas: Columns, most: int) -> Integers:
+    """Subjects from all over the study, no two of them alike in design and etas."""
+    firsts = dict[bytes, int]()
+    columns = [column for name, column in etas.items() if name not in ("ID", "OBJ")]
+    for subject, (first, end) in enumerate(pairwise(study.starts.tolist())):
+        own = study.records[first:end], study.values[first:end], *(c[subject] for c in columns)
+        firsts.setdefault(b"".join(part.tobytes() for part in own), subject)
+    distinct = np.array(list(firsts.values()))
+    return distinct[np.linspace(0, len(distinct) - 1, min(len(distinct), most)).astype(int)]
 
 
 def _with_nudges(probes: Probes) -> tuple[Probes, Integers]:

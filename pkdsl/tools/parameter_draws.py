@@ -6,9 +6,9 @@ the delta method. So a theta stays within its bounds, and a block stays positive
 
 import csv
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ from pkdsl.results.networks import weight_names
 from pkdsl.results.posterior import drawn_vectors
 from pkdsl.simulation.random_effects import quasi_random_normals
 from pkdsl.simulation.regimens.design import apply_settings
+from pkdsl.tools.ridge import Ridge, has_neural_rates
 from pkdsl.tools.sampling import FEW_SUBJECTS
 
 log = logging.getLogger("pkdsl")
@@ -39,6 +40,13 @@ WIDE = 1.0
 """A standard error of a logarithm beyond which the draws span more than a factor of 50."""
 
 NO_COVARIANCE = "fit without --no-cov, or put right what its warnings say"
+
+TRIALS = 40
+"""Draws that show whether a neural ODE's covariance can serve. Half of them must fit the data."""
+
+
+class NoDrawsError(UsageError):
+    """The covariance says too little of the estimates that fit the data."""
 
 
 class Draws(NamedTuple):
@@ -60,7 +68,8 @@ def drawn_models(
         order = np.resize(stream.permutation(len(drawn)), count)  # none twice before all once
         vectors: Iterator[Floats] = (drawn[k] for k in order)
     elif normal := _Normal.of(fit):
-        vectors = (normal.vector(stream.standard_normal(normal.size)) for _ in range(count))
+        tried = map(normal.fitting(), map(stream.standard_normal, repeat(normal.size)))
+        vectors = islice((vector for vector in tried if vector is not None), count)
     else:
         raise UsageError(
             "--uncertainty needs the covariance of the estimates, and this fit has none;"
@@ -71,8 +80,11 @@ def drawn_models(
     return (apply_settings(with_parameters(fit.model, v), settings)[0] for v in vectors)
 
 
-def best_draws(fit: Fit, folder: Path | None, count: int, seed: int) -> Draws | None:
-    """Up to `count` from the posterior, else the bootstrap or SIR, else the covariance."""
+def best_draws(fit: Fit, folder: Path | None, count: int, seed: int, solved: bool) -> Draws | None:
+    """Up to `count` from the posterior, else the bootstrap or SIR, else the covariance.
+
+    `solved` is whether the model's equations will be solved with them.
+    """
     stream = np.random.default_rng(seed)
 
     def some(source: str, vectors: Floats) -> Draws:
@@ -89,7 +101,9 @@ def best_draws(fit: Fit, folder: Path | None, count: int, seed: int) -> Draws | 
     if not (normal := _Normal.of(fit)):
         return None
     normals = quasi_random_normals(count, stream.random(normal.size))
-    return Draws("the covariance of the estimates", np.array([*map(normal.vector, normals)]))
+    tried = map(normal.fitting() if solved else normal.vector, normals)
+    vectors = np.array([vector for vector in tried if vector is not None])
+    return Draws("the covariance of the estimates", vectors.reshape(-1, len(normal.estimates)))
 
 
 def _stored(fit: Fit, folder: Path) -> Floats:
@@ -130,7 +144,7 @@ class _Normal:
         return None if sheet is None else cls(fit, sheet)
 
     def __init__(self, fit: Fit, sheet: Mapping[str, np.ndarray]) -> None:
-        self.model = fit.model
+        self.fit, self.model, self.estimates = fit, fit.model, parameter_vector(fit.model)
         self.transform = transform = Transform(fit.model, EtaLayout(fit.model, fit.study))
         weights = {network.name: weight_names(network) for network in fit.model.networks}
         free = {
@@ -140,7 +154,7 @@ class _Normal:
         held = [name for name in free if name not in sheet]
         held += [network for network, own in weights.items() if own[0] not in sheet]
         every_weight = list(chain(*weights.values()))
-        first = len(parameter_vector(fit.model)) - len(every_weight)
+        first = len(self.estimates) - len(every_weight)
         free |= {every_weight[k - first]: c for c, k in enumerate(transform.owners) if k >= first}
         places = [k for k, name in enumerate(sheet[""]) if name in free]
         names = list(sheet[""][places])
@@ -153,18 +167,49 @@ class _Normal:
         unbounded = {t.name for t in fit.model.thetas if np.isinf([t.lower, t.upper]).all()}
         unbounded.update(every_weight)
         errors = dict(zip(names, np.linalg.norm(self.factor, axis=1), strict=True))
-        _warn(held, [name for name in names if errors[name] > WIDE and name not in unbounded])
+        self.wide = [name for name in names if errors[name] > WIDE and name not in unbounded]
+        _warn(held, self.wide)
 
-    def vector(self, normals: Floats) -> Floats:
-        x = self.transform.start.copy()
+    def vector(self, normals: Floats, origin: Floats | None = None) -> Floats:
+        """The parameters, so many standard errors from the estimates or from `origin`."""
+        x = self.transform.start.copy() if origin is None else self.transform.coordinates(origin)
         x[self.moved] += self.factor @ normals
         vector = self.transform.at(x).parameters
         if not self.model.networks:
             return vector
+        around = self.model if origin is None else with_parameters(self.model, origin)
         drawn = with_parameters(self.model, vector)
-        pairs = zip(self.model.networks, drawn.networks, strict=True)
-        networks = tuple(mended_draw(self.model, *pair) for pair in pairs)
+        pairs = zip(around.networks, drawn.networks, strict=True)
+        networks = tuple(mended_draw(around, *pair) for pair in pairs)
         return parameter_vector(replace(drawn, networks=networks))
+
+    def slopes(self, origin: Floats) -> Floats:
+        """Of `vector`, by parameter and normal."""
+        position = self.transform.at(self.transform.coordinates(origin))
+        return position.slopes[:, self.moved] @ self.factor
+
+    def fitting(self) -> Callable[[Floats], Floats | None]:
+        """`vector`, but a neural ODE's draws fit the data, or else are None."""
+        if not has_neural_rates(self.model):
+            return self.vector
+        ridge = Ridge(self.fit, self)
+        trials = np.random.default_rng(0).standard_normal((TRIALS, self.size))
+        lost = np.mean([ridge.vector(normals) is None for normals in trials])
+        if lost > 0.5:
+            remedy = "write what you know as a formula, such as a latent state's loss"
+            if thetas := [theta.name for theta in self.model.thetas if theta.name in self.wide]:
+                remedy = f"fix {', '.join(thetas)}, whose part a network can take, and fit again"
+            raise NoDrawsError(
+                f"{self.model.source}: the networks' weights are too uncertain to be drawn:"
+                f" {lost:.0%} of the draws from their covariance no longer fit the data\n"
+                f"help: {remedy}; or use the fit of a formula that pkdsl distill finds"
+            )
+        if lost > 0.1:
+            log.warning(
+                f"{lost:.0%} of the draws of the networks' weights no longer fit the data and are"
+                " left out, so the intervals may be too narrow"
+            )
+        return ridge.vector
 
 
 def _warn(held: list[str], wide: list[str]) -> None:

@@ -63,6 +63,7 @@ def make_report(
     replicates: int | None,
     seed: int | None,
     force: bool,
+    threads: int | None = None,
     checks_method: bool = True,
 ) -> Report:
     found, inputs = read_fit(fit), input_files(fit)
@@ -79,7 +80,7 @@ def make_report(
     samples = measurements_of(found)
     trend_texts, obstacle = _residual_trends(samples, replicates, seed)
     intervals, remarks = _intervals(found, folder)
-    held_out = _held_out(found, folder)
+    held_out = _held_out(found, folder, threads)
     exact = exact_check(found) if checks_method else None
     attention = [*concerns(found), *(exact.concerns if exact else ()), *trend_texts]
     outliers, mild_outliers = outlier_texts(found)
@@ -139,7 +140,7 @@ def _intervals(fit: Fit, folder: Path | None) -> tuple[Intervals, list[str]]:
     return found, remarks
 
 
-def _held_out(fit: Fit, folder: Path | None) -> dict[str, Any] | None:
+def _held_out(fit: Fit, folder: Path | None, threads: int | None) -> dict[str, Any] | None:
     """The summary of the fit's stored cross-validation, or for a network of one that is run now."""
     if folder is not None:
         settle(folder / "cv")
@@ -151,7 +152,7 @@ def _held_out(fit: Fit, folder: Path | None) -> dict[str, Any] | None:
         return None
     from pkdsl.tools.resampling.cv import cross_validate
 
-    with suppress(DataError), Runner() as runner:  # it takes two subjects
+    with suppress(DataError), Runner(threads=threads) as runner:  # it takes two subjects
         return cross_validate({"this fit": fit}, runner, Journal({})).result
     return None
 

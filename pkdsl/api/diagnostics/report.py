@@ -11,6 +11,7 @@ from pkdsl.api.declaration import (
     Replicates,
     Reply,
     Seed,
+    Threads,
 )
 
 if TYPE_CHECKING:
@@ -30,12 +31,14 @@ def report(
     log_time: LogTime = False,
     replicates: Replicates = None,
     seed: Seed = None,
+    threads: Threads = None,
     force: Force = False,
 ) -> "Report":
     """A self-contained page, written to `out`.
 
     For a fit folder that is by default its `report.html`, where an earlier report is replaced.
-    `log` and `log_time` choose the scales. `replicates` and `seed` serve the NPDE and the VPC.
+    `log` and `log_time` choose the scales. `replicates` and `seed` serve the NPDE and the VPC,
+    and `threads` the refits that score a network on held-out subjects.
     """
     from pkdsl.drawing.look import Look
     from pkdsl.tools.report import make_report
@@ -47,6 +50,7 @@ def report(
         percentiles=percentiles,
         replicates=replicates,
         seed=seed,
+        threads=threads,
         force=force,
     )
 

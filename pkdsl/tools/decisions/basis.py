@@ -32,7 +32,7 @@ from pkdsl.simulation.extrapolation import range_check
 from pkdsl.simulation.regimens.design import ENDPOINTS, Design, apply_settings, varied, with_columns
 from pkdsl.simulation.regimens.lists import listed
 from pkdsl.simulation.regimens.shorthand import Regimen, regimen_design, settings_of_dose
-from pkdsl.tools.parameter_draws import NO_COVARIANCE, best_draws
+from pkdsl.tools.parameter_draws import NO_COVARIANCE, NoDrawsError, best_draws
 
 log = logging.getLogger("pkdsl")
 
@@ -136,18 +136,24 @@ class Basis:
                     remedy = f"if it is the dose, give --set {column.name}={DOSE}; or else a value"
                 raise UsageError(f"{str(error).splitlines()[0]}\nhelp: {remedy}") from None
 
-    def draws(self, count: int, seed: int) -> tuple[Floats, str]:
+    def draws(self, count: int, seed: int, *, solved: bool) -> tuple[Floats, str]:
         """Parameter vectors, of which the first is the estimates, and a line on their source."""
         own = parameter_vector(self.model)[None]
-        draws = best_draws(self.fit, self.folder, count, seed) if self.fit and count else None
-        if self.fit is None or draws is None:
-            if self.fit and count:
-                log.warning(
-                    f"this fit has no covariance, so there are no intervals: {NO_COVARIANCE}, or"
-                    " run pkdsl sir or pkdsl bootstrap first"
-                )
-            why = "the fit has no covariance" if self.fit else "they need a whole fit folder"
-            return own, f"There are no intervals{f': {why}' * bool(count)}."
+        if not count:
+            return own, "There are no intervals."
+        if self.fit is None:
+            return own, "There are no intervals: they need a whole fit folder."
+        try:
+            draws = best_draws(self.fit, self.folder, count, seed, solved)
+        except NoDrawsError as error:
+            log.warning(str(error))
+            return own, "There are no intervals: the networks' weights are too uncertain."
+        if draws is None:
+            log.warning(
+                f"this fit has no covariance, so there are no intervals: {NO_COVARIANCE}, or"
+                " run pkdsl sir or pkdsl bootstrap first"
+            )
+            return own, "There are no intervals: the fit has no covariance."
         vectors = draws.vectors
         if self._of_parameters:
             models = (with_parameters(self.fit.model, vector) for vector in vectors)

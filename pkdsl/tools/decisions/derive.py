@@ -105,7 +105,8 @@ def derived(basis: Basis, request: Request) -> pd.DataFrame:
     basis.ask(questions, regimen, request.settings)
     reference = Reference(basis, questions, regimen)
     cases = reference.cases(request.at)
-    vectors, source = basis.draws(request.samples, request.seed)
+    solved = bool(questions.measures or regimen.every)
+    vectors, source = basis.draws(request.samples, request.seed, solved=solved)
     values, base = _values(basis, questions, cases, regimen, start, vectors, request.extrapolate)
 
     rows = []

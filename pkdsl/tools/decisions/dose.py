@@ -94,7 +94,7 @@ def run_dose(
                 f" every {in_units(min(intervals), basis.model, 'TIME')} overlap"
             )
         search = _Search(basis, questions, condition, regimen, person, start)
-        vectors, source = basis.draws(samples, seed)
+        vectors, source = basis.draws(samples, seed, solved=True)
         table, base = search.run(intervals, vectors, seed, extrapolate, thread_count(threads))
 
         model = with_measure_units(basis.model, questions, basis.covariates, bool(base))
