@@ -99,7 +99,10 @@ class Ridge:
                 return tried
             if (lower := misses @ misses + PULL * np.sum((left - step) ** 2)) < cost:
                 vector, missed, left, cost = tried, misses, left - step, lower
-                slopes, damping = self._weights[:, None] * self._slopes(vector), max(damping / 3, PULL)
+                slopes, damping = (
+                    self._weights[:, None] * self._slopes(vector),
+                    max(damping / 3, PULL),
+                )
             else:
                 damping *= 4
         return None

@@ -153,3 +153,15 @@ def test_the_variance_of_an_eta_that_only_a_network_reads_has_no_standard_error(
     fit = pkdsl.fit(one_compartment("-NN(central, H)", "$OMEGA H = 0.1"), data)
     assert any("cannot tell H apart" in w for w in fit.warnings)
     assert list(fit.parameters.index[fit.parameters.se.isna()]) == ["H"]
+
+
+@pytest.mark.parametrize("volume, clearance", [(20, 2), (200, 30)])
+def test_an_absorbed_fraction_that_the_data_cannot_tell_is_held_at_one(volume, clearance):
+    model = pkdsl.parse(
+        "$COMPARTMENTS central\n$DOSE central NOBOLUS\n$SIGMA P = 0.01\n"
+        f"$THETA\n V = (0, {volume})\n CL = (0, {clearance})\n"
+        "$DES DADT(central) = DOSE(central)*NN(t, neg) - CL/V*central\n"
+        "$ERROR Y = central/V*(1 + P)"
+    )
+    oral = study(lambda dose, t: 0.6 * dose / 50 / 0.9 * (np.exp(-0.1 * t) - np.exp(-t)), [50, 200])
+    assert pkdsl.fit(model, oral).parameters.estimate["CL"] == pytest.approx(5 / 0.6, rel=0.06)
