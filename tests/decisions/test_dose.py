@@ -55,7 +55,7 @@ def test_the_population_is_the_study_s_own_subjects(fit, study):
 
 
 def test_the_interval_follows_the_estimates(fit):
-    k, volume, _, omega, _ = best_draws(fit, None, 200, 0).vectors.T
+    k, volume, _, omega, _ = best_draws(fit, None, 200, 0, solved=True).vectors.T
     for row in chances(fit, "AUC > 40", set=MAN, samples=200).itertuples():
         ends = np.quantile(between(40, 1e9, row.dose / k / volume, omega**0.5), [0.025, 0.975])
         assert_allclose([row.lower, row.upper], ends, atol=0.01)
@@ -143,7 +143,7 @@ def test_a_patient_has_the_latest_covariates_and_a_new_occasion(edited):
 
 def test_a_patient_s_interval_follows_the_posterior_under_each_draw(fit):
     by_draw = []
-    for k, *others in best_draws(fit, None, 200, 0).vectors[:, [0, 1, 3, 4]]:
+    for k, *others in best_draws(fit, None, 200, 0, solved=True).vectors[:, [0, 1, 3, 4]]:
         volume, sd = posterior(k, *others)
         by_draw.append(between(40, 1e9, 100 / k / volume, sd))
     row = chances(fit, "AUC > 40", patient(), dose=100, samples=200).iloc[0]
