@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from pkdsl.models.simulate_data import LIBRARY
 
 import pkdsl
+from pkdsl.estimation.networks import assessment
 from pkdsl.plots.networks import derivative_against_state, network_curves
 
 
@@ -40,6 +41,19 @@ def test_a_straight_line_stays_on_its_start_with_a_band_that_allows_for_a_curve(
     assert found.output[0] == pytest.approx(8, abs=0.01)
     assert 1 < found.se[0] / (4 * noise.std() / np.linalg.norm(x)) < 2
     assert "stayed on its start" in repr(fit)
+
+
+def test_a_band_allows_for_the_noise_that_the_weights_have_fitted(monkeypatch):
+    """As a regression's residual mean square does, which is over n - p."""
+    x = np.linspace(-3, 3, 30)
+    data = {"ID": range(30), "X": x, "DV": np.sin(x) + np.random.default_rng(1).normal(0, 0.1, 30)}
+    model = pkdsl.parse("$INPUT X\n$SIGMA E = 1\n$ERROR Y = NN(X) + E")
+    fit = pkdsl.fit(model, data)
+    monkeypatch.setattr(assessment, "restricted_widening", lambda *_: 1.0)
+    ratios = fit.network("Y_1", x).se / pkdsl.fit(model, data).network("Y_1", x).se
+    count = (fit.aic - fit.ofv - 30 * np.log(2 * np.pi)) / 2 - 1
+    assert count > 3
+    assert_allclose(ratios, np.sqrt(30 / (30 - count)), rtol=0.015)
 
 
 def test_derivatives_are_the_equations_with_their_infusion_and_per_dose_term():

@@ -10,7 +10,7 @@ from pkdsl.estimation.covariance.matrix import (
     covariance_step,
 )
 from pkdsl.estimation.networks.absorbed import absorbed_parameters
-from pkdsl.estimation.networks.evidence import informed_inverse
+from pkdsl.estimation.networks.evidence import informed_inverse, restricted_widening
 from pkdsl.estimation.networks.stage import Stage
 from pkdsl.likelihood.marginal.objective import Objective, Point
 from pkdsl.likelihood.transform import trained_weights
@@ -24,6 +24,7 @@ class Assessment:
     def __init__(self, stage: Stage) -> None:
         """At the stage's present estimates."""
         self.evidence, self.variances = stage.evidence(), stage.variances
+        self._objective, self._point = stage.objective, stage.progress.point
         self.networks = [basis.network for basis in stage.bases]
 
     def _counts(self, variances: Floats) -> Floats:
@@ -70,7 +71,8 @@ class Assessment:
         if kind != "NONE":
             given = np.zeros((size, size)) if found.matrix is None else found.matrix
             following = np.eye(size)[:, place] - given @ objective.information(point)[:, place] / 2
-            root = following @ self.evidence.averaged_root(self.variances)
+            widening = restricted_widening(self._objective, self._point, self.root())
+            root = widening * following @ self.evidence.averaged_root(self.variances)
             matrix = given + root @ root.T
             inverse = informed_inverse(matrix[np.ix_(confounded, confounded)])
             found.matrix = matrix - matrix[:, confounded] @ inverse @ matrix[confounded]

@@ -34,6 +34,12 @@ FEW_SUBJECTS = 10
 SWEEPS = 40
 """Of the Gibbs sampler that averages over the variances."""
 
+STEP = 0.01
+"""Of the finite differences, relative to an omega's or a sigma's coordinate."""
+
+MOST_SHARE = 0.9
+"""Of the data's freedom that the weights are taken to have used, so that a band stays finite."""
+
 GRID = np.linspace(0, 1, 161)
 
 
@@ -105,10 +111,9 @@ class Evidence:
         binding: tuple[Floats, Floats] | None = None,
     ) -> None:
         self.prior, place = prior, objective.transform.of_weights
-        information, others = objective.information(point) / 2, slice(place.start)
-        following = informed_inverse(information[others, others]) @ information[others, place]
-        own = information[place, place] - information[place, others] @ following
-        scores = (point.scores[:, others] @ following - point.scores[:, place]) / 2
+        information = objective.information(point) / 2
+        own, following = _on_weights(information, place)
+        scores = (point.scores[:, : place.start] @ following - point.scores[:, place]) / 2
 
         # A weight that does nothing has a score of mere rounding, which must not be scaled up.
         sizes = np.sqrt(np.maximum(information.diagonal()[place], 0))
@@ -205,6 +210,35 @@ class Evidence:
             mean, root = self.posterior(drawn)
             roots.append(np.column_stack([root, mean - estimate]))
         return _triangular(np.hstack(roots)) / np.sqrt(SWEEPS)
+
+
+def _on_weights(information: Floats, place: slice) -> tuple[Floats, Floats]:
+    """What is left of it once the other parameters follow the weights, and how they do."""
+    others = slice(place.start)
+    following = informed_inverse(information[others, others]) @ information[others, place]
+    return information[place, place] - information[place, others] @ following, following
+
+
+def restricted_widening(objective: Objective, point: Point, root: Floats) -> float:
+    """The factor on the weights' SDs for the noise that they have fitted, given their covariance's
+    root. Omegas and sigmas are too small by it, as a mean square over n in place of n - p is.
+
+    The share p/n is what one Newton step towards REML's estimates adds to the logarithm of the
+    weights' variances, on average. REML's OFV also holds their precision's log determinant.
+    """
+    place, pivots = objective.transform.of_weights, objective.transform.pivots
+
+    def effective_parameters(at: Point) -> float:
+        return float(np.sum(root * (_on_weights(objective.information(at) / 2, place)[0] @ root)))
+
+    count, directions = effective_parameters(point), np.diag(point.x)[pivots]
+    nearby = (objective.evaluate(x, point) for x in point.x + STEP * directions)
+    changes = [effective_parameters(at) - count if np.isfinite(at.ofv) else 0.0 for at in nearby]
+    slopes = np.array(changes) / STEP
+    # The identity keeps a variance that has ended at zero there.
+    curvature = directions @ objective.information(point) @ directions.T + np.eye(len(pivots))
+    share = slopes @ np.linalg.solve(curvature, slopes) / count if count > 0 else 0.0  # p over n
+    return float((1 - min(share, MOST_SHARE)) ** -0.5)
 
 
 def _posterior_root(design: Floats, factor: Floats) -> Floats:
