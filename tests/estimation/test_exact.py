@@ -318,6 +318,16 @@ def test_reference_fits(name, method, ofv, distance):
         assert method != "QUADRATURE" or row.se == pytest.approx(se, rel=0.03)
 
 
+@needs_cases
+def test_standard_errors_hold_where_posteriors_are_ridges():
+    """Under this seed, the search's own nodes make that of ETA_E0 half as large."""
+    folder = CASES / "exact" / "emax_sparse"
+    expected = json.loads((folder / "expected.json").read_text())["standard_errors"]
+    text = (folder / "model.pkm").read_text() + "\n$ESTIMATION COVARIANCE = R"
+    found = fit(text, folder / "data.csv", method="IMP", seed=5)
+    assert found.parameters.se.to_dict() == pytest.approx(expected, rel=0.1)
+
+
 def test_the_report_says_when_the_approximation_is_not_enough():
     random = np.random.default_rng(4)
     y = (random.random((300, 2)) < expit(random.normal(-2, 3.5, (300, 1)))).astype(float)

@@ -46,6 +46,11 @@ class Proposals(NamedTuple):
     """`z = centre + root @ u` for a standard normal u."""
     log_masses: Floats
 
+    @property
+    def has_ridges(self) -> bool:
+        """Whether many subjects' posteriors need a chain of approximations."""
+        return len(self.subjects) > 2 * len(np.unique(self.subjects))
+
     def part(self, chosen: Integers) -> "Proposals":
         return Proposals._make(field[chosen] for field in self)
 

@@ -89,8 +89,7 @@ def adapt_and_thin(
     posterior."""
     count, size = len(np.unique(proposals.subjects)), proposals.centres.shape[1]
     thin_plans = [_thinned(plan, count, caution) for plan in plans]
-    has_ridges = len(proposals.subjects) > 2 * count
-    if not has_ridges and 2 * _total(thin_plans, size) <= _total(plans, size):
+    if not proposals.has_ridges and 2 * _total(thin_plans, size) <= _total(plans, size):
         nodes, whole, thin = _whole_and_thin(fine, rough, proposals, plans, thin_plans, error)
         has_nodes = np.isin(fine.objective.subjects, proposals.subjects)
         ofvs = np.where(has_nodes, whole.ofvs - thin.ofvs, 0)

@@ -27,6 +27,10 @@ study's OFV differences are larger too, and each subject then needs only a few m
 ERROR_BESIDE_GRIDS = 0.01
 """The same for the subjects that QUADRATURE leaves to sampling: it is chosen for precision."""
 
+ON_RIDGES = 0.3
+"""The fraction of the OFV's usual error at which the Hessian is taken where posteriors are ridges.
+Most of the information is then missing, so that a few heavy weights can spoil the rest."""
+
 UNSETTLED = 0.1
 """A subject whose own contribution is less certain than this is named."""
 
@@ -171,9 +175,11 @@ class ImportanceSampling(Objective):
     def for_curvature(self, point: Point) -> Point:
         """Second derivatives cost about as much as a solution for each eta, so expansions pay
         where omega has more entries than that."""
-        if not isinstance(point, IntegratedPoint) or not point.correction:
+        if not isinstance(point, IntegratedPoint):
             return point
-        if len(point.position.factor_slopes) <= self.etas + 1:
+        if point.nodes.proposals.has_ridges:
+            return self._adapted(point.x, point, ON_RIDGES, thins=False)
+        if not point.correction or len(point.position.factor_slopes) <= self.etas + 1:
             return point
         expansions = Expansions(point.position, self.information(point), {})
         integrate(Expanded(self, point.position, point.nodes, expansions), point.nodes)
