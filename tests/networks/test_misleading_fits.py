@@ -1,6 +1,8 @@
 """Fits in which a constraint, or the prior, would decide what the data should."""
 
+import importlib
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -153,6 +155,15 @@ def test_the_variance_of_an_eta_that_only_a_network_reads_has_no_standard_error(
     fit = pkdsl.fit(one_compartment("-NN(central, H)", "$OMEGA H = 0.1"), data)
     assert any("cannot tell H apart" in w for w in fit.warnings)
     assert list(fit.parameters.index[fit.parameters.se.isna()]) == ["H"]
+
+
+@pytest.mark.parametrize("number", [7, 34])
+def test_an_absorbed_fraction_is_kept_where_two_rates_happen_to_be_equal(number, monkeypatch):
+    """The curvature then says that it is unknown. In these units it is 20 and 1,000."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    cases = importlib.import_module("network_cases")
+    case = cases.generated(number)
+    assert cases.error(pkdsl.fit(case.model, case.data, cov=False).model, case.truth) < 0.04
 
 
 @pytest.mark.parametrize("volume, clearance", [(20, 2), (200, 30)])

@@ -38,6 +38,9 @@ latent state it holds the user's thetas, of which that state's rate of loss may 
 PINNED = 0.005
 """The relative prior SD of an absorbed fraction that the data leave open."""
 
+AS_GOOD = 3.84
+"""The rise of the OFV up to which the data allow that fraction to be 1."""
+
 ROUGHLY, MOST_EVALUATIONS = 0.01, 80
 """The predicted decrease of the OFV, and the count, at which the search for a start ends."""
 
@@ -248,7 +251,7 @@ def _fitted(
     curvature = objective.information(progress.point) / 2 + prior.precision
     covariance = np.linalg.inv(curvature + np.diag(1e-12 * curvature.diagonal() + 1e-30))
     unknown = [k for k in fractions if covariance[k, k] > 1]
-    pinned = {thetas[k].name for k in unknown}
+    pinned: set[str] = set()
     if unknown:
         # The search has left them anywhere. At 1, the volume and the clearance are V/F and CL/F.
         following = covariance[:, unknown] @ np.linalg.inv(covariance[np.ix_(unknown, unknown)])
@@ -257,10 +260,15 @@ def _fitted(
         def whole_doses(point: Point) -> Point:
             return first_point(objective, point.x + following @ (centre - point.x)[unknown], ROUGH)
 
-        first, progress = whole_doses(first), Progress(whole_doses(progress.point))
         precision[unknown] = PINNED**-2
-        prior = Prior(centre, np.diag(precision))
-        minimise(objective, progress, objective.evaluations + MOST_EVALUATIONS, prior, tolerance)
+        held = Prior(centre, np.diag(precision))
+        with suppress(PkdslError):
+            moved, most = Progress(whole_doses(progress.point)), objective.evaluations
+            minimise(objective, moved, most + MOST_EVALUATIONS, held, tolerance)
+            # The curvature also vanishes where two rates are equal, and the fraction is known.
+            if moved.point.ofv < progress.point.ofv + AS_GOOD:
+                first, progress, prior = whole_doses(first), moved, held
+                pinned = {thetas[k].name for k in unknown}
 
     def start(point: Point) -> ParametricStart:
         found = with_parameters(model, point.position.parameters)
