@@ -17,10 +17,16 @@ from pkdsl.model.ir import Block, Model
 
 
 def lacks_fit(objective: Objective, point: Point) -> bool:
-    """By a runs test of the residuals' signs, in the order of time and then of the prediction."""
-    job, means = objective.engine.job, _solved(objective.engine, point)[:, 0]
+    """By a runs test of the residuals' signs, in the order of time and then of the prediction.
+
+    A loss hardly heeds the rows whose residuals are small, so there a sign counts for less.
+    """
+    job, (means, variances) = objective.engine.job, _solved(objective.engine, point).T
     order = np.lexsort((means, job.study.records["time"][job.wanted]))
-    return _runs(np.sign(objective.rows["y"] - means)[order]) > 2
+    residuals = (objective.rows["y"] - means)[order]
+    if job.model.settings.loss and residuals.any():
+        return _runs(np.clip(residuals / np.sqrt(variances[order]), -1, 1)) > 2
+    return _runs(np.sign(residuals)) > 2
 
 
 def lacks_fit_along(
@@ -40,7 +46,8 @@ def _solved(engine: Engine, point: Point) -> Floats:
 
 def _runs(signs: Floats) -> float:
     """How much more often than by chance neighbours agree, in SDs."""
-    return float(signs[1:] @ signs[:-1] / np.sqrt(len(signs)))
+    agreements = signs[1:] * signs[:-1]
+    return float(agreements.sum() / (np.linalg.norm(agreements) or 1.0))
 
 
 def with_combined_error(model: Model, study: Study) -> Model:

@@ -170,7 +170,7 @@ class Training:
         """Whether the search has ended near the networks' start, and the residuals show no lack of
         fit. Never with a latent state, which that search may have made too fast to matter."""
         best = self._best
-        if not best.progress.converged or any(role.feeds for role in self.roles):
+        if not best.progress.converged or any(r.feeds and not r.drain for r in self.roles):
             return False
         is_near = sum(Assessment(best).departures()) < FEW
         return is_near and not lacks_fit(best.objective, best.progress.point)
