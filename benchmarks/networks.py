@@ -124,7 +124,7 @@ def varied(options: argparse.Namespace) -> Iterator[Figure]:
         unconverged += [case.name] * (not fit.converged)
         errors[case.name] = unless_stopped(case.name, partial(error, fit.model, case.truth))
     for name in sorted(errors, key=errors.get, reverse=True)[:3]:
-        yield Figure(f"among the worst: {name}", errors[name], PERCENT)
+        yield Figure(f"among the worst: {name}", errors[name], PERCENT, 0.08)
     yield Figure(f"median of {len(errors)}", np.median([*errors.values()]), PERCENT, 0.02)
     yield Figure("90th percentile", np.quantile([*errors.values()], 0.9), PERCENT, 0.04)
     yield Figure(f"not converged {' '.join(unconverged)}", len(unconverged), "{:.0f}")
