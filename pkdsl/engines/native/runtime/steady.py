@@ -41,6 +41,10 @@ than this, until `I - M` is singular. One more dose then changes them too little
 
 ROUNDING = 1e-13
 
+STALLED = 20
+"""Where the solver's choice of steps flips beside the fixed point, Newton's method hops to and fro
+by the solver's error. After so many steps, a hop within the tolerance's square root will do."""
+
 
 @routine
 def _search(w: Work, plan: Plan, opening: int) -> int:
@@ -83,6 +87,7 @@ def _search(w: Work, plan: Plan, opening: int) -> int:
         shrinks = moved / previous if previous > 0 else 0.0 if has_matrix else 1.0
         left = moved if has_matrix else 100 * moved / max(1 - shrinks, 0.0)
         is_found = left <= w.tolerance * (1e-3 if w.is_linear else 1.0)
+        is_found |= has_matrix and newton_steps > STALLED and moved**2 <= w.tolerance
         if w.is_linear and has_matrix:
             is_found = newton_steps >= exact_after and moved < math.inf
         if is_still or is_found:
