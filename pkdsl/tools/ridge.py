@@ -10,8 +10,11 @@ from typing import Protocol
 
 import numpy as np
 
+from pkdsl.data import Study
 from pkdsl.engines.classes import in_classes
 from pkdsl.engines.contract import Floats
+from pkdsl.engines.networks.network_inputs import at_probes
+from pkdsl.engines.ranges import probe
 from pkdsl.likelihood.jobs import open_job
 from pkdsl.likelihood.options import Options
 from pkdsl.likelihood.transform import Transform
@@ -20,6 +23,7 @@ from pkdsl.model.parameters import parameter_vector
 from pkdsl.model.stages.program import MEAN
 from pkdsl.results.fit import Fit
 from pkdsl.results.networks import distinct_subjects
+from pkdsl.simulation.guards import NegativeAmounts
 
 MOST_SUBJECTS = 12
 """Whose rows are predicted."""
@@ -51,6 +55,26 @@ def has_neural_rates(model: Model) -> bool:
     return any(network.output in read for network in model.networks)
 
 
+class _Amounts:
+    """Of drug, also where there are no samples and so a draw is free to do anything."""
+
+    def __init__(self, model: Model, study: Study, etas: Floats) -> None:
+        probes = probe(study.records, study.starts, len(model.compartments), with_ages=False)
+        study = at_probes(model, study, probes)
+        guard, everywhere = NegativeAmounts(model, study), np.ones(len(study.records), bool)
+        job = open_job(model, study, Options(), [*guard.outputs, MEAN], everywhere)
+        self._engine, self._etas = in_classes(job, 0), etas
+        # Half the overshoot at which a simulation stops, which leaves room for other subjects.
+        floors = guard.floors.repeat(np.diff(study.starts), axis=0) / 2
+        self._floors = np.fmin(floors, 2 * self._at(parameter_vector(model)))
+
+    def _at(self, vector: Floats) -> Floats:
+        return self._engine.solve(np.arange(len(self._etas)), vector, self._etas).jets[:, :-1, 0, 0]
+
+    def are_possible(self, vector: Floats) -> bool:
+        return not (self._at(vector) < self._floors).any()
+
+
 class Ridge:
     def __init__(self, fit: Fit, tangent: Tangent) -> None:
         model, study, etas = fit.model, fit.study, fit.sheets["etas"]
@@ -68,6 +92,7 @@ class Ridge:
         weights = 1 / (errors + (np.median(errors[errors > 0]) if errors.any() else 1.0))
         self._weights = weights / (np.linalg.norm(weights * errors) or 1.0)
         self._effects = self._weights[:, None] * effects
+        self._amounts = _Amounts(model, study.select(self._subjects), self._etas)
 
     def _predictions(self, vector: Floats) -> Floats:
         jets, _, status = self._engine.solve(self._subjects, vector, self._etas)
@@ -84,7 +109,7 @@ class Ridge:
     @np.errstate(all="ignore")
     def vector(self, normals: Floats) -> Floats | None:
         """By Levenberg-Marquardt steps from the estimates, of which the first is the plain draw.
-        None if they do not get near."""
+        None if they do not get near, or the draw makes an amount of drug negative."""
         wanted = self._effects @ normals
         vector, slopes, missed, left = self._estimates, self._effects, wanted, normals
         damping, cost = PULL, wanted @ wanted + PULL * normals @ normals
@@ -96,7 +121,7 @@ class Ridge:
             tried = self._tangent.vector(step, vector)
             misses = wanted - self._weights * (self._predictions(tried) - self._fitted)
             if misses @ misses < NEAR**2 * max(wanted @ wanted, 1):
-                return tried
+                return tried if self._amounts.are_possible(tried) else None
             if (lower := misses @ misses + PULL * np.sum((left - step) ** 2)) < cost:
                 vector, missed, left, cost = tried, misses, left - step, lower
                 slopes, damping = (

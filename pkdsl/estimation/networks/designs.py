@@ -50,6 +50,11 @@ class Designer:
         self._output_scales = [1.0] * len(model.networks)
         self._output_scales = self._natural_scales(*self.started(0))
 
+    @property
+    def is_flip_flop(self) -> bool:
+        """Whether the first start's absorption is the slower step. Start 2 is then the reverse."""
+        return len(self._starts) > 2
+
     def started(self, number: int) -> tuple[Model, Design]:
         """The model with networks that match a start's forms, unless they have weights."""
         start = self._starts[number]

@@ -50,6 +50,9 @@ FIRST_EFFECT = 0.5
 TRANSITS = ((0.2, 0.5), (0.7, 4.0))
 """Starts: the mean transit time as a fraction of the time to the peak, and the number of stages."""
 
+FAST_TRANSIT = (0.5, 1.0)
+"""The same for a start whose mean transit time is held, so that it cannot be the slower step."""
+
 
 @dataclass(frozen=True, slots=True)
 class Form:
@@ -93,11 +96,20 @@ class ParametricStart:
     cost: float
     """The OFV with the weak prior's penalty."""
 
+    def is_flip_flop(self, peak: float) -> bool:
+        """Absorption is the slower step if its mean time is longer than that to the peak."""
+        return any(_is_transit(theta) and theta.value > peak for theta in self.model.thetas)
+
+
+def _is_transit(theta: Theta) -> bool:
+    return theta.name.endswith("_transit#1")
+
 
 def parametric_starts(
     model: Model, study: Study, options: Options, roles: list[Role], anchors: list[Floats]
 ) -> list[ParametricStart]:
     """The best fit, and then the user's own values, in case a misfit has led the fit astray.
+    If the best is a flip-flop, a third has the faster absorption.
 
     Where no such start can be solved, every network but a source starts from zero.
     """
@@ -106,17 +118,26 @@ def parametric_starts(
     failure: PkdslError | None = None
     transits = TRANSITS if any(role.source for role in roles) else TRANSITS[:1]
     quiet = [replace(role, drain=0.0, feeds=0.0) for role in roles]
+
+    def fitted(tried: list[Role], transit: tuple[float, float]) -> list[ParametricStart]:
+        parts = zip(model.networks, tried, anchors, strict=True)
+        forms = [_form(*part, *scales, transit) for part in parts]
+        holds = transit == FAST_TRANSIT
+        return _fitted(_with_forms(model, roles, forms), study, options, forms, holds)
+
     for tried in (roles, quiet):
         for transit in () if found else transits:
-            parts = zip(model.networks, tried, anchors, strict=True)
-            forms = [_form(*part, *scales, transit) for part in parts]
             try:
-                found.append(_fitted(_with_forms(model, roles, forms), study, options, forms))
+                found.append(fitted(tried, transit))
             except PkdslError as error:
                 failure = failure or error
     if failure and not found:
         raise failure
-    return min(found, key=lambda starts: starts[0].cost)
+    best = min(found, key=lambda starts: starts[0].cost)
+    if best[0].is_flip_flop(scales[0]) and not all(theta.fixed for theta in model.thetas):
+        with suppress(PkdslError):
+            return [*best, fitted(roles, FAST_TRANSIT)[0]]
+    return best
 
 
 def _time_scales(study: Study) -> tuple[float, float]:
@@ -222,7 +243,7 @@ def _gain_shifts(objective: Objective, gains: list[int]) -> Floats:
 
 
 def _fitted(
-    model: Model, study: Study, options: Options, forms: list[Form]
+    model: Model, study: Study, options: Options, forms: list[Form], holds_transit: bool
 ) -> list[ParametricStart]:
     """At the end of a short search, and at its beginning."""
     objective = open_objective(model, study, options)
@@ -238,6 +259,7 @@ def _fitted(
     if gains and not fractions:
         precision[positive] = VAGUE_LOG_SD**-2
     precision[rates], precision[fractions] = LOG_SD**-2, VAGUE_LOG_SD**-2
+    precision[[k for k in rates if holds_transit and _is_transit(thetas[k])]] = PINNED**-2
     if fractions:
         predicted = typical_values(unconditioned(objective.engine), parameter_vector(model))[:, 0]
         ratio = np.abs(objective.rows["y"]).mean() / np.abs(predicted).mean()

@@ -30,6 +30,7 @@ from pkdsl.estimation.networks.scalings import scalings
 from pkdsl.estimation.networks.stage import Stage, joined_prior
 from pkdsl.estimation.networks.trajectories import BETWEEN_RECORDS, input_samples
 from pkdsl.estimation.optimiser.iterations import Progress
+from pkdsl.estimation.optimum.choice import DECISIVE, DECISIVE_BY_SUBJECT
 from pkdsl.likelihood.initial_values import first_point
 from pkdsl.likelihood.marginal.objective import ROUGH, Objective, Point
 from pkdsl.likelihood.options import Options
@@ -136,6 +137,8 @@ class Training:
             self._contend(variance)
             if not lacks_fit(self._best.objective, self._best.progress.point):
                 break
+        if self._designer.is_flip_flop and not is_refit:
+            self._try_faster_absorption()
         if self.given.settings.loss and self.given.kind == Kind.NORMAL:
             self._weigh_rows()
         for _ in range(0 if is_refit else MOST_BASES):
@@ -190,6 +193,18 @@ class Training:
         stage.updates_left, to_beat = updates, self._best.cost() - CLEARLY
         if self._run(stage, to_beat) < to_beat:
             stage.most_steps = np.inf
+            self._take(stage, design, goes_on=False)
+
+    def _try_faster_absorption(self) -> None:
+        """A time network can take over the terminal phase, and leave the elimination any rate that
+        is too high. As between any flip-flops, the slower absorption must be decisively better."""
+        try:
+            model, design = self._designer.started(2)
+            stage = self._stage(model, design)
+        except PkdslError:
+            return
+        to_beat = self._best.cost() + max(DECISIVE, DECISIVE_BY_SUBJECT * len(self.study.ids))
+        if self._run(stage, to_beat) < to_beat:
             self._take(stage, design, goes_on=False)
 
     def _weigh_rows(self) -> None:
