@@ -107,6 +107,12 @@ def measure_threads(copies: int, threads: int) -> None:
     print(perf_counter() - start)
 
 
+def flag(name: str, value: object) -> str:
+    if isinstance(value, dict):
+        (value,) = map("=".join, value.items())
+    return f"--{name}" if value is True else f"--{name}={value}"
+
+
 def time_commands() -> None:
     """On small inputs, where starting up is most of a command."""
     print_header("Command", "Whole command, s", "Python call, s", "Peak MB")
@@ -137,7 +143,7 @@ def time_commands() -> None:
             (
                 "derive",
                 [fit, "THALF = LOG(2)*V/CL"],
-                {"at": "WT=50,70,90", "out": folder / "l.csv"},
+                {"at": {"WT": "50,70,90"}, "out": folder / "l.csv"},
             ),
             ("dose", [fit], {"target": target, "dose": "100:450:50", "every": "8,12,24"}),
             ("search", [data], {"route": "oral", "covariates": "WT", "out": folder / "m"}),
@@ -147,7 +153,7 @@ def time_commands() -> None:
         )
         for command, inputs, options in calls:
             options |= {"force": True} if "out" in options else {}
-            flags = [f"--{k}" if v is True else f"--{k}={v}" for k, v in options.items()]
+            flags = [flag(*pair) for pair in options.items()]
             whole = sorted(run_pkdsl(command, *inputs, *flags) for _ in range(3))[1]
             call = run_python(
                 __file__, "--call", json.dumps([command, inputs, options], default=str)
