@@ -57,7 +57,7 @@ def estimate(
     with compiling_ahead("pkdsl.estimation.rehearsal") if has_core else nullcontext():
         if not model.networks:
             return estimator.run(problem, report)
-        from pkdsl.estimation.networks.blas import one_blas_thread
+        from pkdsl.engines.blas import one_blas_thread
         from pkdsl.estimation.networks.idle_units import on_needed_units
 
         with one_blas_thread():

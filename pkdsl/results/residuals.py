@@ -226,10 +226,14 @@ def _by_eigenvalues(errors: Floats, loadings: Floats, variances: Floats) -> Floa
 def _by_quadrature(errors: Floats, loadings: Floats, variances: Floats) -> Floats:
     """In time linear in the rows: `C^(-1/2)` is `2/pi` times the integral of `(C + t^2)^-1` over t,
     which the trapezoid rule in `log t` gives to 1e-7, with each inverse by Woodbury's identity."""
+    from pkdsl.engines.blas import one_blas_thread
+
     largest = variances.max() + (loadings**2).sum(axis=(1, 2)).max()
     result, step = np.zeros_like(errors), 0.5
-    for t in np.exp(np.arange(np.log(variances.min()) / 2 - 18, np.log(largest) / 2 + 18, step)):
-        weighted, plain = loadings / (variances + t * t), errors / (variances + t * t)
-        core = np.eye(loadings.shape[2]) + loadings.mT @ weighted
-        result += t * (plain - weighted @ np.linalg.solve(core, loadings.mT @ plain))
+    logs = np.arange(np.log(variances.min()) / 2 - 18, np.log(largest) / 2 + 18, step)
+    with one_blas_thread():
+        for t in np.exp(logs):
+            weighted, plain = loadings / (variances + t * t), errors / (variances + t * t)
+            core = np.eye(loadings.shape[2]) + loadings.mT @ weighted
+            result += t * (plain - weighted @ np.linalg.solve(core, loadings.mT @ plain))
     return result * (2 * step / np.pi)

@@ -9,7 +9,7 @@ from scipy.special import lambertw, ndtri
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import pkdsl
-from pkdsl.estimation.networks.blas import one_blas_thread
+from pkdsl.engines.blas import one_blas_thread
 
 TIMES = np.array([0.25, 0.5, 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24])
 

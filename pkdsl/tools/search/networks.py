@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pkdsl.engines.blas import one_blas_thread
 from pkdsl.engines.contract import Floats
 from pkdsl.errors import PkdslError
 from pkdsl.estimation import Options
-from pkdsl.estimation.networks.blas import one_blas_thread
 from pkdsl.estimation.networks.training import Training
 from pkdsl.language.edits.declarations import declaration, with_declarations, without_option
 from pkdsl.language.edits.population.methods import without_eta

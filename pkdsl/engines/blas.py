@@ -1,7 +1,7 @@
-"""Training keeps BLAS to one thread.
+"""BLAS on one thread, for many calls on small matrices, as in training a network.
 
-It calls NumPy's and SciPy's in turn, on small matrices. Each has threads that spin while they wait,
-and beside other work that makes a fit up to forty times slower.
+NumPy's and SciPy's each have threads that spin while they wait, and beside other work that makes a
+fit up to forty times slower.
 """
 
 from collections.abc import Iterator
@@ -13,21 +13,21 @@ import scipy.linalg  # noqa: F401  (only a BLAS that is loaded can be limited)
 from threadpoolctl import ThreadpoolController
 
 _controller, _lock, _limit = cache(ThreadpoolController), Lock(), ExitStack()
-_trainings = 0
+_users = 0
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's, so the last of several trainings at once lifts it."""
-    global _trainings
+    """The limit is the whole process's, so the last of several users at once lifts it."""
+    global _users
     with _lock:
-        if not _trainings:
+        if not _users:
             _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
-        _trainings += 1
+        _users += 1
     try:
         yield
     finally:
         with _lock:
-            _trainings -= 1
-            if not _trainings:
+            _users -= 1
+            if not _users:
                 _limit.close()
