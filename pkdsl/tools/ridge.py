@@ -13,6 +13,7 @@ import numpy as np
 from pkdsl.data import Study
 from pkdsl.engines.classes import in_classes
 from pkdsl.engines.contract import Floats
+from pkdsl.engines.networks.learned import network_uses
 from pkdsl.engines.networks.network_inputs import at_probes
 from pkdsl.engines.ranges import probe
 from pkdsl.likelihood.jobs import open_job
@@ -49,10 +50,7 @@ class Tangent(Protocol):
 
 def has_neural_rates(model: Model) -> bool:
     """Whether a network moves the amounts."""
-    read = {name for rate in (*model.rates, *model.dose_terms) for name in rate.free_symbols}
-    for line in reversed(model.code):
-        read |= line.value.free_symbols if line.target in read else set()
-    return any(network.output in read for network in model.networks)
+    return bool(network_uses(model, [*model.rates, *model.dose_terms]))
 
 
 class _Amounts:
